@@ -1,0 +1,3 @@
+from sidewatch.cli import main
+
+main()

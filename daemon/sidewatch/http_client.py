@@ -1,0 +1,52 @@
+"""POST to a configured server. Retries are the caller's business."""
+
+import contextlib
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import urllib3
+
+from sidewatch import __version__, credentials
+from sidewatch.config import Remote
+from sidewatch.text import shorten
+
+MAX_RESPONSE_BYTES = 4 * 1024 * 1024
+
+
+class Reply(NamedTuple):
+    status: int | None
+    """None if no answer came."""
+    detail: str
+    body: bytes = b""
+    retry_after: float = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.status is not None and 200 <= self.status < 300
+
+
+class Client:
+    def __init__(self, remote: Remote, path: str, headers: dict[str, str]) -> None:
+        url = urlsplit(remote.endpoint)
+        self._url = url._replace(path=url.path.rstrip("/").removesuffix(path) + path).geturl()
+        self._pool = urllib3.PoolManager(
+            headers={"user-agent": f"sidewatch/{__version__}"} | credentials.headers(remote) | headers,
+            ssl_context=credentials.client_context(remote),
+            timeout=urllib3.Timeout(total=remote.timeout_seconds),
+            retries=False,
+        )
+
+    def post(self, body: bytes) -> Reply:
+        try:
+            response = self._pool.request("POST", self._url, body, preload_content=False)
+            with contextlib.closing(response):
+                data = response.read(MAX_RESPONSE_BYTES)
+        except urllib3.exceptions.HTTPError as error:
+            return Reply(None, shorten(str(error), 200))
+        wait = 0.0
+        with contextlib.suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+            wait = urllib3.Retry().get_retry_after(response) or 0
+        return Reply(response.status, f"HTTP {response.status}", data, wait)
+
+    def close(self) -> None:
+        self._pool.clear()

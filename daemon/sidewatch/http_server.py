@@ -1,0 +1,58 @@
+"""An HTTP listener that stalled clients cannot exhaust."""
+
+from ssl import SSLContext
+from typing import Any
+
+from tornado.httpserver import HTTPServer
+from tornado.iostream import IOStream
+from tornado.netutil import bind_sockets
+from tornado.web import Application
+
+from sidewatch.config import Address
+from sidewatch.errors import SidewatchError
+from sidewatch.metrics.catalog import Catalog
+
+MAX_CONNECTIONS = 256
+IDLE_SECONDS = 120
+BODY_SECONDS = 30
+
+
+class Listener(HTTPServer):
+    address: Address
+    metrics: Catalog
+    streams: list[IOStream]
+
+    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        self.streams = [held for held in self.streams if not held.closed()]
+        if len(self.streams) >= MAX_CONNECTIONS:
+            # Closing the oldest, not the newest, keeps idle clients from locking out a scrape.
+            self.streams.pop(0).close()
+            self.metrics.dropped.add(("http_connection",))
+        self.streams.append(stream)
+        super().handle_stream(stream, address)
+
+
+def listen(
+    application: Application,
+    setting: str,
+    address: str,
+    metrics: Catalog,
+    tls: SSLContext | None = None,
+) -> Listener:
+    host, port = Address.parse(setting, address)
+    try:
+        sockets = bind_sockets(port, host)
+    except OSError as error:
+        raise SidewatchError(f"cannot listen on {address} ({setting}): {error.strerror}") from error
+    application.settings["log_function"] = lambda _: None
+    listener = Listener(
+        application,
+        ssl_options=tls,
+        idle_connection_timeout=IDLE_SECONDS,
+        body_timeout=BODY_SECONDS,
+        max_body_size=64 * 1024,
+    )
+    listener.address = Address(host, sockets[0].getsockname()[1])
+    listener.metrics, listener.streams = metrics, []
+    listener.add_sockets(sockets)
+    return listener

@@ -1,0 +1,67 @@
+"""The threads of the daemon: each repeats one step, survives its errors, and shows its pulse."""
+
+import threading
+import time
+
+import structlog
+
+from sidewatch.metrics.catalog import Catalog
+
+log = structlog.get_logger()
+
+STALL_SECONDS = 60
+
+
+class Loop:
+    """A subclass's `step` does a bounded amount of work, or waits a moment for some."""
+
+    def __init__(self, name: str, metrics: Catalog) -> None:
+        self.name = name
+        self.stopping = threading.Event()
+        self.patience: float = STALL_SECONDS
+        self._metrics = metrics
+        self._advanced = time.monotonic()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        metrics.loop_errors.add((name,), 0)
+
+    def step(self) -> None:
+        raise NotImplementedError
+
+    def recover(self) -> None:
+        """Called after a step that raised."""
+
+    def wake(self) -> None:
+        """Cut short the wait inside `step`."""
+
+    def finish(self) -> None:
+        """Called once, on the loop's thread, after the last step."""
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.wake()
+
+    def join(self, deadline: float) -> None:
+        if self._thread.is_alive():
+            self._thread.join(max(0, deadline - time.monotonic()))
+
+    @property
+    def advancing(self) -> bool:
+        return self._thread.is_alive() and time.monotonic() - self._advanced < self.patience
+
+    def _run(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                self.step()
+                self._advanced = time.monotonic()
+            except Exception:
+                log.exception("loop_failed", loop=self.name)
+                self._metrics.loop_errors.add((self.name,))
+                self.recover()
+                self.stopping.wait(1)
+        try:
+            self.finish()
+        except Exception:
+            log.exception("loop_failed", loop=self.name)

@@ -1,0 +1,132 @@
+"""Metric families with a cap on their series, kept as plain numbers until a scrape."""
+
+import threading
+import time
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Generic, TypeVar
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
+
+from sidewatch.text import printable, shorten
+
+Labels = tuple[str, ...]
+V = TypeVar("V")
+
+OVERFLOW = "_overflow"
+MAX_LABEL_LENGTH = 128
+
+
+def label_value(text: str) -> str:
+    return shorten(printable(text[: MAX_LABEL_LENGTH + 1]), MAX_LABEL_LENGTH)
+
+
+class Family(Generic[V]):
+    kind: str
+
+    def __init__(self, name: str, help: str, labels: Labels, cap: int) -> None:
+        self.name, self.help, self.labels, self.cap = f"sidewatch_{name}", help, labels, cap
+        self.overflows = 0
+        self._lock = threading.Lock()
+        self._series: dict[Labels, V] = {}
+        self._touched: dict[Labels, float] = {}
+
+    def forget_stores(self, mounted: set[str], idle_since: float) -> None:
+        """Free the slots of stores that went away, once no alert can still need them."""
+        with self._lock:
+            now = time.monotonic()
+            for key in list(self._series):
+                if key[0] in mounted:
+                    self._touched[key] = now
+                elif self._touched.setdefault(key, now) < idle_since:
+                    del self._series[key], self._touched[key]
+
+    def collect(self) -> Metric:
+        raise NotImplementedError
+
+    def _slot(self, labels: Labels, series: Mapping[Labels, V]) -> Labels:
+        if labels in series:
+            return labels
+        labels = tuple(map(label_value, labels))
+        if labels in series or len(series) < self.cap:
+            return labels
+        self.overflows += 1
+        return (OVERFLOW,) * len(labels)
+
+    def _snapshot(self) -> list[tuple[Labels, V]]:
+        with self._lock:
+            return list(self._series.items())
+
+
+class Counter(Family[float]):
+    kind = "counter"
+
+    def add(self, labels: Labels = (), amount: float = 1) -> None:
+        with self._lock:
+            key = self._slot(labels, self._series)
+            self._series[key] = self._series.get(key, 0) + amount
+
+    def collect(self) -> Metric:
+        family = CounterMetricFamily(self.name, self.help, labels=self.labels)
+        for labels, value in self._snapshot():
+            family.add_metric(labels, value)
+        return family
+
+
+class Gauge(Family[float]):
+    kind = "gauge"
+
+    def set(self, labels: Labels, value: float) -> None:
+        with self._lock:
+            self._series[self._slot(labels, self._series)] = value
+
+    def raise_to(self, labels: Labels, value: float) -> None:
+        with self._lock:
+            key = self._slot(labels, self._series)
+            self._series[key] = max(value, self._series.get(key, value))
+            self._touched.pop(key, None)
+
+    def replace(self, samples: Iterable[tuple[Labels, float]]) -> None:
+        """Swap in a whole new set of series. Where labels repeat, the larger value wins."""
+        series: dict[Labels, float] = {}
+        for labels, value in samples:
+            key = self._slot(labels, series)
+            series[key] = max(value, series.get(key, value))
+        with self._lock:
+            self._series = series
+
+    def collect(self) -> Metric:
+        family = GaugeMetricFamily(self.name, self.help, labels=self.labels)
+        for labels, value in self._snapshot():
+            family.add_metric(labels, value)
+        return family
+
+
+class Histogram(Family[list[float]]):
+    """A series is one count per bucket, the count for +Inf, and then the sum."""
+
+    kind = "histogram"
+    bounds: Sequence[float] = ()
+
+    def observe(self, labels: Labels, values: Sequence[float]) -> None:
+        bounds = self.bounds
+        with self._lock:
+            key = self._slot(labels, self._series)
+            counts = self._series.get(key) or self._series.setdefault(key, [0] * (len(bounds) + 2))
+            for value in values:
+                counts[bisect_left(bounds, value)] += 1
+            counts[-1] += sum(values)
+
+    def collect(self) -> Metric:
+        family = HistogramMetricFamily(self.name, self.help, labels=self.labels)
+        names = [*map(floatToGoString, self.bounds), "+Inf"]
+        for labels, (*counts, total) in self._snapshot():
+            family.add_metric(labels, list(zip(names, accumulate(counts), strict=True)), total)
+        return family

@@ -1,0 +1,70 @@
+"""Read TOML into typed tables, with errors that name the key."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from sidewatch.errors import SidewatchError
+
+T = TypeVar("T")
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SidewatchError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SidewatchError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SidewatchError(f"{path} is not valid TOML: {error}") from error
+
+
+def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Lay `over` on `base`: tables are merged, and any other value is replaced."""
+    merged = dict(base)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both_tables else value
+    return merged
+
+
+def convert(data: dict[str, Any], kind: type[T], source: str) -> T:
+    try:
+        return msgspec.convert(_checked(data, inspect.type_info(kind), ""), kind)
+    except (msgspec.ValidationError, _BadKey) as error:
+        raise SidewatchError(f"{source}: {str(error).replace('`$.', '`')}") from error
+
+
+class _BadKey(Exception):
+    pass
+
+
+def _checked(value: Any, kind: inspect.Type, where: str) -> Any:
+    """Fold the case of choices, and say what was probably meant where msgspec would not."""
+    match kind, value:
+        case inspect.UnionType(types=[first, *_]), _:
+            return _checked(value, first, where)
+        case inspect.StructType(), dict():
+            fields = {field.encode_name: field.type for field in kind.fields}
+            prefix = f"{where}." if where else ""
+            for key in value.keys() - fields.keys():
+                close = difflib.get_close_matches(key.lower(), fields, n=1)
+                hint = f"did you mean `{close[0]}`?" if close else f"known: {', '.join(fields)}"
+                raise _BadKey(f"unknown setting `{prefix}{key}`; {hint}")
+            return {key: _checked(item, fields[key], prefix + key) for key, item in value.items()}
+        case inspect.DictType(), dict():
+            return {k: _checked(v, kind.value_type, f'{where}."{k}"') for k, v in value.items()}
+        case inspect.VarTupleType(), list():
+            return [_checked(v, kind.item_type, f"{where}[{i}]") for i, v in enumerate(value)]
+        case inspect.LiteralType(), _:
+            choice = str(value).strip().lower()
+            if choice not in kind.values:
+                choices = ", ".join(map(str, kind.values))
+                raise _BadKey(f"`{where}` must be one of {choices}, not {value!r}")
+            return choice
+    return value
