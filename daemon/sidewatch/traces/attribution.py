@@ -1,0 +1,157 @@
+"""Which tool call was running when a file changed. The change is usually known first."""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Mapping
+
+from sidewatch.findings import Call, Change, Link
+from sidewatch.traces import runs
+from sidewatch.traces.open_traces import Trace
+from sidewatch.traces.spans import Role, Span
+
+SPAN_DELAY_SECONDS = 7.0
+"""The SDKs' batch processors hold a span for up to 5 s."""
+WAIT_SECONDS = 3600.0
+"""How long a change waits for the span of a call that may still be running."""
+CLOCK_SLACK = 0.001
+"""Node's spans start on a whole millisecond."""
+MAX_WAITING = 2000
+MAX_RECENT_CALLS = 10_000
+MAX_CANDIDATES = 10
+
+# These never write behind the worker's back, so a bypass during one came from elsewhere.
+_GUARDED_TOOLS = {f"anthropic.tool_use {t}" for t in ("read", "write", "edit", "glob", "grep")}
+
+
+class _Waiting:
+    def __init__(self, change: Change, link: Link | None, now: float) -> None:
+        self.change, self.link, self.since = change, link, now
+        self.running: dict[bytes, Span] = {}
+        self.earlier: list[Span] = []
+        self.cycles: dict[bytes, int | None] = {}
+        for call in link.calls if link else ():
+            self.cycles[bytes.fromhex(call.span_id)] = call.cycle_index
+
+
+class Attribution:
+    def __init__(self, traces: Mapping[bytes, Trace]) -> None:
+        self.dropped = 0
+        self._traces = traces
+        self._waiting: OrderedDict[str, _Waiting] = OrderedDict()
+        self._unsettled: dict[str, _Waiting] = {}
+        self._recent: deque[Span] = deque(maxlen=MAX_RECENT_CALLS)
+        self._stores: OrderedDict[bytes, set[str]] = OrderedDict()
+        self._latest = 0.0
+
+    def expect(self, changes: list[tuple[Change, Link | None]], now: float) -> None:
+        if not changes:
+            return
+        since = min(change.window[0] for change, _ in changes) - WAIT_SECONDS
+        calls = sorted((s for s in self._recent if s.end_ns / 1e9 > since), key=runs.end_order)
+        for change, link in changes:
+            waiting = _Waiting(change, link, now)
+            self._waiting[change.id] = self._unsettled[change.id] = waiting
+            self._latest = max(self._latest, change.window[1])
+            self._look_back(waiting, calls)
+        while len(self._waiting) > MAX_WAITING:
+            # The audit trail of a busy store must not push out a bypass.
+            local = (key for key, w in self._waiting.items() if w.change.verdict == "local")
+            oldest = self._waiting.pop(next(local, next(iter(self._waiting))))
+            self.dropped += self._unsettled.pop(oldest.change.id, None) is not None
+
+    def saw_store(self, span: Span) -> None:
+        """A worker's listing ties its trace, and so its tool calls, to a store."""
+        if store_id := span.text("store_id"):
+            stores = self._stores.setdefault(span.trace_id, set())
+            if len(stores) < 64:
+                stores.add(store_id)
+            self._stores.move_to_end(span.trace_id)
+            if len(self._stores) > MAX_WAITING:
+                self._stores.popitem(last=False)
+
+    def saw_calls(self, calls: list[Span]) -> None:
+        self._recent.extend(calls)
+        if not self._waiting:
+            return
+        latest_ns = (self._latest + CLOCK_SLACK) * 1e9
+        for span in calls:
+            if span.start_ns <= latest_ns:
+                for waiting in self._waiting.values():
+                    if self._offer(waiting, span):
+                        self._unsettled[waiting.change.id] = waiting
+
+    def links(self, now: float) -> Iterator[tuple[Change, Link]]:
+        """The links that are new, or that say more than they did."""
+        while self._waiting and now - next(iter(self._waiting.values())).since > WAIT_SECONDS:
+            self._unsettled.pop(self._waiting.popitem(last=False)[0], None)
+        for key, waiting in list(self._unsettled.items()):
+            overdue = now - waiting.since >= SPAN_DELAY_SECONDS
+            link = self._link(waiting, overdue)
+            if link and link != waiting.link:
+                waiting.link = link
+                yield waiting.change, link
+            needs_cycle = any(
+                span.shape.dialect != "anthropic"
+                and waiting.cycles.get(span.span_id) is None
+                and span.trace_id in self._traces
+                for span in waiting.running.values()
+            )
+            if (overdue or waiting.running) and not needs_cycle:
+                del self._unsettled[key]
+
+    def _look_back(self, waiting: _Waiting, calls: list[Span]) -> None:
+        for span in reversed(calls):
+            before = span.end_ns / 1e9 + CLOCK_SLACK < waiting.change.window[0]
+            if before and (waiting.running or len(waiting.earlier) >= MAX_CANDIDATES):
+                return
+            self._offer(waiting, span)
+
+    def _offer(self, waiting: _Waiting, span: Span) -> bool:
+        change = waiting.change
+        earliest, latest = change.window
+        start, end = span.start_ns / 1e9, span.end_ns / 1e9
+        if start > latest or not self._may_reach(span, change):
+            return False
+        guarded = change.verdict != "local" and span.shape.name in _GUARDED_TOOLS
+        # A process older than a shell command is not that command. Start times are whole ticks.
+        started = change.writer and change.writer.started
+        outlived = span.shape.tool == "bash" and (started or start) + 0.02 < start
+        if end + CLOCK_SLACK >= earliest and not (guarded or outlived):
+            if len(waiting.running) < MAX_CANDIDATES:
+                waiting.running[span.span_id] = span
+        elif not (guarded or outlived or waiting.running):
+            others = (other for other in waiting.earlier if other.span_id != span.span_id)
+            waiting.earlier = sorted([*others, span], key=runs.end_order)[-MAX_CANDIDATES:]
+        else:
+            return False
+        return True
+
+    def _may_reach(self, span: Span, change: Change) -> bool:
+        if change.session_id:
+            return span.text("session_id") == change.session_id
+        stores = self._stores.get(span.trace_id)
+        return not (stores and change.store_id) or change.store_id in stores
+
+    def _link(self, waiting: _Waiting, overdue: bool) -> Link | None:
+        # A tool call that wraps another, such as a sub-agent's, is the same doing.
+        parents = {span.parent_id for span in waiting.running.values()}
+        running = [span for span in waiting.running.values() if span.span_id not in parents]
+        if running:
+            calls = tuple(self._call(waiting, s) for s in sorted(running, key=runs.end_order))
+            return Link(kind="tool_call" if len(calls) == 1 else "overlap", calls=calls)
+        if overdue and waiting.earlier and (not waiting.link or waiting.link.kind == "background"):
+            calls = tuple(self._call(waiting, span) for span in reversed(waiting.earlier))
+            return Link(kind="background", calls=calls)
+        return None
+
+    def _call(self, waiting: _Waiting, span: Span) -> Call:
+        trace = self._traces.get(span.trace_id)
+        if trace and (cycle := runs.ancestor(span, trace.spans, Role.CYCLE)):
+            waiting.cycles[span.span_id] = cycle.shape.cycle_index
+        return Call(
+            tool=span.shape.tool,
+            trace_id=span.trace_id.hex(),
+            span_id=span.span_id.hex(),
+            tool_call_id=span.text("call_id"),
+            session_id=span.text("session_id"),
+            cycle_index=waiting.cycles.get(span.span_id),
+        )

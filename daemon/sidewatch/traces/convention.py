@@ -1,0 +1,88 @@
+"""The convention as data: the packaged file, with the user's files laid over it."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, structs
+
+from sidewatch import toml_files
+from sidewatch.config import Conventions, Table
+
+UNCLASSIFIED = "unclassified"
+PACKAGED = Path(__file__).with_name("convention.toml")
+
+Level = Literal["required", "advice", "optional"]
+TypeName = Literal["string", "int", "number", "bool", "strings"]
+Disposition = Literal["retry", "user", "bug"]
+
+
+class AttributeRule(Table, frozen=True):
+    type: tuple[TypeName, ...] = ()
+    level: Level = "required"
+    when: Literal["always", "failed"] = "always"
+    aliases: tuple[str, ...] = ()
+    values: tuple[str | int, ...] = ()
+    minimum: int | None = None
+
+    @property
+    def needs_value(self) -> bool:
+        """Whether two values of one type can be judged differently."""
+        takes_any_text = not self.type or "string" in self.type
+        return bool(self.values) or self.minimum is not None or not takes_any_text
+
+
+class AnyOf(Table, frozen=True):
+    """One of several attributes must be there. Judged when the run closes."""
+
+    attributes: Annotated[tuple[str, ...], Meta(min_length=1)]
+    level: Level = "required"
+    when: Literal["always", "run_failed", "did_not_fail_here"] = "always"
+
+
+class SpanRule(Table, frozen=True):
+    parent: str = ""
+    attributes: dict[str, AttributeRule] = {}
+    any_of: dict[str, AnyOf] = {}
+
+
+class Convention(Table, frozen=True):
+    closed_classes: bool = False
+    classes: dict[str, Disposition] = {}
+    spans: dict[str, SpanRule] = {}
+
+    def disposition(self, failure_class: str) -> Disposition:
+        return self.classes.get(failure_class) or self.classes[UNCLASSIFIED]
+
+
+def load(settings: Conventions) -> Convention:
+    data = toml_files.read(PACKAGED)
+    convention = toml_files.convert(data, Convention, str(PACKAGED))
+    for file in settings.files:
+        data = toml_files.merge(data, toml_files.read(Path(file)))
+        convention = toml_files.convert(data, Convention, file)
+    return _without(convention, matcher(settings.redact)) if settings.redact else convention
+
+
+def matcher(globs: Iterable[str]) -> Callable[[str], object]:
+    """Match attribute keys whatever their letter case: a near miss would leak a secret."""
+    return re.compile("|".join(map(fnmatch.translate, globs)), re.IGNORECASE).match
+
+
+def _without(convention: Convention, redacted: Callable[[str], object]) -> Convention:
+    """An attribute that sidewatch itself removes cannot be asked for."""
+    spans = {
+        name: structs.replace(
+            span,
+            attributes={
+                key: rule
+                for key, rule in span.attributes.items()
+                if not any(map(redacted, (key, *rule.aliases)))
+            },
+            any_of={k: g for k, g in span.any_of.items() if not any(map(redacted, g.attributes))},
+        )
+        for name, span in convention.spans.items()
+    }
+    return structs.replace(convention, spans=spans)
