@@ -1,0 +1,155 @@
+"""Open a journal database: check that it is ours and sound, and bring its format up to date."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sidewatch.errors import SidewatchError
+
+APPLICATION_ID = int.from_bytes(b"SWCH")
+
+
+class Format(NamedTuple):
+    file: str
+    migrations: tuple[str, ...]
+    """Script N takes version N to N+1. A released script never changes; add another."""
+    durability: str
+
+
+class NoJournal(SidewatchError):
+    pass
+
+
+def claim(state_dir: Path) -> int:
+    """Make the state folder and lock it. The lock lasts as long as the returned descriptor."""
+    try:
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(state_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        if state_dir.stat().st_uid == os.geteuid():
+            state_dir.chmod(0o700)
+    except OSError as error:
+        raise SidewatchError(f"cannot use {state_dir} (state_dir): {error.strerror}") from error
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        os.close(lock)
+        raise SidewatchError(f"another sidewatch is using {state_dir} (state_dir)") from error
+    return lock
+
+
+def open_writer(state_dir: Path, format: Format) -> sqlite3.Connection:
+    path = state_dir / format.file
+    with _explained(path):
+        if path.exists():
+            # Read-only, so that a file that is refused is left exactly as it was.
+            with contextlib.closing(_connect(path, "ro")) as probe:
+                _version(probe, path, format)
+                verify(probe, path)
+        else:
+            path.touch(0o600)
+        db = _connect(path, "rw")
+        db.execute("PRAGMA page_size = 8192")
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute(f"PRAGMA synchronous = {format.durability}")
+        db.execute("PRAGMA journal_size_limit = 33554432")
+        version = _version(db, path, format)
+        for number, script in enumerate(format.migrations[version:], start=version + 1):
+            db.executescript(
+                f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
+                f" PRAGMA user_version = {number}; COMMIT"
+            )
+    return db
+
+
+def open_reader(state_dir: Path, format: Format) -> sqlite3.Connection:
+    path = state_dir / format.file
+    with _explained(path):
+        db = _connect(path, "ro") if path.exists() else None
+        version = _version(db, path, format) if db else 0
+    if db is None or version == 0:
+        raise NoJournal(
+            f"there is no journal in {state_dir}. Start `sidewatch run`, or name the daemon's"
+            " folder with --state-dir or --config"
+        )
+    if version < len(format.migrations):
+        raise SidewatchError(f"{path} has an older format; `sidewatch run` upgrades it")
+    return db
+
+
+def verify(db: sqlite3.Connection, path: Path) -> None:
+    with _explained(path):
+        [verdict] = db.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(" ".join(verdict.split()))
+
+
+@contextlib.contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        db.execute("COMMIT")
+    finally:
+        if db.in_transaction:
+            db.execute("ROLLBACK")
+
+
+def bytes_used(db: sqlite3.Connection) -> int:
+    pages, free, size = (
+        db.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)
+
+
+class RetentionClock:
+    """The time of day, except that a jump forward does not age the journal until a restart."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def days_ago(self, days: float) -> float:
+        return min(time.time(), self._offset + time.monotonic()) - days * 86_400
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    # Connections are made at start-up and then handed to the one thread that uses each.
+    return sqlite3.connect(
+        f"{path.absolute().as_uri()}?mode={mode}",
+        uri=True,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def _version(db: sqlite3.Connection, path: Path, format: Format) -> int:
+    [version] = db.execute("PRAGMA user_version").fetchone()
+    [application] = db.execute("PRAGMA application_id").fetchone()
+    if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise SidewatchError(f"{path} is not a sidewatch journal; move it or change state_dir")
+    if version > len(format.migrations):
+        raise SidewatchError(
+            f"{path} has format {version}, from a newer sidewatch; this one reads up to"
+            f" {len(format.migrations)}. Upgrade sidewatch or change state_dir"
+        )
+    return int(version)
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        raise SidewatchError(
+            f"cannot open {path}: {error}. Run as the daemon's user, and check for free space"
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise SidewatchError(
+            f"{path} is damaged ({error}) and was left as it is. Move it aside, with its -wal and"
+            " -shm files, to start a new one"
+        ) from error

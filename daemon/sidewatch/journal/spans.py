@@ -1,0 +1,177 @@
+"""spans.db: batches, runs, links, and the findings about spans."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from sidewatch.config import Journal
+from sidewatch.findings import Link
+from sidewatch.journal import database, formats, tables
+from sidewatch.traces.runs import Run
+
+REPEAT_WINDOW_BATCHES = 1000
+"""How far back in one trace a repeated span is looked for."""
+BYTES_PER_ROW = 4096
+"""Runs and findings may each number `max_bytes` over this, which leaves most room to spans."""
+
+
+class Unsent(NamedTuple):
+    payloads: list[bytes]
+    spans: int
+    last_id: int
+    oldest: float
+
+
+def _split(joined: bytes, size: int) -> list[bytes]:
+    return [joined[at : at + size] for at in range(0, len(joined), size)]
+
+
+class SpanReader:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+
+    @classmethod
+    def open(cls, state_dir: Path) -> "SpanReader":
+        return cls(database.open_reader(state_dir, formats.SPANS))
+
+    def payloads(self, trace_id: bytes) -> Iterator[bytes]:
+        query = (
+            "SELECT payload FROM trace_batches JOIN batches ON id = batch_id"
+            " WHERE trace_id = ? ORDER BY batch_id"
+        )
+        return (payload for [payload] in self.db.execute(query, (trace_id,)))
+
+    def unsent(self, after: int, max_bytes: int) -> Unsent:
+        """The next batches to forward: as many as fit, and at least one."""
+        payloads: list[bytes] = []
+        spans, size, oldest = 0, 0, 0.0
+        query = "SELECT id, received, spans, held, payload FROM batches WHERE id > ? ORDER BY id"
+        rows = self.db.execute(query, (after,))
+        for batch_id, received, count, held, payload in rows:
+            if not held:
+                size += len(payload)
+                if payloads and size > max_bytes:
+                    break
+                payloads.append(payload)
+                spans, oldest = spans + count, oldest or received
+            after = batch_id
+        rows.close()
+        return Unsent(payloads, spans, after, oldest)
+
+    def open_traces(self) -> list[tuple[int, bytes]]:
+        return self.db.execute("SELECT first_batch, trace_id FROM open_traces").fetchall()
+
+    def link(self, change_id: str | None) -> Link | None:
+        query = "SELECT body FROM links WHERE change_id = ? LIMIT 1"
+        return next(tables.records(self.db, Link, query, change_id), None) if change_id else None
+
+    def cursors(self) -> dict[str, float]:
+        return dict(self.db.execute("SELECT name, position FROM cursors"))
+
+
+class SpanJournal(SpanReader):
+    """The writer. Its methods that write are called inside `database.transaction`."""
+
+    def __init__(self, state_dir: Path) -> None:
+        super().__init__(database.open_writer(state_dir, formats.SPANS))
+        self.db.execute("PRAGMA wal_autocheckpoint = 2000")
+        self.db.execute("PRAGMA secure_delete = OFF")
+        self._clock = database.RetentionClock()
+        [newest] = self.db.execute("SELECT max(id) FROM batches").fetchone()
+        positions = [p for name, p in self.cursors().items() if name.startswith("forward ")]
+        self.last_batch = int(max([newest or 0, *positions]))
+
+    def span_ids(self, trace_id: bytes) -> set[bytes]:
+        query = "SELECT span_ids FROM trace_batches WHERE trace_id = ? ORDER BY batch_id DESC LIMIT ?"
+        rows = self.db.execute(query, (trace_id, REPEAT_WINDOW_BATCHES)).fetchall()
+        return set(_split(b"".join([ids for [ids] in rows]), 8)) if rows else set()
+
+    def add_batch(
+        self,
+        payload: bytes,
+        spans: int,
+        span_ids: Mapping[bytes, Iterable[bytes]],
+        now: float,
+        held: bool = False,
+    ) -> int:
+        batch_id = self.last_batch = self.last_batch + 1
+        row = batch_id, now, spans, held, b"".join(span_ids), payload
+        self.db.execute("INSERT INTO batches VALUES (?,?,?,?,?,?)", row)
+        rows = [(trace_id, batch_id, b"".join(ids)) for trace_id, ids in span_ids.items()]
+        tables.insert(self.db, "INSERT INTO trace_batches", rows)
+        return batch_id
+
+    def mark_open(self, traces: list[tuple[int, bytes]]) -> None:
+        tables.insert(self.db, "INSERT OR IGNORE INTO open_traces", traces)
+
+    def mark_closed(self, traces: list[tuple[int, bytes]]) -> None:
+        self.db.executemany("DELETE FROM open_traces WHERE first_batch = ? AND trace_id = ?", traces)
+
+    def save_runs(self, runs: list[Run], whole_trace: bool, now: float) -> list[Run]:
+        """Save runs of one trace. Returns those whose outcome was not known before."""
+        query = "SELECT run_id, seq, status FROM runs WHERE trace_id = ?"
+        known = {row[0]: row[1:] for row in self.db.execute(query, (runs[0].trace_id,))}
+        news = []
+        for run in runs:
+            seq, status = known.pop(run.run_id, (None, None))
+            keys = run.ended, run.status, run.task_id, run.session_id, tables.body(run)
+            row = seq, run.trace_id, run.run_id, now, *keys
+            self.db.execute("INSERT OR REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?)", row)
+            if status is None or (status == "abandoned" and run.status != status):
+                news.append(run)
+        if whole_trace and known:  # What looked like a run of its own has found its root since.
+            stale = [(seq,) for seq, status in known.values() if status == "abandoned"]
+            self.db.executemany("DELETE FROM runs WHERE seq = ?", stale)
+        return news
+
+    def save_link(self, change_id: str, link: Link, now: float) -> None:
+        self.db.execute("DELETE FROM links WHERE change_id = ?", (change_id,))
+        rows = {(change_id, call.trace_id, now, tables.body(link)) for call in link.calls}
+        self.db.executemany("INSERT INTO links VALUES (?,?,?,?)", rows)
+
+    def save_cursors(self, positions: Mapping[str, float]) -> None:
+        self.db.execute("DELETE FROM cursors")
+        self.db.executemany("INSERT INTO cursors VALUES (?,?)", positions.items())
+
+    def trim_by_age(self, settings: Journal, forwarded: int) -> None:
+        """Age alone never drops a batch that a back end is still owed."""
+        before = self._clock.days_ago(settings.max_age_days)
+        query = "SELECT id, trace_ids, received FROM batches WHERE id <= ? ORDER BY id LIMIT 5000"
+        old = []
+        for batch_id, trace_ids, received in self.db.execute(query, (forwarded,)):
+            if received >= before:
+                break
+            old.append((batch_id, trace_ids))
+        self._drop(old)
+        self._trim_rows(settings, before)
+
+    def trim_by_size(self, settings: Journal) -> list[tuple[int, int]]:
+        """Returns the id and the span count of each dropped batch that was to be forwarded."""
+        excess = database.bytes_used(self.db) - settings.max_bytes
+        if excess <= 0:
+            return []
+        self._trim_rows(settings, self._clock.days_ago(settings.max_age_days))
+        excess += settings.max_bytes // 100
+        dropped, owed = [], []
+        query = "SELECT id, trace_ids, spans, held, length(payload) FROM batches ORDER BY id"
+        for batch_id, trace_ids, spans, held, size in self.db.execute(query):
+            if excess <= 0 or batch_id == self.last_batch:
+                break
+            excess -= size
+            dropped.append((batch_id, trace_ids))
+            if not held:
+                owed.append((batch_id, spans))
+        self._drop(dropped)
+        return owed
+
+    def _trim_rows(self, settings: Journal, before: float) -> None:
+        rows = settings.max_bytes // BYTES_PER_ROW
+        tables.trim(self.db, "runs", "closed", before, rows)
+        tables.trim(self.db, "findings", "time", before, rows)
+        self.db.execute("DELETE FROM links WHERE time < ?", (before,))
+
+    def _drop(self, batches: list[tuple[int, bytes]]) -> None:
+        rows = [(trace, batch) for batch, joined in batches for trace in _split(joined, 16)]
+        self.db.executemany("DELETE FROM trace_batches WHERE trace_id = ? AND batch_id = ?", rows)
+        self.db.executemany("DELETE FROM batches WHERE id = ?", [(batch,) for batch, _ in batches])

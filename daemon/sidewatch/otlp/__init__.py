@@ -1,0 +1,1 @@
+"""The wire: receiving, decoding, editing and sending OTLP traces."""

@@ -1,0 +1,103 @@
+"""From a request body as it came to valid, redacted protobuf."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import DecodeError
+
+from sidewatch.otlp import json_codec
+from sidewatch.otlp.messages import LenientRequest, Request
+from sidewatch.otlp.refusals import TooLarge, Undecodable
+
+
+class Body(NamedTuple):
+    data: bytes
+    is_json: bool = False
+    is_gzip: bool = False
+
+
+class Decoded(NamedTuple):
+    payload: bytes
+    """The bytes that came, unless something had to change."""
+    strings_repaired: int
+
+
+def decode(body: Body, limit: int, redacted: Callable[[str], object] | None = None) -> Decoded:
+    data = _inflate(body.data, limit) if body.is_gzip else body.data
+    repaired = 0
+    if body.is_json:
+        data = json_codec.to_protobuf(data)
+    try:
+        request = Request.FromString(data)
+    except DecodeError:
+        data, repaired = _repair_strings(data)
+        request = _parse(Request, data)
+    if redacted and _redact(request, redacted):
+        data = request.SerializeToString()
+    return Decoded(data, repaired)
+
+
+def _inflate(data: bytes, limit: int) -> bytes:
+    try:
+        inflated = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise Undecodable(f"the body is not valid gzip: {error}") from error
+    if len(inflated) > limit:
+        raise TooLarge(limit)
+    return inflated
+
+
+def _parse(kind: Any, data: bytes) -> Any:
+    try:
+        return kind.FromString(data)
+    except DecodeError as error:
+        message = "not an OTLP trace request in protobuf, or nested over 100 messages deep"
+        raise Undecodable(message) from error
+
+
+def _repair_strings(data: bytes) -> tuple[bytes, int]:
+    """SDKs cut long values in mid-character. That should spoil the value, not the batch."""
+    request = _parse(LenientRequest, data)
+    repaired = 0
+
+    def mended(text: bytes) -> bytes:
+        nonlocal repaired
+        valid = text.decode(errors="replace").encode()
+        repaired += valid != text
+        return valid
+
+    pending: list[tuple[Any, Descriptor]] = [(request, Request.DESCRIPTOR)]
+    while pending:
+        message, descriptor = pending.pop()
+        for lenient, value in message.ListFields():
+            field = descriptor.fields_by_number[lenient.number]
+            if field.message_type:
+                children = value if field.is_repeated else [value]
+                pending += [(child, field.message_type) for child in children]
+            elif field.type == FieldDescriptor.TYPE_STRING and field.is_repeated:
+                value[:] = [mended(text) for text in value]
+            elif field.type == FieldDescriptor.TYPE_STRING:
+                setattr(message, field.name, mended(value))
+    return request.SerializeToString(), repaired
+
+
+def _redact(request: Any, redacted: Callable[[str], object]) -> bool:
+    holders = []
+    for resource in request.resource_spans:
+        holders.append(resource.resource)
+        for scope in resource.scope_spans:
+            holders.append(scope.scope)
+            for span in scope.spans:
+                holders += (span, *span.events, *span.links)
+    changed = False
+    for holder in holders:
+        kept = [attribute for attribute in holder.attributes if not redacted(attribute.key)]
+        if len(kept) < len(holder.attributes):
+            del holder.attributes[:]
+            holder.attributes.extend(kept)
+            changed = True
+    return changed

@@ -1,0 +1,118 @@
+"""OTLP over gRPC."""
+
+import asyncio
+import functools
+from typing import Any, NoReturn
+
+import grpc
+from tornado.netutil import bind_sockets
+
+from sidewatch import credentials
+from sidewatch.config import Address, Otlp
+from sidewatch.errors import SidewatchError
+from sidewatch.otlp.decoding import Body
+from sidewatch.otlp.gate import OTHER_SIGNALS, Gate
+from sidewatch.otlp.messages import GRPC_SERVICE
+from sidewatch.otlp.refusals import Overloaded, Refusal, TooLarge, WrongSignal
+
+MAX_OPEN_CALLS = 256
+MAX_CONNECTIONS = 1024
+READ_SECONDS = 30
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+
+class GrpcReceiver:
+    def __init__(self, settings: Otlp, gate: Gate) -> None:
+        self._settings, self._gate = settings, gate
+        self._reading: dict[asyncio.Timeout, None] = {}
+        self.address = Address.parse("otlp.grpc", settings.grpc)
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", 0),  # Or a second daemon would share the port in silence.
+                ("grpc.max_receive_message_length", settings.max_request_bytes),
+                ("grpc.max_allowed_incoming_connections", MAX_CONNECTIONS),
+                ("grpc.max_connection_idle_ms", 300_000),
+                ("grpc.server_handshake_timeout_ms", 10_000),
+                ("grpc.enable_channelz", 0),
+            ]
+        )
+        self._serve(GRPC_SERVICE, self._export)
+        for signal in OTHER_SIGNALS:
+            version = "v1development" if signal == "profiles" else "v1"
+            service = f"opentelemetry.proto.collector.{signal}.{version}.{signal.title()}Service"
+            self._serve(service, functools.partial(self._other_signal, signal))
+
+    async def start(self) -> None:
+        settings, target = self._settings, str(self.address)
+        try:
+            # gRPC gives no reason when it cannot bind, and logs lines of its own.
+            for probe in bind_sockets(self.address.port, self.address.host):
+                probe.close()
+            if settings.cert_file:
+                port = self._server.add_secure_port(target, _credentials(settings))
+            else:
+                port = self._server.add_insecure_port(target)
+        except (OSError, RuntimeError) as error:
+            why = getattr(error, "strerror", error)
+            raise SidewatchError(f"cannot listen on {target} (otlp.grpc): {why}") from error
+        self.address = self.address._replace(port=port)
+        await self._server.start()
+
+    async def stop(self, grace: float) -> None:
+        await self._server.stop(grace)
+
+    def _serve(self, service: str, method: Any) -> None:
+        # Same bytes on the wire as a unary method, but the handler runs before the message is
+        # read. So a token is checked first, and an oversize message can be counted.
+        handlers = {"Export": grpc.stream_unary_rpc_method_handler(method)}
+        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+
+    async def _export(self, _: object, context: Context) -> bytes:
+        gate = self._gate
+        try:
+            if gate.token:
+                metadata = dict(context.invocation_metadata() or ())
+                gate.authenticate(str(metadata.get("authorization", "")))
+            data = await self._read(context)
+            gate.reserve(len(data))
+            try:
+                response = await gate.submit(Body(data))
+            finally:
+                gate.release(len(data))
+        except Refusal as refusal:
+            await self._refuse(refusal, context)
+        return response.SerializeToString()
+
+    async def _read(self, context: Context) -> bytes:
+        if len(self._reading) >= MAX_OPEN_CALLS:
+            oldest = next(iter(self._reading))
+            del self._reading[oldest]
+            if not oldest.expired():
+                oldest.reschedule(0)
+        timeout = asyncio.timeout(READ_SECONDS)
+        try:
+            async with timeout:
+                self._reading[timeout] = None
+                data = await context.read()
+        except TimeoutError as error:
+            raise Overloaded("the request was too slow to arrive; try again") from error
+        finally:
+            self._reading.pop(timeout, None)
+        if not isinstance(data, bytes):
+            # gRPC has already answered. A call that its client gave up on looks the same.
+            raise TooLarge(self._gate.max_request_bytes)
+        return data
+
+    async def _other_signal(self, signal: str, _: object, context: Context) -> bytes:
+        await self._refuse(WrongSignal(signal), context)
+
+    async def _refuse(self, refusal: Refusal, context: Context) -> NoReturn:
+        self._gate.refused(refusal)
+        await context.abort(grpc.StatusCode[refusal.grpc_code], str(refusal))
+
+
+def _credentials(settings: Otlp) -> grpc.ServerCredentials:
+    pair = credentials.read_file(settings.key_file), credentials.read_file(settings.cert_file)
+    clients = credentials.read_file(settings.client_ca_file) if settings.client_ca_file else None
+    return grpc.ssl_server_credentials([pair], clients, require_client_auth=clients is not None)

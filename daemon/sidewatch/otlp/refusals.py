@@ -1,0 +1,61 @@
+"""Why a whole request can be refused, and how each transport says so.
+
+https://opentelemetry.io/docs/specs/otlp/#failures
+"""
+
+
+class Refusal(Exception):
+    reason: str
+    http_status: int
+    grpc_code: str
+
+
+class Undecodable(Refusal):
+    reason, http_status, grpc_code = "undecodable", 400, "INVALID_ARGUMENT"
+
+
+class Unauthenticated(Refusal):
+    reason, http_status, grpc_code = "unauthenticated", 401, "UNAUTHENTICATED"
+
+    def __init__(self) -> None:
+        super().__init__("send the receiver's token as `Authorization: Bearer TOKEN`")
+
+
+class WrongSignal(Refusal):
+    reason, http_status, grpc_code = "wrong_signal", 404, "UNIMPLEMENTED"
+
+    def __init__(self, signal: str) -> None:
+        setting = f"OTEL_{signal.upper()}_EXPORTER=none"
+        super().__init__(f"sidewatch takes traces only; set {setting} or send {signal} elsewhere")
+
+
+class WrongRoute(Refusal):
+    reason, http_status, grpc_code = "wrong_route", 404, "UNIMPLEMENTED"
+
+
+class WrongMethod(WrongRoute):
+    http_status = 405
+
+
+class TooLarge(Refusal):
+    reason, http_status, grpc_code = "too_large", 413, "RESOURCE_EXHAUSTED"
+
+    def __init__(self, limit: int, what: str = "bytes (otlp.max_request_bytes)") -> None:
+        super().__init__(f"the request is over {limit:,} {what}; send smaller batches")
+
+
+class WrongMediaType(Refusal):
+    reason, http_status, grpc_code = "media_type", 415, "INVALID_ARGUMENT"
+
+
+class Overloaded(Refusal):
+    """The one kind that the sender should try again."""
+
+    reason, http_status, grpc_code = "overloaded", 503, "UNAVAILABLE"
+
+
+class JournalUnavailable(Overloaded):
+    reason = "journal"
+
+
+REASONS = sorted({kind.reason for kind in (*Refusal.__subclasses__(), JournalUnavailable)})

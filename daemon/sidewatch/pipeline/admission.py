@@ -1,0 +1,131 @@
+"""Decide what becomes of each span in a request. Nothing changes until the commit succeeds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from itertools import groupby
+from operator import attrgetter
+
+from sidewatch.config import Mode
+from sidewatch.otlp import messages
+from sidewatch.otlp.messages import Response
+from sidewatch.otlp.reader import MAX_ATTRIBUTES, Batch, Reader, needs_repair
+from sidewatch.text import shorten
+from sidewatch.traces.open_traces import Trace
+from sidewatch.traces.spans import Span
+
+_WHY = {
+    "invalid_id": "a trace id must be 16 bytes, a span id 8, and neither all zeroes.",
+    "too_many_attributes": f"a span may have at most {MAX_ATTRIBUTES} attributes.",
+}
+_trace_id, _shape = attrgetter("trace_id"), attrgetter("shape")
+_ACCEPTED = Response()
+
+
+class Pile:
+    """Spans that go into the journal as one batch."""
+
+    def __init__(self) -> None:
+        self.payloads: list[bytes] = []
+        self.count = 0
+        self.span_ids: defaultdict[bytes, list[bytes]] = defaultdict(list)
+
+
+class Admission:
+    """The requests of one commit."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        mode: Mode,
+        open_traces: Mapping[bytes, Trace],
+        journaled: Callable[[bytes], set[bytes]],
+    ) -> None:
+        self.accepted, self.held = Pile(), Pile()
+        self.fresh: dict[bytes, dict[bytes, Span]] = {}
+        """The usable spans that were not seen before, by trace id and span id."""
+        self.returning: set[bytes] = set()
+        """Traces that have spans in the journal."""
+        self.duplicates = self.repaired = 0
+        self.rejected: Counter[str] = Counter()
+        self._reader, self._mode = reader, mode
+        self._open_traces, self._journaled = open_traces, journaled
+        self._known: dict[bytes, Collection[bytes]] = {}
+
+    def admit(self, payload: bytes) -> Response:
+        batch = self._reader.read(payload)
+        if not batch.spans:
+            return _ACCEPTED
+        flawed = any(map(needs_repair, set(map(_shape, batch.spans))))
+        if batch.invalid or (flawed and self._mode != "report") or not self._take_whole(batch):
+            return self._sort(payload, batch)
+        self.accepted.payloads.append(payload)
+        self.accepted.count += len(batch.spans)
+        return _ACCEPTED
+
+    def _take_whole(self, batch: Batch) -> bool:
+        """The usual case, in which every span is new. It leaves no trace if one is not."""
+        by_trace: dict[bytes, dict[bytes, Span]] = {}
+        for trace_id, stretch in groupby(batch.spans, _trace_id):
+            spans = by_trace.setdefault(trace_id, {})
+            for span in stretch:
+                spans[span.span_id] = span
+        if sum(map(len, by_trace.values())) < len(batch.spans):
+            return False
+        for trace_id, spans in by_trace.items():
+            for seen in (self._known_ids(trace_id), self.fresh.get(trace_id)):
+                if seen and any(map(seen.__contains__, spans)):
+                    return False
+        for trace_id, spans in by_trace.items():
+            self.accepted.span_ids[trace_id] += spans
+            if self.fresh.setdefault(trace_id, spans) is not spans:
+                self.fresh[trace_id].update(spans)
+        return True
+
+    def _sort(self, payload: bytes, batch: Batch) -> Response:
+        accepted, held = set(), set()
+        reasons = []
+        for position, span in enumerate(batch.spans):
+            if flaw := batch.invalid.get(position):
+                held.add(position)
+                self.rejected[flaw] += 1
+                reasons.append(_WHY[flaw])
+                continue
+            refused = self._mode == "reject" and bool(span.shape.violations)
+            if refused:
+                reasons.append(span.shape.violations[0].message)
+            seen = self.fresh.get(span.trace_id, ())
+            if span.span_id in seen or span.span_id in self._known_ids(span.trace_id):
+                self.duplicates += 1
+                continue
+            self.fresh.setdefault(span.trace_id, {})[span.span_id] = span
+            (held if refused else accepted).add(position)
+            (self.held if refused else self.accepted).span_ids[span.trace_id].append(span.span_id)
+            self.rejected["convention"] += refused
+        repairs = sum(needs_repair(batch.spans[position].shape) for position in accepted)
+        if self._mode == "repair" and repairs:
+            self.repaired += repairs
+            payload = self._reader.repair(batch)
+        for pile, positions in ((self.accepted, accepted), (self.held, held)):
+            if positions:
+                whole = len(positions) == len(batch.spans)
+                pile.payloads.append(payload if whole else messages.select(payload, positions.__contains__))
+                pile.count += len(positions)
+        return _partial_success(reasons) if reasons else _ACCEPTED
+
+    def _known_ids(self, trace_id: bytes) -> Collection[bytes]:
+        known = self._known.get(trace_id)
+        if known is None:
+            trace = self._open_traces.get(trace_id)
+            if trace and not trace.partial:
+                known = trace.spans
+            elif known := self._journaled(trace_id):
+                self.returning.add(trace_id)
+            self._known[trace_id] = known
+        return known
+
+
+def _partial_success(reasons: list[str]) -> Response:
+    response = Response()
+    response.partial_success.rejected_spans = len(reasons)
+    response.partial_success.error_message = shorten(" ".join(dict.fromkeys(reasons)), 1000)
+    return response

@@ -1,0 +1,216 @@
+"""The thread that owns spans.db. Requests that wait together share one commit."""
+
+import asyncio
+import contextlib
+import queue
+import shutil
+import sqlite3
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sidewatch.config import Settings
+from sidewatch.journal import database
+from sidewatch.journal.spans import SpanJournal
+from sidewatch.loops import Loop
+from sidewatch.metrics.catalog import Catalog
+from sidewatch.otlp import decoding
+from sidewatch.otlp.decoding import Body
+from sidewatch.otlp.forwarder import Forwarder
+from sidewatch.otlp.messages import Response
+from sidewatch.otlp.refusals import JournalUnavailable, Overloaded, Refusal
+from sidewatch.pipeline import linking
+from sidewatch.pipeline.recorder import Recorder
+from sidewatch.reporter import Reporter
+from sidewatch.traces.convention import Convention, matcher
+
+TICK_SECONDS = 0.25
+UPKEEP_SECONDS = 1.0
+AGING_SECONDS = 30.0
+GROUP_BYTES = 512 * 1024
+MAX_WAITING = 4096
+
+
+class _Request(NamedTuple):
+    body: Body
+    answer: asyncio.Future[Response]
+
+
+class Intake(Loop):
+    def __init__(
+        self,
+        settings: Settings,
+        recorder: Recorder,
+        journal: SpanJournal,
+        forwarders: list[Forwarder],
+        metrics: Catalog,
+        reporter: Reporter,
+    ) -> None:
+        super().__init__("intake", metrics)
+        self.writable = True
+        self.cursors: dict[str, Callable[[], float]] = {
+            linking.CURSOR: lambda: recorder.linking.findings_sent
+        }
+        """Positions to save, by name."""
+        self._recorder, self._journal, self._reporter = recorder, journal, reporter
+        self._forwarders = forwarders
+        self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._reloaded: tuple[Settings, Convention] | None = None
+        self._next_tick = self._next_upkeep = self._next_aging = 0.0
+        self._saved_cursors = journal.cursors()
+        self._announced = 0
+        self._configure(settings)
+        self._place_forwarders()
+
+    def submit(self, body: Body) -> asyncio.Future[Response]:
+        if self.stopping.is_set() or self._queue.qsize() >= MAX_WAITING:
+            raise Overloaded("sidewatch is stopping or behind on earlier requests; try again")
+        request = _Request(body, asyncio.get_running_loop().create_future())
+        self._queue.put(request)
+        return request.answer
+
+    def reload(self, settings: Settings, convention: Convention) -> None:
+        self._reloaded = settings, convention
+
+    def wake(self) -> None:
+        self._queue.put(None)
+
+    def step(self) -> None:
+        if requests := self._next_requests():
+            self._answer(requests)
+        if (now := time.monotonic()) >= self._next_tick:
+            self._next_tick = now + TICK_SECONDS
+            try:
+                self._tick(now)
+            except sqlite3.Error as error:
+                self._failed(error)
+        if self._announced != self._journal.last_batch:
+            self._announced = self._journal.last_batch
+            for forwarder in self._forwarders:
+                forwarder.wake()
+
+    def finish(self) -> None:
+        try:
+            self._recorder.close_due(time.monotonic())
+            self._save_cursors()
+        except sqlite3.Error as error:
+            self._failed(error)
+        self._journal.db.close()
+
+    def _configure(self, settings: Settings) -> None:
+        self._settings = settings
+        globs = settings.conventions.redact
+        self._redacted = matcher(globs) if globs else None
+        self._metrics.journal_limit.set((), settings.journal.max_bytes)
+
+    def _place_forwarders(self) -> None:
+        """A new back end starts at the end, unless it takes the place of one that was behind."""
+        names = {forwarder.name for forwarder in self._forwarders}
+        saved = {n: int(p) for n, p in self._saved_cursors.items() if n.startswith("forward ")}
+        start = min((p for n, p in saved.items() if n not in names), default=self._journal.last_batch)
+        for forwarder in self._forwarders:
+            forwarder.position = forwarder.taken = saved.get(forwarder.name, start)
+
+    def _next_requests(self) -> list[_Request]:
+        requests, size = [], 0
+        try:
+            request = self._queue.get(timeout=max(0, self._next_tick - time.monotonic()))
+            while request:
+                requests.append(request)
+                size += GROUP_BYTES if request.body.is_gzip else len(request.body.data)
+                request = self._queue.get_nowait() if size < GROUP_BYTES else None
+        except queue.Empty:
+            pass
+        return requests
+
+    def _answer(self, requests: list[_Request]) -> None:
+        unsure = Overloaded("sidewatch failed on this request and logged why; try again")
+        answers: list[Response | Refusal] = [unsure] * len(requests)
+        try:
+            answers = self._record([request.body for request in requests])
+        except sqlite3.Error as error:
+            self._failed(error)
+            answers = [JournalUnavailable(f"the journal cannot be written: {error}")] * len(requests)
+        finally:
+            requests[0].answer.get_loop().call_soon_threadsafe(_deliver, requests, answers)
+
+    def _record(self, bodies: list[Body]) -> list[Response | Refusal]:
+        admission, repaired = self._recorder.admission(), 0
+        answers: list[Response | Refusal] = []
+        for body in bodies:
+            try:
+                decoded = decoding.decode(body, self._settings.otlp.max_request_bytes, self._redacted)
+                answers.append(admission.admit(decoded.payload))
+                repaired += decoded.strings_repaired
+            except Refusal as refusal:
+                answers.append(refusal)
+        self._recorder.commit(admission)
+        self.writable |= bool(admission.fresh)
+        if repaired:
+            self._metrics.strings_repaired.add((), repaired)
+        return answers
+
+    def _tick(self, now: float) -> None:
+        if reloaded := self._reloaded:
+            self._reloaded = None
+            self._configure(reloaded[0])
+            self._recorder.configure(*reloaded)
+        if now >= self._next_upkeep:
+            self._next_upkeep = now + UPKEEP_SECONDS
+            self._publish()
+            self._upkeep(now)
+        if self._recorder.close_due(now):
+            self._next_tick = now
+
+    def _upkeep(self, now: float) -> None:
+        journal, limits = self._journal, self._settings.journal
+        if not self.writable:
+            # Makes room in the log, and the write below shows whether the disk is back.
+            journal.db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self._saved_cursors = {}
+        self._save_cursors()
+        self.writable = True
+        if database.bytes_used(journal.db) > limits.max_bytes:
+            with database.transaction(journal.db):
+                dropped = journal.trim_by_size(limits)
+            for forwarder in self._forwarders:
+                if lost := sum(spans for batch, spans in dropped if batch > forwarder.taken):
+                    forwarder.dropped(lost, "retention", "the journal reached journal.max_bytes")
+        if now >= self._next_aging:
+            self._next_aging = now + AGING_SECONDS
+            forwarded = min((f.position for f in self._forwarders), default=journal.last_batch)
+            with database.transaction(journal.db):
+                journal.trim_by_age(limits, forwarded)
+
+    def _save_cursors(self) -> None:
+        positions = {name: read() for name, read in self.cursors.items()}
+        positions |= {forwarder.name: forwarder.position for forwarder in self._forwarders}
+        if positions != self._saved_cursors:
+            with database.transaction(self._journal.db):
+                self._journal.save_cursors(positions)
+            self._saved_cursors = positions
+
+    def _publish(self) -> None:
+        metrics, journal = self._metrics, self._journal
+        metrics.journal_writable.set(("spans",), self.writable)
+        metrics.journal_bytes.set(("spans",), database.bytes_used(journal.db))
+        for forwarder in self._forwarders:
+            metrics.forward_backlog.set((forwarder.label,), journal.last_batch - forwarder.position)
+        with contextlib.suppress(OSError):
+            metrics.journal_free.set((), shutil.disk_usage(self._settings.state_dir).free)
+
+    def _failed(self, error: sqlite3.Error) -> None:
+        self.writable = False
+        self._metrics.journal_writable.set(("spans",), 0)
+        message = f"spans.db cannot be written, so spans are refused until it can: {error}"
+        self._reporter.notice("journal_failed", message, "spans")
+
+
+def _deliver(requests: list[_Request], answers: list[Response | Refusal]) -> None:
+    for (_, future), answer in zip(requests, answers, strict=True):
+        if future.done():
+            continue
+        if isinstance(answer, Refusal):
+            future.set_exception(answer)
+        else:
+            future.set_result(answer)
