@@ -1,0 +1,139 @@
+"""Route the kernel's events to whoever watches each folder."""
+
+import contextlib
+import errno
+import os
+import time
+from collections import defaultdict
+from typing import Protocol
+
+import structlog
+
+from sidewatch.config import Memory
+from sidewatch.errors import SidewatchError
+from sidewatch.memory import fanotify
+from sidewatch.memory.inotify import EVENTS, IN, Inotify
+from sidewatch.memory.trails import Event
+from sidewatch.metrics.catalog import Catalog
+
+log = structlog.get_logger()
+
+Window = tuple[float, float]
+_Watch = tuple[Inotify, int]
+
+
+class Watcher(Protocol):
+    def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None: ...
+
+    def on_folder(self, path: str, event: Event) -> None: ...
+
+    def on_write(self, path: str, write: fanotify.Write) -> None: ...
+
+    def on_events_lost(self) -> None: ...
+
+
+class Events:
+    def __init__(self, settings: Memory, metrics: Catalog) -> None:
+        self._metrics = metrics
+        self._routes: dict[_Watch, tuple[Watcher, str]] = {}
+        self._marks: dict[bytes, tuple[Watcher, str]] = {}
+        self._held: defaultdict[Watcher, dict[str, tuple[_Watch | None, bytes | None]]]
+        self._held = defaultdict(dict)
+        self._drained = time.time()
+        self.fanotify = _open_fanotify(settings)
+        metrics.writer_identity.set((), self.fanotify is not None)
+        # Two queues, so that a flood in a writable store cannot overflow a read_only store's.
+        self._queues: list[Inotify] = []
+        try:
+            while len(self._queues) < 2:
+                self._queues.append(Inotify())
+        except OSError as error:
+            log.warning("inotify_unavailable", message=f"{error}; raise fs.inotify.max_user_instances")
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [source.fileno() for source in (*self._queues, self.fanotify) if source]
+
+    def watch(self, watcher: Watcher, folder: str, fd: int, guarded: bool, by_writer: bool) -> bool:
+        """Returns whether writers will be named. Raises OSError if events will not come."""
+        watch, mark = self._held[watcher].get(folder, (None, None))
+        if by_writer and self.fanotify and (handle := fanotify.handle(fd)):
+            with contextlib.suppress(OSError):
+                if handle not in self._marks:
+                    self.fanotify.mark(fd)
+                if mark and mark != handle and self._marks.get(mark) == (watcher, folder):
+                    del self._marks[mark]
+                self._marks[mark := handle] = watcher, folder
+        self._held[watcher][folder] = watch, mark
+        if not self._queues:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        queue = self._queues[0 if guarded else -1]
+        current = queue, queue.watch(fd)
+        if watch and watch != current:
+            self._unwatch(watch, watcher, folder)
+        self._routes[current] = watcher, folder
+        self._held[watcher][folder] = current, mark
+        return mark is not None
+
+    def keep_only(self, watcher: Watcher, folders: set[str]) -> None:
+        held = self._held[watcher]
+        for folder in held.keys() - folders:
+            watch, mark = held.pop(folder)
+            if watch:
+                self._unwatch(watch, watcher, folder)
+            if mark and self._marks.get(mark) == (watcher, folder):
+                del self._marks[mark]
+        if not held:
+            del self._held[watcher]
+
+    def drain(self) -> int:
+        """Deliver everything that has happened so far. Returns the number of events."""
+        count, earliest, self._drained = 0, self._drained, time.time()
+        for queue in self._queues:
+            events = list(queue.drain())
+            count += len(events)
+            window = earliest, time.time()
+            for watch, mask, cookie, name in events:
+                if mask & IN.IN_Q_OVERFLOW:
+                    self._overflowed(queue)
+                elif name and (route := self._routes.get((queue, watch))):
+                    watcher, path = route[0], f"{route[1]}/{os.fsdecode(name)}"
+                    if mask & IN.IN_ISDIR:
+                        watcher.on_folder(path, EVENTS[mask & ~IN.IN_ISDIR])
+                    else:
+                        watcher.on_file(path, EVENTS[mask], cookie, window)
+        for write in self.fanotify.drain() if self.fanotify else ():
+            if not write.folder:
+                self._metrics.recoveries.add(("writer_overflow",))
+            elif write.name != "." and (route := self._marks.get(write.folder)):
+                route[0].on_write(f"{route[1]}/{write.name}", write)
+        return count
+
+    def close(self) -> None:
+        for queue in self._queues:
+            queue.release()
+        if self.fanotify:
+            self.fanotify.close()
+
+    def _unwatch(self, watch: _Watch, watcher: Watcher, folder: str) -> None:
+        if self._routes.get(watch) == (watcher, folder):  # Or it has moved, and is still in use.
+            del self._routes[watch]
+            watch[0].unwatch(watch[1])
+
+    def _overflowed(self, queue: Inotify) -> None:
+        self._metrics.recoveries.add(("overflow",))
+        for watcher in {route[0] for watch, route in self._routes.items() if watch[0] is queue}:
+            watcher.on_events_lost()
+
+
+def _open_fanotify(settings: Memory) -> fanotify.Fanotify | None:
+    if settings.writer_identity == "off":
+        return None
+    try:
+        return fanotify.Fanotify()
+    except OSError as error:
+        why = f"fanotify needs CAP_SYS_ADMIN and Linux 5.9 or later ({error.strerror})"
+        if settings.writer_identity == "required":
+            raise SidewatchError(f'memory.writer_identity is "required", but {why}') from error
+        log.info("writer_identity_off", message=f"writers will not be named: {why}")
+        return None

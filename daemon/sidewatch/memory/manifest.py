@@ -1,0 +1,56 @@
+"""What the server has told the worker that each path should hold."""
+
+from enum import Enum, auto
+
+MAX_PENDING_VERSIONS = 16
+MAX_PATHS = 100_000
+
+
+class Match(Enum):
+    NONE = auto()
+    CURRENT = auto()
+    """The version that had already reached the disk."""
+    ARRIVED = auto()
+    """A version that was announced, and has reached the disk just now."""
+
+
+class Manifest:
+    """A version is a SHA-256, or None for a memory that the server no longer has."""
+
+    def __init__(self) -> None:
+        self._current: dict[str, bytes] = {}
+        self._pending: dict[str, list[bytes | None]] = {}
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._current or path in self._pending
+
+    def __len__(self) -> int:
+        return len(self._current) + len(self._pending)
+
+    def announce(self, path: str, version: bytes | None) -> None:
+        versions = self._pending.setdefault(path, [])
+        if version not in versions[-1:]:
+            versions.append(version)
+            del versions[:-MAX_PENDING_VERSIONS]
+
+    def awaits(self, path: str) -> bool:
+        return any(self._pending.get(path, ()))
+
+    def awaits_content(self, sha256: bytes) -> bool:
+        return any(sha256 in versions for versions in self._pending.values())
+
+    def match(self, path: str, version: bytes | None) -> Match:
+        """Judge what is on disk. Once a version has arrived, older ones are allowed no more."""
+        pending = self._pending.get(path)
+        is_current = version is not None and self._current.get(path) == version
+        # With A on disk and then B, A announced, seeing A does not show that B has come and gone.
+        if pending is None or version not in (pending[:1] if is_current else pending):
+            return Match.CURRENT if is_current else Match.NONE
+        del pending[: pending.index(version) + 1]
+        if not pending:
+            del self._pending[path]
+        if version is None:
+            self._current.pop(path, None)
+        else:
+            self._current[path] = version
+        return Match.ARRIVED
