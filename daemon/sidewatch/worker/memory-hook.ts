@@ -1,0 +1,502 @@
+/**
+ * The sidewatch memory hook for the Anthropic TypeScript SDK. It needs only Node 20 or later.
+ *
+ *     const client = new Anthropic({ middleware: [memoryHook()] });
+ *
+ * It tells sidewatch what the server says each memory should hold: ids, access modes, paths and
+ * hashes; never content or credentials. It never throws, and a daemon that is absent, stopped or
+ * slow holds a request up for 50 ms at the most.
+ */
+import { createHash, randomBytes } from "node:crypto";
+import { readdirSync, statSync } from "node:fs";
+import { createConnection, type Socket } from "node:net";
+import { basename, dirname, join, resolve } from "node:path";
+
+type Message = { type: string; [field: string]: unknown };
+type Memory = { type: string; id: string; path: string; content_sha256: string };
+type Store = {
+  type: string;
+  memory_store_id: string;
+  access?: string | null;
+  name?: string | null;
+  mount_path?: string | null;
+  instructions?: string | null;
+};
+type Answer = Memory & {
+  data: Memory[] & { id?: string };
+  next_page?: string | null;
+  resources?: Store[];
+  error?: { message?: string };
+};
+type Session = { id: string; stores: Map<string, Store>; mounts: Map<string, Mount>; hasGap?: true };
+type Call = { method: string; route: string; query: URLSearchParams; body: unknown };
+type Request = { url: string; method?: string; body?: unknown };
+
+const MARKER = "/.anthropic-memory-store";
+const PATHS_PER_LINE = 100;
+const MAX_IDLE = 64;
+const MAX_OPEN_LISTINGS = 8;
+const MAX_BACKLOG_BYTES = 32 * 1024 * 1024;
+const [SEND_MS, RETRY_MS, REFUSED_MS, CTIME_SLACK_MS] = [50, 250, 30_000, 50];
+const REFUSALS = [400, 403, 413, 422];
+const LEASE_LOST = 412;
+
+const POLL = /^environments\/[^/]+\/work\/poll$/;
+const WORK = /^environments\/[^/]+\/work\/([^/]+)\/(heartbeat|stop)$/;
+const SESSION = /^sessions\/([^/]+)(\/.*)?$/;
+const MEMORIES = /^memory_stores\/([^/]+)\/memories(?:\/([^/]+))?$/;
+
+/** The socket is the argument, SIDEWATCH_HOOK_SOCKET, or the daemon's default. */
+export function memoryHook(socket = process.env["SIDEWATCH_HOOK_SOCKET"]) {
+  const defaults = ["/run/sidewatch/hook.sock", `/tmp/sidewatch-${process.geteuid?.()}/hook.sock`];
+  const sessions = new Sessions();
+  const connection = new Connection(socket ? [socket] : defaults, () => sessions.known());
+  const guarded = async (work: () => Promise<void>): Promise<void> => {
+    try {
+      await work();
+    } catch (error) {
+      process.emitWarning(`the sidewatch memory hook could not follow a request: ${error}`);
+      sessions.missedSomething();
+      connection.reset();
+    }
+  };
+
+  return async <R extends Request>(request: R, next: (request: R) => Promise<Response>) => {
+    let call: Call | undefined;
+    await guarded(async () => {
+      await connection.start();
+      const url = new URL(request.url);
+      const route = url.pathname.split("/v1/").pop() ?? "";
+      const method = (request.method ?? "GET").toUpperCase();
+      call = { method, route, query: url.searchParams, body: request.body };
+      await connection.send(sessions.before(call));
+    });
+    const response = await next(request);
+    await guarded(async () => {
+      if (!call) return;
+      // An empty poll and a proxy's error page are not JSON.
+      const answer = needsAnswer(call) ? await response.clone().json().catch(() => null) : null;
+      if (response.status >= 400) {
+        await connection.send(sessions.failed(call, response.status, answer as Answer | null));
+      } else if (answer) {
+        await connection.send(sessions.after(call, answer as Answer));
+      }
+    });
+    return response;
+  };
+}
+
+function needsAnswer({ method, route }: Call): boolean {
+  if (MEMORIES.test(route)) return method === "GET" || method === "POST";
+  return method === "GET" && (POLL.test(route) || /^sessions\/[^/]+$/.test(route));
+}
+
+/**
+ * The daemon takes silence for proof, so a message is either on time or the link is visibly down.
+ * A send that cannot finish at once closes the link; a timer reopens it and repeats what is known.
+ */
+class Connection {
+  #paths: string[];
+  #known: () => Message[] | undefined;
+  #token = randomBytes(32).toString("hex");
+  #started: Promise<void> | undefined;
+  #link: Socket | undefined;
+  #live = false;
+
+  constructor(paths: string[], known: () => Message[] | undefined) {
+    this.#paths = paths;
+    this.#known = known;
+  }
+
+  /** The first request waits for the first try, so that no session begins unseen. */
+  start(): Promise<void> {
+    return (this.#started ??= new Promise((done) => {
+      setTimeout(done, SEND_MS);
+      this.#open(0, done);
+    }));
+  }
+
+  async send(iterable: Iterable<Message>): Promise<void> {
+    const [messages, link] = [[...iterable], this.#link];
+    if (!link || !messages.length) return;
+    const written = write(link, messages);
+    if (this.#live && link.writableLength > 0) {
+      await Promise.race([written, new Promise((done) => setTimeout(done, SEND_MS))]);
+      if (link.writableLength > 0) link.destroy();
+    } else if (link.writableLength > MAX_BACKLOG_BYTES) {
+      link.destroy();
+    }
+  }
+
+  reset(): void {
+    this.#link?.destroy();
+  }
+
+  #open(index: number, tried: () => void): void {
+    const link = createConnection(this.#paths[index] ?? "").unref();
+    let [connected, refused] = [false, false];
+    link.on("error", () => {});
+    link.on("data", (reason) => {
+      refused = true;
+      process.emitWarning(`sidewatch refused the memory hook: ${reason}`);
+    });
+    link.on("connect", async () => {
+      [connected, this.#link] = [true, link];
+      const known = this.#known();
+      if (!known) return void link.destroy();
+      await write(link, [{ type: "hello", version: 1, token: this.#token }, ...known]);
+      while (link.writableLength > 0 && !link.destroyed) await write(link, []);
+      if (link.destroyed) return;
+      this.#live = true;
+      await this.send([{ type: "ready" }]);
+      tried();
+    });
+    link.on("close", () => {
+      [this.#link, this.#live] = [undefined, false];
+      if (!connected && index + 1 < this.#paths.length) return this.#open(index + 1, tried);
+      tried();
+      setTimeout(() => this.#open(0, tried), refused ? REFUSED_MS : RETRY_MS).unref();
+    });
+  }
+}
+
+function write(link: Socket, messages: Message[]): Promise<unknown> {
+  const lines = messages.map((message) => `${JSON.stringify(message)}\n`).join("");
+  return new Promise((done) => link.write(lines, done));
+}
+
+/** Follows a worker's API calls from work item to session to mounted store. */
+class Sessions {
+  #sessions = new Map<string, Session>();
+  #work = new Map<string, string | undefined>();
+  #mounted = 0;
+
+  missedSomething(): void {
+    for (const session of this.#sessions.values()) if (session.mounts.size) session.hasGap = true;
+  }
+
+  /** Nothing while a session has a gap. Staying away shows as a lost hook; a gap would page. */
+  known(): Message[] | undefined {
+    const sessions = [...this.#sessions.values()];
+    if (sessions.some(({ hasGap }) => hasGap)) return undefined;
+    return sessions.flatMap(({ mounts }) => [...mounts.values()]).flatMap((m) => [...m.known()]);
+  }
+
+  *before({ method, route, body }: Call): Iterable<Message> {
+    const [, workId, action] = WORK.exec(route) ?? [];
+    if (workId && action === "stop") yield* this.#endWork(workId);
+    else if (workId && !this.#work.has(workId)) this.#began(workId, undefined);
+    const session = this.#sessions.get(SESSION.exec(route)?.[1] ?? "");
+    if (!session?.mounts.size) return;
+    const events: Message[] = (method === "POST" && parsed(body).events) || [];
+    const isResult = events.some(({ type }) => /^user\.(custom_)?tool_result$/.test(type));
+    for (const mount of session.mounts.values()) {
+      if (isResult) yield* mount.result();
+      else mount.look();
+    }
+  }
+
+  *after({ method, route, query }: Call, answer: Answer): Iterable<Message> {
+    const [, storeId, memoryId] = MEMORIES.exec(route) ?? [];
+    if (POLL.test(route)) {
+      this.#began(answer.id, answer.data?.id);
+    } else if (!storeId) {
+      this.#retrieved(answer.id, answer.resources ?? []);
+    } else if (method === "POST") {
+      for (const mount of this.#mounts(storeId)) yield mount.uploaded(answer);
+    } else if (memoryId) {
+      for (const mount of this.#mounts(storeId)) yield* mount.fetched([answer]);
+    } else if (["path_prefix", "depth"].every((name) => /^[/0]?$/.test(query.get(name) ?? ""))) {
+      const [page, full] = [query.get("page") ?? "", query.get("view") === "full"];
+      if (full && !page) yield* this.#downloadBegins(storeId);
+      const memories = answer.data.filter((item) => item.type === "memory");
+      for (const mount of this.#mounts(storeId)) {
+        yield* mount.listed(page, answer.next_page ?? "", memories, full);
+      }
+    }
+  }
+
+  *failed({ method, route, body }: Call, status: number, answer: Answer | null): Iterable<Message> {
+    const [, workId] = WORK.exec(route) ?? [];
+    if (workId && status === LEASE_LOST) yield* this.#endWork(workId);
+    const [, storeId, memoryId] = MEMORIES.exec(route) ?? [];
+    if (!storeId || method !== "POST" || !REFUSALS.includes(status)) return;
+    const { path, content } = parsed(body);
+    const sha256 = createHash("sha256").update(String(content)).digest("hex");
+    const reason = wellFormed(String(answer?.error?.message ?? `HTTP ${status}`).slice(0, 200));
+    for (const mount of this.#mounts(storeId)) yield* mount.refused(path, memoryId, sha256, reason);
+  }
+
+  #began(workId: string, sessionId: string | undefined): void {
+    this.#work.set(workId, sessionId);
+    const idle = [...this.#work].filter(([, held]) => !this.#sessions.has(held ?? ""));
+    for (const [key] of idle.slice(0, -MAX_IDLE)) this.#work.delete(key);
+  }
+
+  #retrieved(id: string, resources: Store[]): void {
+    const attached = resources.filter(({ type }) => type === "memory_store");
+    const stores = new Map(attached.map((store) => [store.memory_store_id, store]));
+    if (!this.#sessions.has(id)) this.#sessions.set(id, { id, stores, mounts: new Map() });
+    // A process that is handed its work item never polls. Its heartbeat comes first.
+    const unclaimed = [...this.#work].filter(([, held]) => !held).pop();
+    if (unclaimed && !this.#isWorkedOn(id)) this.#work.set(unclaimed[0], id);
+    const idle = [...this.#sessions.values()].filter(({ mounts }) => !mounts.size);
+    for (const session of idle.slice(0, -MAX_IDLE)) this.#sessions.delete(session.id);
+  }
+
+  *#downloadBegins(storeId: string): Iterable<Message> {
+    // A listing names no session. It is the newest one's, of those that are being worked on.
+    const having = [...this.#sessions.values()].filter(({ stores }) => stores.has(storeId));
+    const session = having.filter(({ id }) => this.#isWorkedOn(id)).pop() ?? having.at(-1);
+    const store = session?.stores.get(storeId);
+    if (!session || !store) return;
+    const folder = resolve(store.mount_path || join("memory", store.name || storeId));
+    if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory()) return;
+    for (const other of having) {
+      const holdsFolder = other.mounts.get(storeId)?.folder === folder;
+      if (other !== session && holdsFolder) yield* this.#end(other.id);
+    }
+    const mount =
+      session.mounts.get(storeId) ??
+      new Mount(++this.#mounted, folder, {
+        session_id: session.id,
+        store_id: storeId,
+        access: store.access === "read_only" ? "read_only" : "read_write",
+        folder: basename(folder),
+        name: store.name ?? null,
+        instructions: [...(store.instructions ?? "")].length,
+        stores: session.stores.size,
+      });
+    session.mounts.set(storeId, mount);
+    yield mount.downloadBegins();
+  }
+
+  #isWorkedOn(sessionId: string): boolean {
+    return [...this.#work.values()].includes(sessionId);
+  }
+
+  #mounts(storeId: string): Mount[] {
+    return [...this.#sessions.values()].flatMap(({ mounts }) => mounts.get(storeId) ?? []);
+  }
+
+  *#endWork(workId: string): Iterable<Message> {
+    yield* this.#end(this.#work.get(workId) ?? "");
+    this.#work.delete(workId);
+  }
+
+  *#end(sessionId: string): Iterable<Message> {
+    for (const mount of this.#sessions.get(sessionId)?.mounts.values() ?? []) yield mount.end();
+    this.#sessions.delete(sessionId);
+  }
+}
+
+function parsed(body: unknown): { events?: Message[]; path?: string; content?: string } {
+  return typeof body === "string" ? JSON.parse(body) : {};
+}
+
+/** The daemon takes only Unicode, and half of a surrogate pair is not. */
+function wellFormed(text: string): string {
+  return Buffer.from(text).toString();
+}
+
+/** What is known of one mounted store, and the messages that tell the daemon of it. */
+class Mount {
+  readonly folder: string;
+  #number: number;
+  #facts: Record<string, unknown>;
+  #current = new Map<string, string>();
+  /** Versions that were replaced since the last listing, and may still be on disk. */
+  #previous = new Map<string, string>();
+  #writes = new Map<string, Message>();
+  #pathsById = new Map<string, string>();
+  #unlisted = new Map<string, Set<string>>();
+  #presence: Presence;
+
+  constructor(number: number, folder: string, facts: Record<string, unknown>) {
+    this.folder = folder;
+    this.#number = number;
+    this.#facts = facts;
+    this.#presence = new Presence(folder);
+  }
+
+  *known(): Iterable<Message> {
+    yield this.#message("attach", this.#facts);
+    const gone = [...this.#previous.keys()].filter((path) => !this.#current.has(path));
+    const files = [...this.#previous, ...this.#current, ...gone.map((path) => [path, null])];
+    yield* this.#chunks("fetched", "files", files);
+    yield* this.#writes.values();
+    yield* this.#missing([...this.#presence.reported]);
+  }
+
+  /** The first one, or the recovery after a wipe. */
+  downloadBegins(): Message {
+    const root = statSync(dirname(this.folder), { bigint: true });
+    this.#facts = { ...this.#facts, device: String(root.dev), inode: String(root.ino) };
+    this.#presence = new Presence(this.folder);
+    return this.#message("attach", this.#facts);
+  }
+
+  /** One page of an unfiltered listing. Only the last one can show that a memory is gone. */
+  *listed(page: string, nextPage: string, memories: Memory[], full: boolean): Iterable<Message> {
+    if (!page) {
+      this.#previous.clear();
+      if (this.#unlisted.size >= MAX_OPEN_LISTINGS) this.#unlisted.clear();
+      this.#unlisted.set("", new Set([...this.#current.keys(), ...this.#writes.keys()]));
+      if (!full) yield* [...this.#newlyMissing(), this.#message("listed")];
+    }
+    for (const { id, path } of memories) this.#pathsById.set(id, path);
+    if (full) yield* this.fetched(memories);
+    const unlisted = this.#unlisted.get(page);
+    if (!unlisted) return;
+    this.#unlisted.delete(page);
+    for (const { path } of memories) unlisted.delete(path);
+    if (nextPage) {
+      this.#unlisted.set(nextPage, unlisted);
+      return;
+    }
+    const gone = [...unlisted].filter((path) => this.#forget(path));
+    yield* this.#chunks("fetched", "files", gone.map((path) => [path, null]));
+  }
+
+  fetched(memories: Memory[]): Iterable<Message> {
+    for (const { path, content_sha256 } of memories) {
+      if (this.#current.get(path) !== content_sha256) this.#retire(path);
+      this.#current.set(path, content_sha256);
+      this.#presence.expect(path);
+    }
+    return this.#chunks("fetched", "files", memories.map((m) => [m.path, m.content_sha256]));
+  }
+
+  uploaded({ id, path, content_sha256 }: Memory): Message {
+    const message = this.#message("uploaded", { path, sha256: content_sha256 });
+    this.#pathsById.set(id, path);
+    this.#writes.set(path, message);
+    return message;
+  }
+
+  *refused(named: string | undefined, id = "", sha256: string, reason: string): Iterable<Message> {
+    const path = wellFormed((named ?? this.#pathsById.get(id) ?? "").slice(0, 4096));
+    if (!path.startsWith("/")) return;
+    const message = this.#message("refused", { path, sha256, reason });
+    this.#writes.set(path, message);
+    yield message;
+  }
+
+  look(): void {
+    if (this.#facts["access"] === "read_only") this.#presence.look();
+  }
+
+  result(): Message[] {
+    const missing = this.#newlyMissing();
+    return missing.length ? missing : [this.#message("result")];
+  }
+
+  end(): Message {
+    return this.#message("end");
+  }
+
+  #retire(path: string): void {
+    const version = this.#current.get(path);
+    if (version && !this.#previous.has(path)) this.#previous.set(path, version);
+    this.#current.delete(path);
+  }
+
+  /** Returns whether the server ever had it. */
+  #forget(path: string): boolean {
+    if (this.#writes.get(path)?.type === "uploaded") this.#writes.delete(path);
+    else if (!this.#current.has(path)) return false;
+    this.#retire(path);
+    this.#presence.forget(path);
+    return true;
+  }
+
+  #newlyMissing(): Message[] {
+    this.look();
+    return [...this.#missing(this.#presence.takeMissing())];
+  }
+
+  #missing(paths: string[]): Iterable<Message> {
+    if (paths.includes("/")) return [this.#message("result", { wiped: true })];
+    return this.#chunks("result", "missing", paths);
+  }
+
+  *#chunks(type: string, field: string, items: unknown[]): Iterable<Message> {
+    for (let start = 0; start < items.length; start += PATHS_PER_LINE) {
+      yield this.#message(type, { [field]: items.slice(start, start + PATHS_PER_LINE) });
+    }
+  }
+
+  #message(type: string, fields: Record<string, unknown> = {}): Message {
+    return { type, mount: this.#number, ...fields };
+  }
+}
+
+/**
+ * Which memories were on disk and no longer are. The store's own folder is "/".
+ *
+ * A daemon that is behind cannot tell a delete before the last tool result from the teardown
+ * after it. The hook can, since it runs between the two.
+ */
+class Presence {
+  readonly reported = new Set<string>();
+  #folder: string;
+  #expected = new Map([["", new Set(["/", MARKER])]]);
+  #ctimes = new Map<string, number>();
+  #seen = new Set(["/", MARKER]);
+  #missing = new Set<string>();
+
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
+
+  expect(path: string): void {
+    const parent = parentOf(path);
+    this.#expected.set(parent, (this.#expected.get(parent) ?? new Set<string>()).add(path));
+    this.#ctimes.delete(parent);
+  }
+
+  forget(path: string): void {
+    this.#expected.get(parentOf(path))?.delete(path);
+    for (const paths of [this.#seen, this.#missing, this.reported]) paths.delete(path);
+  }
+
+  look(): void {
+    for (const [parent, expected] of this.#expected) {
+      const present = this.#list(parent);
+      for (const path of present ? expected : []) {
+        if (present?.has(path)) {
+          this.#seen.add(path);
+          this.#missing.delete(path);
+          this.reported.delete(path);
+        } else if (this.#seen.has(path)) {
+          this.#missing.add(path);
+        }
+      }
+    }
+  }
+
+  takeMissing(): string[] {
+    const fresh = [...this.#missing].filter((path) => !this.reported.has(path));
+    for (const path of fresh) this.reported.add(path);
+    return fresh;
+  }
+
+  /** Undefined if the folder has not changed, or cannot be read. */
+  #list(parent: string): Set<string> | undefined {
+    try {
+      const ctime = statSync(this.#folder + parent).ctimeMs;
+      if (this.#ctimes.get(parent) === ctime) return undefined;
+      // A ctime this fresh may be shared by the next change.
+      if (Date.now() - ctime > CTIME_SLACK_MS) this.#ctimes.set(parent, ctime);
+      const names = ["", ...readdirSync(this.#folder + parent)];
+      return new Set(names.map((name) => `${parent}/${name}`));
+    } catch (error) {
+      const { code } = error as NodeJS.ErrnoException;
+      return code === "ENOENT" || code === "ENOTDIR" ? new Set() : undefined;
+    }
+  }
+}
+
+function parentOf(path: string): string {
+  return path.slice(0, path.lastIndexOf("/"));
+}
