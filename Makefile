@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait on other processes, so more workers than cores pays.
 PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 
-.PHONY: run demo test lint
+.PHONY: run demo test test-system lint generate bench faults soak fuzz node-packages
 
 run: .venv/installed
 	@exec $(BIN)/sidewatch run $(ARGS)
@@ -14,16 +14,39 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST) $(ARGS)
 
+test-system: .venv/installed-dev
+	$(BIN)/pytest -m system $(ARGS)
+
+faults: .venv/installed-dev
+	$(BIN)/pytest -m long tests/faults $(ARGS)
+
+soak: .venv/installed-dev
+	$(BIN)/pytest -m long -s tests/soak $(ARGS)
+
+bench: .venv/installed-bench
+	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
+
+fuzz: .venv/installed-fuzz
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
+
+# The dashboard and the metrics reference. A test fails if either is out of date.
+generate: .venv/installed-dev
+	$(BIN)/python config/grafana/build_dashboard.py
+	PYTHONPATH=tests $(BIN)/python -m manual.generate
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+node-packages:
+	cd tests/node && npm install --no-package-lock --no-audit --no-fund
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[dev,$*]'
 	@touch $@

@@ -16,6 +16,21 @@ from sidewatch.errors import SidewatchError
 
 DEFAULT_FILE = Path("/etc/sidewatch/sidewatch.toml")
 PREFIX = "SIDEWATCH_"
+NEED_RESTART = (
+    "state_dir",
+    "otlp.grpc",
+    "otlp.http",
+    "otlp.max_request_bytes",
+    "otlp.cert_file",
+    "otlp.key_file",
+    "otlp.client_ca_file",
+    "metrics.listen",
+    "metrics.max_series",
+    "memory.hook_socket",
+    "memory.writer_identity",
+    "forward",
+    "alertmanager",
+)
 _PATH_KEYS = re.compile(r"state_dir|root|hook_socket|files|.*_files?")
 # Kubernetes sets these for any Service whose name starts with "sidewatch".
 _SERVICE_LINKS = re.compile(r"_PORT(_\d+_.*)?$|_SERVICE_(HOST|PORT)")
@@ -35,6 +50,19 @@ def load(
             data = toml_files.merge(data, _anchored(layer, Path()))
             settings = toml_files.convert(data, Settings, source)
     return settings
+
+
+def reloaded(running: Settings, new: Settings) -> tuple[Settings, list[str]]:
+    """The settings to go on with, and the names of those that differ but need a restart."""
+    old_data, data = msgspec.to_builtins(running), msgspec.to_builtins(new)
+    kept = []
+    for name in NEED_RESTART:
+        table, _, key = name.rpartition(".")
+        old, fresh = (old_data[table], data[table]) if table else (old_data, data)
+        if old[key] != fresh[key]:
+            fresh[key] = old[key]
+            kept.append(name)
+    return msgspec.convert(data, Settings), kept
 
 
 def names(kind: inspect.Type | None = None) -> Iterator[tuple[tuple[str, ...], inspect.Type]]:

@@ -30,7 +30,9 @@ class Client:
         url = urlsplit(remote.endpoint)
         self._url = url._replace(path=url.path.rstrip("/").removesuffix(path) + path).geturl()
         self._pool = urllib3.PoolManager(
-            headers={"user-agent": f"sidewatch/{__version__}"} | credentials.headers(remote) | headers,
+            headers={"user-agent": f"sidewatch/{__version__}"}
+            | credentials.headers(remote)
+            | headers,
             ssl_context=credentials.client_context(remote),
             timeout=urllib3.Timeout(total=remote.timeout_seconds),
             retries=False,

@@ -43,9 +43,9 @@ class Loop:
         self.stopping.set()
         self.wake()
 
-    def join(self, deadline: float) -> None:
-        if self._thread.is_alive():
-            self._thread.join(max(0, deadline - time.monotonic()))
+    @property
+    def ended(self) -> bool:
+        return not self._thread.is_alive()
 
     @property
     def advancing(self) -> bool:

@@ -80,7 +80,13 @@ class MemoryReader:
 
     def findings_after(self, seq: int) -> list[tuple[int, Finding]]:
         query = f"SELECT seq, body FROM findings WHERE seq > ? ORDER BY seq LIMIT {_PAGE}"
-        return [(n, msgspec.json.decode(b, type=Finding)) for n, b in self.db.execute(query, (seq,))]
+        return [
+            (n, msgspec.json.decode(b, type=Finding)) for n, b in self.db.execute(query, (seq,))
+        ]
+
+    def bypasses_after(self, when: float) -> list[Finding]:
+        query = "SELECT body FROM findings WHERE time > ? AND rule = 'bypass_write' ORDER BY time"
+        return list(tables.records(self.db, Finding, query, when))
 
     def latest_findings(self, since: float) -> list[Finding]:
         """The last one of each rule in each store."""
@@ -121,7 +127,8 @@ class MemoryJournal(MemoryReader):
                 pins = [(wall, bytes.fromhex(sha256)) for sha256 in hashes]
                 db.executemany("UPDATE contents SET pinned = 1, time = ? WHERE sha256 = ?", pins)
             db.executemany(
-                "UPDATE findings SET body = json_insert(body, '$.overwritten_at', ?2) WHERE id = ?1",
+                "UPDATE findings SET body = json_insert(body, '$.overwritten_at', ?2)"
+                " WHERE id = ?1",
                 update.overwritten.items(),
             )
             if self._content_bytes > content_budget:
@@ -134,7 +141,9 @@ class MemoryJournal(MemoryReader):
             tables.trim(db, "changes", "time", before, MAX_ROWS)
             db.execute("DELETE FROM mounts WHERE ended < ?", (before,))
             db.execute("DELETE FROM contents WHERE pinned IN (0, 1) AND time < ?", (before,))
-            db.execute("DELETE FROM growth WHERE hour < ?", (self._clock.days_ago(GROWTH_DAYS) // 3600,))
+            db.execute(
+                "DELETE FROM growth WHERE hour < ?", (self._clock.days_ago(GROWTH_DAYS) // 3600,)
+            )
             self._fit_contents(content_budget)
 
     def _save_files(self, mount_id: str, files: dict[str, Entry | None]) -> None:
@@ -159,17 +168,23 @@ class MemoryJournal(MemoryReader):
 
     def _save_content(self, sha256: bytes, store: str, data: bytes, wall: float) -> None:
         # Its time says when it was last seen on disk, to the hour, to spare most of the writes.
-        self._content_bytes += len(data) * self.db.execute(
-            "INSERT INTO contents (sha256, store, time, pinned, size, data) VALUES (?,?,?,0,?,?)"
-            " ON CONFLICT DO UPDATE SET time = excluded.time WHERE time < excluded.time - 3600",
-            (sha256, store, wall, len(data), data),
-        ).rowcount
+        self._content_bytes += (
+            len(data)
+            * self.db.execute(
+                "INSERT INTO contents (sha256, store, time, pinned, size, data)"
+                " VALUES (?,?,?,0,?,?)"
+                " ON CONFLICT DO UPDATE SET time = excluded.time WHERE time < excluded.time - 3600",
+                (sha256, store, wall, len(data), data),
+            ).rowcount
+        )
 
     def _fit_contents(self, budget: int) -> None:
         [total] = self.db.execute("SELECT total(size) FROM contents").fetchone()
         doomed = []
         if total > budget:
-            for seq, size in self.db.execute("SELECT seq, size FROM contents ORDER BY pinned, time"):
+            for seq, size in self.db.execute(
+                "SELECT seq, size FROM contents ORDER BY pinned, time"
+            ):
                 if budget and total <= budget * 0.95:
                     break
                 doomed.append((seq,))

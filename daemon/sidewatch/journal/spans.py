@@ -83,7 +83,9 @@ class SpanJournal(SpanReader):
         self.last_batch = int(max([newest or 0, *positions]))
 
     def span_ids(self, trace_id: bytes) -> set[bytes]:
-        query = "SELECT span_ids FROM trace_batches WHERE trace_id = ? ORDER BY batch_id DESC LIMIT ?"
+        query = (
+            "SELECT span_ids FROM trace_batches WHERE trace_id = ? ORDER BY batch_id DESC LIMIT ?"
+        )
         rows = self.db.execute(query, (trace_id, REPEAT_WINDOW_BATCHES)).fetchall()
         return set(_split(b"".join([ids for [ids] in rows]), 8)) if rows else set()
 
@@ -106,7 +108,9 @@ class SpanJournal(SpanReader):
         tables.insert(self.db, "INSERT OR IGNORE INTO open_traces", traces)
 
     def mark_closed(self, traces: list[tuple[int, bytes]]) -> None:
-        self.db.executemany("DELETE FROM open_traces WHERE first_batch = ? AND trace_id = ?", traces)
+        self.db.executemany(
+            "DELETE FROM open_traces WHERE first_batch = ? AND trace_id = ?", traces
+        )
 
     def save_runs(self, runs: list[Run], whole_trace: bool, now: float) -> list[Run]:
         """Save runs of one trace. Returns those whose outcome was not known before."""

@@ -47,7 +47,10 @@ def add_finding(db: sqlite3.Connection, finding: Finding) -> bool:
     """Returns False for one that is there already."""
     row = finding.id, finding.time, finding.rule, finding.store, finding.trace_id, body(finding)
     columns = "id, time, rule, store, trace_id, body"
-    return db.execute(f"INSERT OR IGNORE INTO findings ({columns}) VALUES (?,?,?,?,?,?)", row).rowcount == 1
+    return (
+        db.execute(f"INSERT OR IGNORE INTO findings ({columns}) VALUES (?,?,?,?,?,?)", row).rowcount
+        == 1
+    )
 
 
 def trim(db: sqlite3.Connection, table: str, column: str, before: float, max_rows: int) -> int:

@@ -23,7 +23,9 @@ class Audit(Judge):
         local = changed and self._is_local(path, trail, entry)
         on_server = hook.manifest.match(path, entry.sha256) is not Match.NONE
         if not (on_server or hook.uploaded.get(path) == entry.sha256):
-            is_new = not before and not (trail.baseline or (hook.complete and path in hook.manifest))
+            is_new = not before and not (
+                trail.baseline or (hook.complete and path in hook.manifest)
+            )
             entry.problem = self._problem(path, entry, is_new)
         if (local or entry.problem) and (until := self._lasts_at(path, trail, entry)) > now:
             return until
@@ -32,7 +34,10 @@ class Audit(Judge):
         if entry.problem and entry.problem != (before and before.problem):
             notice = FileNotice("file_unsyncable", path, entry, entry.problem, refusal, change_id)
             self.outcomes.append(notice)
-        elif local and (before.size if before else 0) < self._near <= entry.size <= self.max_file_bytes:
+        elif (
+            local
+            and (before.size if before else 0) < self._near <= entry.size <= self.max_file_bytes
+        ):
             self.outcomes.append(FileNotice("near_limit", path, entry))
         ledger.put(path, entry)
         return 0
@@ -103,5 +108,7 @@ class Audit(Judge):
             known, trail = self.ledger.present(path), dict(self._unjudged()).get(path)
             if not (known and known.problem):
                 on_disk = trail is not None and (trail.replaced or trail.edited)
-                kind = "file_lost" if on_disk else "upload_refused"
-                self.outcomes.append(FileNotice(kind, path, None, "refused", reason))
+                notice = FileNotice(
+                    "file_lost" if on_disk else "upload_refused", path, None, "refused", reason
+                )
+                self.outcomes.append(notice)

@@ -29,7 +29,11 @@ class Claim:
 
 class Claims:
     def __init__(
-        self, listener: HookListener, roots: Roots, raise_finding: Callable[[Finding], None], reporter: Reporter
+        self,
+        listener: HookListener,
+        roots: Roots,
+        raise_finding: Callable[[Finding], None],
+        reporter: Reporter,
     ) -> None:
         self._listener, self._roots = listener, roots
         self._raise, self._reporter = raise_finding, reporter
@@ -89,7 +93,9 @@ class Claims:
         if (objection := self._objection(client, mount)) is not None:
             claim.refused = True
             if objection:
-                self._raise(wording.conflict_finding(mount.record, objection, client.pid, time.time()))
+                self._raise(
+                    wording.conflict_finding(mount.record, objection, client.pid, time.time())
+                )
             return
         if claim.mount and isinstance(claim.mount.judge, Guard):  # The worker is recovering.
             claim.mount.judge.store_gone_mid_session(time.time())
@@ -99,7 +105,10 @@ class Claims:
                 other.mount = None
         claim.mount, mount.judge.hook, client.has_mounts = mount, claim.hook, True
         record = mount.record
-        record.token_sha256, record.hook_process = client.token_sha256, processes.identify(client.pid)
+        record.token_sha256, record.hook_process = (
+            client.token_sha256,
+            processes.identify(client.pid),
+        )
         record.session_id, record.store_id = attach.session_id, attach.store_id
         record.display_name, record.attached_as = attach.name, attach.access
         record.instructions, record.session_stores = attach.instructions, attach.stores
@@ -132,7 +141,9 @@ class Claims:
     def _note(self, claim: Claim, message: wire.About) -> None:
         hook, mount, now = claim.hook, claim.mount, time.monotonic()
         if len(hook.manifest) + len(hook.uploaded) + len(hook.refused) > manifest.MAX_PATHS:
-            self._drop(claim.client, f"a hook announced over {manifest.MAX_PATHS:,} paths in a store")
+            self._drop(
+                claim.client, f"a hook announced over {manifest.MAX_PATHS:,} paths in a store"
+            )
             return
         match message:
             case wire.Fetched():

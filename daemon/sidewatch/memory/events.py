@@ -48,7 +48,9 @@ class Events:
             while len(self._queues) < 2:
                 self._queues.append(Inotify())
         except OSError as error:
-            log.warning("inotify_unavailable", message=f"{error}; raise fs.inotify.max_user_instances")
+            log.warning(
+                "inotify_unavailable", message=f"{error}; raise fs.inotify.max_user_instances"
+            )
 
     @property
     def descriptors(self) -> list[int]:

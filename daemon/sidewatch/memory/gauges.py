@@ -34,7 +34,10 @@ class Gauges:
         blind = [(m.record.store, reason) for m in mounts for reason in sorted(m.blind_spots())]
         blind += [(store, "outside_root") for store in unwatched]
         blind += [("_overflow", "too_many_stores")] * bool(roots.skipped)
-        state = [(repr(m.record), m.ledger.diverged, +m.ledger.problems, m.scanner.completed_at) for m in mounts]
+        state = [
+            (repr(m.record), m.ledger.diverged, +m.ledger.problems, m.scanner.completed_at)
+            for m in mounts
+        ]
         # Rebuilding every series is most of what an idle daemon would otherwise do.
         if self._shown == (shown := (state, blind, dict(roots.states), now // 60)):
             return
@@ -87,12 +90,18 @@ class Gauges:
                 ratios.append(((record.store, limit), used / allowed))
                 if limit != "file_bytes" and used >= allowed * limits.NEAR:
                     unit = "files" if limit == "files" else "characters of instructions"
-                    self._warn(record.store, limit, f"{record.store} has {used:,} of {allowed:,} {unit}.")
+                    self._warn(
+                        record.store, limit, f"{record.store} has {used:,} of {allowed:,} {unit}."
+                    )
             fullest = max(fullest, record.session_stores or per_root[record.root])
             if record.session_stores >= limits.MAX_STORES:
-                message = f"Session {record.session_id} has all {limits.MAX_STORES} stores it can take."
+                message = (
+                    f"Session {record.session_id} has all {limits.MAX_STORES} stores it can take."
+                )
                 self._warn("", "stores", message)
-            if (days := limits.days_left(record.files, settings.max_files, self._trend(record))) is not None:
+            if (
+                days := limits.days_left(record.files, settings.max_files, self._trend(record))
+            ) is not None:
                 time_left.append(((record.store,), days * 86_400))
         self._metrics.limit_ratio.replace(ratios)
         self._metrics.time_until_full.replace(time_left)
@@ -108,4 +117,6 @@ class Gauges:
     def _warn(self, store: str, limit: str, message: str) -> None:
         if (store, limit) not in self._warned:
             self._warned.add((store, limit))
-            log.warning("limit_near", message=message, limit=limit, **({"store": store} if store else {}))
+            log.warning(
+                "limit_near", message=message, limit=limit, **({"store": store} if store else {})
+            )

@@ -57,13 +57,20 @@ class Guard(Judge):
     def reconcile(self, now: float) -> None:
         for path, entry in list(self.ledger.entries.items()):
             unknown = self.hook.manifest.match(path, entry.sha256) is Match.NONE
-            if entry.kind != "removed" and path != MARKER and unknown != (entry.verdict == "bypass"):
+            if (
+                entry.kind != "removed"
+                and path != MARKER
+                and unknown != (entry.verdict == "bypass")
+            ):
                 self.ledger.suspect(path, now).recheck = True
 
     def hook_saw_missing(self, paths: list[str], everything: bool, now: float, wall: float) -> None:
         ledger = self.ledger
         if everything:
-            paths = [*paths, *(p for p in {*ledger.entries, *ledger.trails} if p in self.hook.manifest)]
+            paths = [
+                *paths,
+                *(p for p in {*ledger.entries, *ledger.trails} if p in self.hook.manifest),
+            ]
         trails = {}
         for path in paths:
             entry = ledger.entries.get(path)
@@ -79,7 +86,9 @@ class Guard(Judge):
     def store_gone_mid_session(self, wall: float) -> None:
         trails = [*self.ledger.missing.values(), *self.ledger.trails.values()]
         if not self.wiped:
-            self._wipe(trails[0] if trails else Trail(0, 0, False, window=(wall, wall)), _UNANNOUNCED)
+            self._wipe(
+                trails[0] if trails else Trail(0, 0, False, window=(wall, wall)), _UNANNOUNCED
+            )
 
     def _present(self, path: str, trail: Trail, entry: Entry, now: float, wall: float) -> float:
         ledger, last = self.ledger, self.ledger.entries.get(path)
@@ -93,7 +102,9 @@ class Guard(Judge):
             self._synced(path, trail, entry, match, wall)
         elif last and entry.same_content(last) and (last.verdict == "bypass" or not trail.recheck):
             entry.verdict, entry.finding_id = last.verdict, last.finding_id
-        elif (origin := self._renamed.pop(path, None)) and not last and entry.same_content(origin[0]):
+        elif (
+            (origin := self._renamed.pop(path, None)) and not last and entry.same_content(origin[0])
+        ):
             entry.verdict, entry.finding_id = origin[1].verdict, origin[1].id
         elif ruling := self._rule(path, trail, entry, now):
             if (until := self._patience(path, trail, entry, ruling)) > now:
@@ -158,7 +169,9 @@ class Guard(Judge):
     ) -> None:
         entry.verdict = ruling.verdict
         if ruling is _UNSETTLED and path in self._new_files:
-            self._new_files &= self.ledger.trails.keys() if now >= self._burst_until else self._new_files
+            self._new_files &= (
+                self.ledger.trails.keys() if now >= self._burst_until else self._new_files
+            )
             in_burst = now < self._burst_until
             if in_burst or len(self._new_files) > BURST:
                 self._burst_until = now + max(self.ledger.settle_seconds, 2 * NEW_FILE_SECONDS)
@@ -232,7 +245,7 @@ class Guard(Judge):
         return judgement
 
     def _ended(self, remover: Writer | None, moved: bool, wall: float) -> None:
-        if self.wiped or self.hook.ended and remover:
+        if self.wiped or (self.hook.ended and remover):
             return
         whole = Trail(0, 0, False, remover=remover, window=(wall - QUIET_SECONDS, wall))
         trails = dict(self._unjudged())

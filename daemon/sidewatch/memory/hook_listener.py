@@ -55,7 +55,9 @@ class HookListener:
             self._bind()
         except OSError as error:
             why = error.strerror or error
-            raise SidewatchError(f"cannot listen on {self.path} (memory.hook_socket): {why}") from error
+            raise SidewatchError(
+                f"cannot listen on {self.path} (memory.hook_socket): {why}"
+            ) from error
 
     def fileno(self) -> int:
         return self._selector.fileno()
@@ -159,7 +161,9 @@ class HookListener:
                 return False
         return True
 
-    def _take(self, client: Client, line: bytes, received: list[tuple[Client, Message | None]]) -> bool:
+    def _take(
+        self, client: Client, line: bytes, received: list[tuple[Client, Message | None]]
+    ) -> bool:
         try:
             message = hook_wire.decode(line)
             if message and isinstance(message, Hello) == bool(client.token_sha256):
@@ -169,7 +173,9 @@ class HookListener:
             return False
         if isinstance(message, Hello):
             if message.version != hook_wire.VERSION:
-                self.refuse(client, "version", f"a hook speaks version {message.version}; upgrade sidewatch")
+                self.refuse(
+                    client, "version", f"a hook speaks version {message.version}; upgrade sidewatch"
+                )
                 return False
             client.token_sha256 = hashlib.sha256(message.token.encode()).hexdigest()
         elif message:

@@ -51,7 +51,9 @@ class Keeper:
                 update.contents[sha256] = record.store, data
         mount.copies.clear()
         if ledger.unsaved and not record.ended:
-            update.files.setdefault(record.id, {}).update((p, ledger.entries.get(p)) for p in ledger.unsaved)
+            update.files.setdefault(record.id, {}).update(
+                (p, ledger.entries.get(p)) for p in ledger.unsaved
+            )
         ledger.unsaved.clear()
         outcomes, mount.judge.outcomes = mount.judge.outcomes, []
         for outcome in outcomes:
@@ -70,7 +72,9 @@ class Keeper:
         wall, last = time.time(), self._saved.get(record.id)
         if last != record or wall // 3600 != record.updated // 3600:
             record.updated = wall
-            self._update.mounts[record.id] = self._saved[record.id] = msgspec.structs.replace(record)
+            self._update.mounts[record.id] = self._saved[record.id] = msgspec.structs.replace(
+                record
+            )
         if record.ended:
             del self._saved[record.id]
 
@@ -116,7 +120,9 @@ class Keeper:
             f"{path} in {record.store} is over {limits.NEAR:.0%} of the {memory.max_file_bytes:,}"
             " bytes that a memory may have. Split it before it stops syncing."
         )
-        self._reporter.notice("limit_near", message, record.store + path, store=record.store, path=path)
+        self._reporter.notice(
+            "limit_near", message, record.store + path, store=record.store, path=path
+        )
 
     def _has_room(self, held: int) -> bool:
         if self._writable or held < MAX_UNSAVED_RECORDS:

@@ -158,7 +158,9 @@ class Monitor(Loop):
             for path, entry in self._journal.files(record.id).items():
                 if entry.problem:
                     notice = FileNotice("file_lost", path, entry, entry.problem)
-                    finding = wording.file_finding(record, notice, self._settings.memory, time.time())
+                    finding = wording.file_finding(
+                        record, notice, self._settings.memory, time.time()
+                    )
                     self._keeper.raise_finding(finding)
             record.ended = time.time()
             self._keeper.note(record)
@@ -168,11 +170,13 @@ class Monitor(Loop):
             return
         mount.tick(now)
         self._judge_due(mount, now)
-        if mount.scanner.advance(time.monotonic() + SCAN_SLICE_SECONDS * (not mount.ledger.busy)):
-            if mount.is_guarded and mount.record.scanned and not mount.to_hash:
-                guarded = sum(other.is_guarded for other in self.roots.mounts)
-                budget = self._settings.memory.rescan_hash_bytes // max(1, guarded)
-                mount.to_hash = mount.scanner.next_to_hash(budget)
+        scanned = mount.scanner.advance(
+            time.monotonic() + SCAN_SLICE_SECONDS * (not mount.ledger.busy)
+        )
+        if scanned and mount.is_guarded and mount.record.scanned and not mount.to_hash:
+            guarded = sum(other.is_guarded for other in self.roots.mounts)
+            budget = self._settings.memory.rescan_hash_bytes // max(1, guarded)
+            mount.to_hash = mount.scanner.next_to_hash(budget)
 
     def _judge_due(self, mount: Mount, now: float) -> None:
         if snapshots := mount.read_due(now):

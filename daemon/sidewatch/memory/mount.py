@@ -84,16 +84,22 @@ class Mount:
             self.scanner.by_writer, self.scanner.requested = self.is_guarded, True
             if self.scanner.completed_at:  # Read again, for the copies that diffs need.
                 self.to_hash = list(self.ledger.entries)
-        self.judge.max_files, self.judge.max_file_bytes = settings.max_files, settings.max_file_bytes
+        self.judge.max_files, self.judge.max_file_bytes = (
+            settings.max_files,
+            settings.max_file_bytes,
+        )
         self.ledger.settle_seconds = settings.settle_seconds
 
     def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None:
         self.ledger.note(path, event, time.monotonic(), window)
         if event is Event.MOVED_OUT:
             self._move = cookie, path
-        elif event is Event.MOVED_IN and cookie == self._move[0]:
-            if origin := self.ledger.trails.get(self._move[1]):
-                origin.renamed_to = path
+        elif (
+            event is Event.MOVED_IN
+            and cookie == self._move[0]
+            and self._move[1] in self.ledger.trails
+        ):
+            self.ledger.trails[self._move[1]].renamed_to = path
 
     def on_folder(self, path: str, event: Event) -> None:
         if path.count("/") >= MAX_DEPTH:
@@ -177,7 +183,10 @@ class Mount:
             record.stuck = self._orphaned_since = None
             return False
         self._orphaned_since = self._orphaned_since or now
-        if record.stuck or now - max(self._orphaned_since, self.ledger.last_removal) < STUCK_SECONDS:
+        if (
+            record.stuck
+            or now - max(self._orphaned_since, self.ledger.last_removal) < STUCK_SECONDS
+        ):
             return False
         record.stuck = reason
         return True
@@ -199,7 +208,9 @@ class Mount:
         record.marker_sha256 = self.judge.marker.hex() if self.judge.marker else None
         record.scanned |= bool(self.scanner.completed_at) and not ledger.busy
         names_writers = record.worker and ledger.has_marker and self.scanner.names_writers
-        record.evidence = "manifest" if self.hook.complete else "writer" if names_writers else "shape"
+        record.evidence = (
+            "manifest" if self.hook.complete else "writer" if names_writers else "shape"
+        )
 
     def close(self) -> None:
         self.scanner.close()

@@ -28,7 +28,10 @@ HOOK_SECONDS = 3.0
 
 def expand(patterns: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """The paths that the settings name now, and the patterns that name nothing."""
-    found = {p: sorted(glob.glob(p)) if glob.has_magic(p) and not os.path.isdir(p) else [p] for p in patterns}
+    found = {
+        p: sorted(glob.glob(p)) if glob.has_magic(p) and not os.path.isdir(p) else [p]
+        for p in patterns
+    }
     return [path for paths in found.values() for path in paths], [p for p in found if not found[p]]
 
 
@@ -43,7 +46,7 @@ class Root:
         self.watched = False
         self.makers: dict[str, Process | None] = {}
         self.heirs: dict[str, Process] = {}
-        """The workers whose folders were wiped. Whoever makes the next one does not replace them."""
+        """The workers whose folders were wiped. Whoever makes the next one is not the worker."""
         self.leaving: dict[str, Mount] = {}
 
     def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None:
@@ -55,8 +58,14 @@ class Root:
     def on_write(self, path: str, write: fanotify.Write) -> None:
         if not write.mask & fanotify.ON_FOLDER:
             return
-        if write.mask & fanotify.REMOVED and (mount := self._mount(path)) and not mount.record.stuck:
-            mount.remover = mount.remover or (mount.stranger(write.pid) if mount.ledger.has_marker else None)
+        if (
+            write.mask & fanotify.REMOVED
+            and (mount := self._mount(path))
+            and not mount.record.stuck
+        ):
+            mount.remover = mount.remover or (
+                mount.stranger(write.pid) if mount.ledger.has_marker else None
+            )
             if mount.remover and mount.record.worker:
                 self.heirs[path[1:]] = mount.record.worker
         if write.mask & fanotify.CREATE and len(self.makers) < MAX_MOUNTS:
@@ -71,7 +80,12 @@ class Root:
 
 class Roots:
     def __init__(
-        self, settings: Memory, canary: Path, events: Events, journal: MemoryJournal, metrics: Catalog
+        self,
+        settings: Memory,
+        canary: Path,
+        events: Events,
+        journal: MemoryJournal,
+        metrics: Catalog,
     ) -> None:
         self.settings, self._canary = settings, str(canary)
         self._events, self._journal, self._metrics = events, journal, metrics

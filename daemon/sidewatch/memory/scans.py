@@ -148,7 +148,9 @@ class Scanner:
     def _watch(self, folder: str, fd: int) -> None:
         self._folders.add(folder)
         try:
-            named = self._events.watch(self._watcher, folder, fd, self.guarded_queue, self.by_writer)
+            named = self._events.watch(
+                self._watcher, folder, fd, self.guarded_queue, self.by_writer
+            )
             self.names_writers = named if not folder else self.names_writers
         except OSError as error:
             self.fault("unreadable" if error.errno == errno.EACCES else "watch_limit")

@@ -92,7 +92,9 @@ def file_finding(mount: MountRecord, notice: FileNotice, settings: Memory, wall:
     elif notice.kind == "upload_refused":
         message = f"{path} was not saved to {mount.store}: {cause}. {remedy}."
     else:
-        message = f"{path} in {mount.store} cannot sync, and teardown will delete it: {cause}. {remedy}."
+        message = (
+            f"{path} in {mount.store} cannot sync, and teardown will delete it: {cause}. {remedy}."
+        )
     return finding(
         mount,
         notice.kind,

@@ -87,7 +87,9 @@ class Forwarder(Loop):
         answer = self._sender.send(piece.payload)
         if answer.kind == "retry":
             self._metrics.forward_retries.add((self.label,))
-            message = f"{self.label} did not take its spans, and will be tried again: {answer.detail}"
+            message = (
+                f"{self.label} did not take its spans, and will be tried again: {answer.detail}"
+            )
             self._reporter.notice("forward_failed", message, self.label, destination=self.label)
             asked = min(answer.wait, LONGEST_ASKED_PAUSE)
             self._waiting = max(asked, self._pause * random.uniform(0.5, 1))
@@ -101,13 +103,17 @@ class Forwarder(Loop):
         lost = min(answer.rejected, piece.spans) if answer.kind == "accepted" else piece.spans
         self._metrics.forwarded.add((self.label,), piece.spans - lost)
         if lost:
-            self.dropped(lost, "too_large" if answer.kind == "too_large" else "refused", answer.detail)
+            self.dropped(
+                lost, "too_large" if answer.kind == "too_large" else "refused", answer.detail
+            )
 
     def dropped(self, spans: int, reason: str, detail: str) -> None:
         self._metrics.forward_dropped.add((self.label, reason), spans)
         message = f"{plural(spans, 'span')} will never reach {self.label}: {detail}"
         about = f"{self.label} {reason}"
-        self._reporter.notice("spans_dropped", message, about, destination=self.label, reason=reason)
+        self._reporter.notice(
+            "spans_dropped", message, about, destination=self.label, reason=reason
+        )
 
     def _split(self) -> None:
         payload, spans = self._pieces.pop()

@@ -65,8 +65,10 @@ class GrpcReceiver:
     def _serve(self, service: str, method: Any) -> None:
         # Same bytes on the wire as a unary method, but the handler runs before the message is
         # read. So a token is checked first, and an oversize message can be counted.
-        handlers = {"Export": grpc.stream_unary_rpc_method_handler(method)}
-        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+        handlers: dict[str, Any] = {"Export": grpc.stream_unary_rpc_method_handler(method)}
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(service, handlers)]
+        )
 
     async def _export(self, _: object, context: Context) -> bytes:
         gate = self._gate

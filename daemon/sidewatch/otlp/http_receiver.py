@@ -109,7 +109,9 @@ class _Export(RequestHandler):
         self.set_status(refusal.http_status)
         if isinstance(refusal, Overloaded):
             self.set_header("Retry-After", "1")
-        self._answer(status_pb2.Status(code=code_pb2.Code.Value(refusal.grpc_code), message=str(refusal)))
+        self._answer(
+            status_pb2.Status(code=code_pb2.Code.Value(refusal.grpc_code), message=str(refusal))
+        )
 
     def _answer(self, message: Message) -> None:
         if self._media_type == JSON:

@@ -86,7 +86,10 @@ def _converter(field: FieldDescriptor) -> tuple[Callable[[Any], Any] | None, str
         return None, "an object"
     if enum := field.enum_type:
         names = {value.name: value.number for value in enum.values}
-        return lambda value: names.get(value) or _integer(0 if value in names else value), "a number"
+        return (
+            lambda value: names.get(value) or _integer(0 if value in names else value),
+            "a number",
+        )
     match field.type:
         case FieldDescriptor.TYPE_STRING:
             return _string, "a string"

@@ -58,4 +58,4 @@ class JournalUnavailable(Overloaded):
     reason = "journal"
 
 
-REASONS = sorted({kind.reason for kind in (*Refusal.__subclasses__(), JournalUnavailable)})
+REASONS = sorted({kind.reason for kind in Refusal.__subclasses__()} | {JournalUnavailable.reason})

@@ -5,7 +5,7 @@ https://opentelemetry.io/docs/specs/otlp/#otlpgrpc-response
 
 import contextlib
 import gzip
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, cast
 from urllib.parse import urlsplit
 
 import grpc
@@ -68,7 +68,9 @@ class _GrpcSender:
         compression = grpc.Compression.Gzip if settings.compression == "gzip" else None
         if secure:
             files = (settings.ca_file, settings.key_file, settings.cert_file)
-            tls = grpc.ssl_channel_credentials(*(credentials.read_file(f) if f else None for f in files))
+            tls = grpc.ssl_channel_credentials(
+                *(credentials.read_file(f) if f else None for f in files)
+            )
             self._channel = grpc.secure_channel(target, tls, options, compression)
         else:
             self._channel = grpc.insecure_channel(target, options, compression)
@@ -94,7 +96,7 @@ class _GrpcSender:
 
 def _retry_delay(error: grpc.RpcError) -> float | None:
     info = error_details_pb2.RetryInfo()
-    for key, value in error.trailing_metadata() or ():
+    for key, value in cast("tuple[tuple[str, bytes], ...]", error.trailing_metadata() or ()):
         if key == "grpc-status-details-bin":
             with contextlib.suppress(DecodeError):
                 if any(d.Unpack(info) for d in status_pb2.Status.FromString(value).details):

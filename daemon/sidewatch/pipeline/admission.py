@@ -82,7 +82,8 @@ class Admission:
         return True
 
     def _sort(self, payload: bytes, batch: Batch) -> Response:
-        accepted, held = set(), set()
+        accepted: set[int] = set()
+        held: set[int] = set()
         reasons = []
         for position, span in enumerate(batch.spans):
             if flaw := batch.invalid.get(position):
@@ -108,20 +109,21 @@ class Admission:
         for pile, positions in ((self.accepted, accepted), (self.held, held)):
             if positions:
                 whole = len(positions) == len(batch.spans)
-                pile.payloads.append(payload if whole else messages.select(payload, positions.__contains__))
+                pile.payloads.append(
+                    payload if whole else messages.select(payload, positions.__contains__)
+                )
                 pile.count += len(positions)
         return _partial_success(reasons) if reasons else _ACCEPTED
 
     def _known_ids(self, trace_id: bytes) -> Collection[bytes]:
-        known = self._known.get(trace_id)
-        if known is None:
+        if trace_id not in self._known:
             trace = self._open_traces.get(trace_id)
             if trace and not trace.partial:
-                known = trace.spans
-            elif known := self._journaled(trace_id):
+                return trace.spans
+            self._known[trace_id] = self._journaled(trace_id)
+            if self._known[trace_id]:
                 self.returning.add(trace_id)
-            self._known[trace_id] = known
-        return known
+        return self._known[trace_id]
 
 
 def _partial_success(reasons: list[str]) -> Response:

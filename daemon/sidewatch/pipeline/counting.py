@@ -45,7 +45,9 @@ class Counting:
         # Children first, as they end: an instrumented SDK's span inside agent.plan or
         # agent.tool_call tells of the same call as its parent.
         for shape in groups:
-            if shape.dialect != "agent" and (shape.role is _TOOL or (shape.role is _MODEL and shape.own_keys)):
+            if shape.dialect != "agent" and (
+                shape.role is _TOOL or (shape.role is _MODEL and shape.own_keys)
+            ):
                 for span in groups[shape]:
                     if trace := traces.get(span.trace_id):
                         trace.wrappers.add(span.parent_id)
@@ -86,7 +88,9 @@ class Counting:
 
     def _tools(self, shape: Shape, spans: list[Span]) -> None:
         if spans:
-            self._metrics.tool_calls.add((shape.tool, "error" if shape.failed else "ok"), len(spans))
+            self._metrics.tool_calls.add(
+                (shape.tool, "error" if shape.failed else "ok"), len(spans)
+            )
             self._metrics.tool_duration.observe((shape.tool,), _durations(spans))
 
     def _tokens(self, shape: Shape, spans: list[Span]) -> None:

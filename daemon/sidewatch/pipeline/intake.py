@@ -5,6 +5,7 @@ import contextlib
 import queue
 import shutil
 import sqlite3
+import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -59,6 +60,8 @@ class Intake(Loop):
         self._next_tick = self._next_upkeep = self._next_aging = 0.0
         self._saved_cursors = journal.cursors()
         self._announced = 0
+        self._last_call = threading.Event()
+        self.wound_down = threading.Event()
         self._configure(settings)
         self._place_forwarders()
 
@@ -72,18 +75,25 @@ class Intake(Loop):
     def reload(self, settings: Settings, convention: Convention) -> None:
         self._reloaded = settings, convention
 
+    def wind_down(self) -> None:
+        """No more spans will come, so stop waiting for them."""
+        self._last_call.set()
+        self.wake()
+
     def wake(self) -> None:
         self._queue.put(None)
 
     def step(self) -> None:
         if requests := self._next_requests():
             self._answer(requests)
-        if (now := time.monotonic()) >= self._next_tick:
-            self._next_tick = now + TICK_SECONDS
-            try:
+        try:
+            if (now := time.monotonic()) >= self._next_tick:
+                self._next_tick = now + TICK_SECONDS
                 self._tick(now)
-            except sqlite3.Error as error:
-                self._failed(error)
+            if self._last_call.is_set() and not self.wound_down.is_set():
+                self._wind_down(now)
+        except sqlite3.Error as error:
+            self._failed(error)
         if self._announced != self._journal.last_batch:
             self._announced = self._journal.last_batch
             for forwarder in self._forwarders:
@@ -91,7 +101,6 @@ class Intake(Loop):
 
     def finish(self) -> None:
         try:
-            self._recorder.close_due(time.monotonic())
             self._save_cursors()
         except sqlite3.Error as error:
             self._failed(error)
@@ -107,7 +116,9 @@ class Intake(Loop):
         """A new back end starts at the end, unless it takes the place of one that was behind."""
         names = {forwarder.name for forwarder in self._forwarders}
         saved = {n: int(p) for n, p in self._saved_cursors.items() if n.startswith("forward ")}
-        start = min((p for n, p in saved.items() if n not in names), default=self._journal.last_batch)
+        start = min(
+            (p for n, p in saved.items() if n not in names), default=self._journal.last_batch
+        )
         for forwarder in self._forwarders:
             forwarder.position = forwarder.taken = saved.get(forwarder.name, start)
 
@@ -130,7 +141,9 @@ class Intake(Loop):
             answers = self._record([request.body for request in requests])
         except sqlite3.Error as error:
             self._failed(error)
-            answers = [JournalUnavailable(f"the journal cannot be written: {error}")] * len(requests)
+            answers = [JournalUnavailable(f"the journal cannot be written: {error}")] * len(
+                requests
+            )
         finally:
             requests[0].answer.get_loop().call_soon_threadsafe(_deliver, requests, answers)
 
@@ -139,7 +152,9 @@ class Intake(Loop):
         answers: list[Response | Refusal] = []
         for body in bodies:
             try:
-                decoded = decoding.decode(body, self._settings.otlp.max_request_bytes, self._redacted)
+                decoded = decoding.decode(
+                    body, self._settings.otlp.max_request_bytes, self._redacted
+                )
                 answers.append(admission.admit(decoded.payload))
                 repaired += decoded.strings_repaired
             except Refusal as refusal:
@@ -161,6 +176,16 @@ class Intake(Loop):
             self._upkeep(now)
         if self._recorder.close_due(now):
             self._next_tick = now
+
+    def _wind_down(self, now: float) -> None:
+        self._recorder.linking.patience = 0
+        # A daemon that waits for a last scrape has no next start at which its runs could settle.
+        early = (
+            self._settings.runs.settle_seconds if self._settings.metrics.last_scrape_seconds else 0
+        )
+        if not self._recorder.close_due(now + early):
+            self._publish()
+            self.wound_down.set()
 
     def _upkeep(self, now: float) -> None:
         journal, limits = self._journal, self._settings.journal

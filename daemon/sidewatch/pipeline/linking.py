@@ -23,6 +23,8 @@ class Linking:
         self.unsaved: dict[str, tuple[Change, Link]] = {}
         self.findings_sent = int(spans.cursors().get(CURSOR, 0))
         self._changes_read = memory.last_change_before(time.time() - WAIT_SECONDS)
+        self.patience = SPAN_DELAY_SECONDS
+        """How long a finding waits for its link before it goes downstream."""
         self._version = -1
         self._unsent: list[tuple[int, Finding]] = []
         self._began = time.time()
@@ -56,7 +58,7 @@ class Linking:
         ready = []
         for seq, finding in self._unsent:
             known = self._spans.link(finding.change_id)
-            waited = abs(wall - max(finding.time, self._began)) > SPAN_DELAY_SECONDS
+            waited = abs(wall - max(finding.time, self._began)) >= self.patience
             if finding.change_id and not (known or waited):
                 break
             ready.append((seq, finding.linked(known)))

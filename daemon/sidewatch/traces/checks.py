@@ -70,7 +70,9 @@ def _note(shape: Shape, level: Level, problem: Problem) -> None:
 
 
 def _missing(name: str, key: str, rule: AttributeRule, dropped: bool) -> Problem:
-    message = f"{name} failed but has no {key}." if rule.when == "failed" else f"{name} has no {key}."
+    message = (
+        f"{name} failed but has no {key}." if rule.when == "failed" else f"{name} has no {key}."
+    )
     if dropped:
         message += (
             " The SDK dropped attributes from this span: raise its attribute limit"

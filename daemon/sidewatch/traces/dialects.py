@@ -32,7 +32,7 @@ _BY_OPERATION = {
     "generate_content": Role.MODEL,
 }
 
-_SESSION = {"session_id": ("anthropic.session.id", "session.id")}
+_SESSION: dict[str, tuple[str, ...]] = {"session_id": ("anthropic.session.id", "session.id")}
 _OWN: dict[Role, dict[str, tuple[str, ...]]] = {
     Role.RUN: {
         "task_id": ("task.id",),

@@ -1,0 +1,149 @@
+"""Push each bypass to Alertmanager, with what a metric cannot carry, until it is taken.
+
+https://prometheus.io/docs/alerting/latest/alerts_api/
+"""
+
+import socket
+import threading
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from sidewatch.config import Alertmanager
+from sidewatch.findings import Finding
+from sidewatch.http_client import Client
+from sidewatch.journal.memory import MemoryReader
+from sidewatch.journal.spans import SpanReader
+from sidewatch.loops import Loop
+from sidewatch.metrics.catalog import Catalog
+from sidewatch.metrics.families import label_value
+from sidewatch.reporter import Reporter
+from sidewatch.text import printable
+
+CURSOR = "alertmanager"
+ALERT_SECONDS = 900
+"""As long as the shipped Prometheus rule fires."""
+MAX_WAITING_PER_STORE = 20
+LOOK_SECONDS, LONGEST_PAUSE = 0.25, 10.0
+
+
+class Pusher(Loop):
+    """The shipped rule stays quiet while `push_covers` is current, so a bypass pages once."""
+
+    def __init__(
+        self,
+        settings: Alertmanager,
+        spans: SpanReader,
+        memory: MemoryReader,
+        metrics: Catalog,
+        reporter: Reporter,
+    ) -> None:
+        super().__init__("alertmanager", metrics)
+        self.patience += settings.timeout_seconds
+        self.link_wait = settings.link_wait_seconds
+        self._spans, self._reporter = spans, reporter
+        self._client = Client(settings, "/api/v2/alerts", {"content-type": "application/json"})
+        self._labels = {"instance": socket.gethostname(), "severity": "page"} | settings.labels
+        self._lock, self._news = threading.Lock(), threading.Event()
+        self._waiting: list[tuple[float, Finding]] = []
+        self._per_store: Counter[str] = Counter()
+        self._latest: dict[str, float] = {}
+        self._pause = 0.0
+        self.position = spans.cursors().get(CURSOR, time.time())
+        """The time of the last bypass that was taken."""
+        for status in ("ok", "error"):
+            metrics.pushes.add((status,), 0)
+        for finding in memory.bypasses_after(min(self.position, time.time() - ALERT_SECONDS)):
+            if finding.time > self.position:
+                self.offer(finding)
+            elif CURSOR in spans.cursors():
+                metrics.push_covers.raise_to((finding.store or "",), finding.time)
+        reporter.listeners.append(self.offer)
+
+    @property
+    def settled(self) -> bool:
+        return not self._waiting or self._pause > 0
+
+    def offer(self, finding: Finding) -> None:
+        if finding.rule != "bypass_write" or (store := finding.store) is None:
+            return
+        with self._lock:
+            self._latest[store] = max(finding.time, self._latest.get(store, 0))
+            if not self._pause:
+                self._metrics.push_covers.raise_to((store,), finding.time)
+            if self._per_store[store] < MAX_WAITING_PER_STORE:
+                self._per_store[store] += 1
+                self._waiting.append((time.monotonic(), finding))
+            else:  # The store is being paged for, and the journal has them all.
+                self._metrics.dropped.add(("alert",))
+        self._news.set()
+
+    def wake(self) -> None:
+        self._news.set()
+
+    def recover(self) -> None:
+        self._failed("an error in sidewatch")
+
+    def finish(self) -> None:
+        self._client.close()
+
+    def step(self) -> None:
+        self._news.clear()
+        with self._lock:
+            waiting = list(self._waiting)
+        if not waiting:
+            self._news.wait(10)
+            return
+        findings = [finding.linked(self._spans.link(finding.change_id)) for _, finding in waiting]
+        if time.monotonic() - waiting[0][0] < self.link_wait and not all(f.link for f in findings):
+            self.stopping.wait(LOOK_SECONDS)
+            return
+        reply = self._client.post(msgspec.json.encode([self._alert(f) for f in findings]))
+        self._metrics.pushes.add(("ok" if reply.ok else "error",))
+        if reply.ok:
+            self._taken(findings)
+        else:
+            self._failed(reply.detail)
+            self.stopping.wait(self._pause)
+
+    def _taken(self, findings: list[Finding]) -> None:
+        with self._lock:
+            del self._waiting[: len(findings)]
+            self._per_store -= Counter(finding.store or "" for finding in findings)
+            for store, latest in self._latest.items():
+                self._metrics.push_covers.raise_to((store,), latest)
+            self.position = findings[-1].time if self._waiting else max(self._latest.values())
+            self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}
+            self._pause = 0
+
+    def _failed(self, why: str) -> None:
+        with self._lock:
+            self._pause = min(max(self._pause * 2, LOOK_SECONDS), LONGEST_PAUSE)
+            for store in self._latest:  # Hand the page back to Prometheus.
+                self._metrics.push_covers.set((store,), 0)
+        message = f"Alertmanager did not take a bypass, and will be tried again: {why}"
+        self._reporter.notice("push_failed", message)
+
+    def _alert(self, finding: Finding) -> dict[str, Any]:
+        store = label_value(finding.store or "")
+        annotations = {
+            "summary": f"Bypass write to the read_only store {store}",
+            "description": finding.message,
+            "path": finding.path,
+            "session_id": finding.session_id,
+            "tool": finding.tool,
+            "tool_call_id": finding.tool_call_id,
+            "candidates": ", ".join(c.tool_call_id or c.span_id for c in finding.candidates),
+            "scope": "local copy only",
+            "details": f"sidewatch findings {finding.id}",
+        }
+        own = {"alertname": "SidewatchBypassWrite", "source": "push", "finding": finding.id}
+        return {
+            "labels": self._labels | own | {"store": store},
+            "annotations": {name: printable(text) for name, text in annotations.items() if text},
+            "startsAt": datetime.fromtimestamp(min(finding.time, time.time()), UTC),
+            "endsAt": datetime.fromtimestamp(time.time() + ALERT_SECONDS, UTC),
+        }

@@ -1,0 +1,235 @@
+"""Build the parts of the daemon, start them, and stop them in order."""
+
+import asyncio
+import contextlib
+import ipaddress
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+
+from sidewatch import __version__, config_sources, credentials, http_server, log, service_manager
+from sidewatch.config import Address, Settings
+from sidewatch.errors import SidewatchError
+from sidewatch.journal import database
+from sidewatch.journal.memory import MemoryJournal, MemoryReader
+from sidewatch.journal.spans import SpanJournal, SpanReader
+from sidewatch.loops import Loop
+from sidewatch.memory.monitor import Monitor
+from sidewatch.metrics import server
+from sidewatch.metrics.catalog import STORE_MEMORY_SECONDS, Catalog
+from sidewatch.metrics.server import Status
+from sidewatch.otlp import http_receiver
+from sidewatch.otlp.forwarder import Forwarder
+from sidewatch.otlp.gate import Gate
+from sidewatch.otlp.grpc_receiver import GrpcReceiver
+from sidewatch.pipeline.intake import Intake
+from sidewatch.pipeline.recorder import Recorder
+from sidewatch.reporter import Reporter
+from sidewatch.traces import convention
+
+if TYPE_CHECKING:
+    from sidewatch.alertmanager import Pusher
+
+logger = structlog.get_logger()
+
+PULSE_SECONDS = 1.0
+STAGE_SECONDS = 2.0
+"""For each of the four stages of a stop, which so ends within a container's default 10 s."""
+
+
+def run(load_settings: Callable[[], Settings]) -> None:
+    """Serve until SIGTERM or SIGINT. Raises SidewatchError if the daemon cannot start."""
+    # A thread that calls stat() in a loop gets the interpreter back this soon after each call.
+    sys.setswitchinterval(0.0005)
+    asyncio.run(_serve(load_settings))
+
+
+async def _serve(load_settings: Callable[[], Settings]) -> None:
+    loop, stop, hangup = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+    for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup)):
+        loop.add_signal_handler(number, event.set)
+    daemon = Daemon(load_settings())
+    await daemon.start()
+    while not stop.is_set():
+        if hangup.is_set():
+            hangup.clear()
+            daemon.reload(load_settings)
+        daemon.pulse()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), PULSE_SECONDS if daemon.announced else 0.02)
+    await daemon.stop()
+
+
+class Daemon:
+    def __init__(self, settings: Settings) -> None:
+        log.configure(settings.log)
+        self.announced = False
+        self._settings = self._started_with = settings
+        self._stopping, self._scraped = False, 0.0
+        self._metrics = metrics = Catalog(settings.metrics.max_series)
+        self._reporter = reporter = Reporter(metrics)
+        rules, token = (
+            convention.load(settings.conventions),
+            credentials.receiver_token(settings.otlp),
+        )
+        self._tls = credentials.server_context(settings.otlp)
+
+        state = Path(settings.state_dir)
+        database.claim(state)
+        self._spans, memory = SpanJournal(state), MemoryJournal(state)
+        self._forwarders = [
+            Forwarder(each, SpanReader.open(state), metrics, reporter) for each in settings.forward
+        ]
+        recorder = Recorder(
+            settings, rules, self._spans, MemoryReader.open(state), metrics, reporter
+        )
+        self._intake = Intake(settings, recorder, self._spans, self._forwarders, metrics, reporter)
+        self._pushers = self._build_pushers(state, memory)
+        for finding in memory.latest_findings(time.time() - STORE_MEMORY_SECONDS):
+            reporter.restore(finding)
+        self._gate = Gate(
+            self._intake.submit, settings.otlp.max_request_bytes, token, metrics, reporter
+        )
+        self._memory = memory
+        self._grpc: GrpcReceiver | None = None
+        self._http: http_server.Listener | None = None
+        metrics.reload_ok.set((), 1)
+
+    async def start(self) -> None:
+        settings, metrics = self._settings, self._metrics
+        # The ports first: a start that fails on one has then logged nothing but its reason.
+        probes = server.application(metrics, self._health, self._readiness, self._note_scrape)
+        self._probes = http_server.listen(
+            probes, "metrics.listen", settings.metrics.listen, metrics
+        )
+        if settings.otlp.http:
+            receiver = http_receiver.application(self._gate)
+            self._http = http_server.listen(
+                receiver, "otlp.http", settings.otlp.http, metrics, self._tls
+            )
+        if settings.otlp.grpc:
+            self._grpc = GrpcReceiver(settings.otlp, self._gate)
+        self._monitor = Monitor(settings, self._memory, metrics, self._reporter)
+        self._loops: list[Loop] = [self._monitor, self._intake, *self._forwarders, *self._pushers]
+        for loop in self._loops:
+            loop.start()
+        if self._grpc:
+            await self._grpc.start()
+
+    def pulse(self) -> None:
+        self._reporter.summarize(time.monotonic())
+        self._metrics.loop_up.replace(((loop.name,), loop.advancing) for loop in self._loops)
+        if not self.announced and self._monitor.ready:
+            self.announced = True
+            self._announce()
+        if self._health().ok:
+            service_manager.notify("WATCHDOG=1")
+
+    def reload(self, load_settings: Callable[[], Settings]) -> None:
+        try:
+            settings, fixed = config_sources.reloaded(self._started_with, load_settings())
+            rules = convention.load(settings.conventions)
+            self._gate.token = credentials.receiver_token(settings.otlp)
+        except SidewatchError as error:
+            self._metrics.reload_ok.set((), 0)
+            logger.error("reload_failed", message=f"{error}. The old settings stay")
+            return
+        self._settings = settings
+        log.configure(settings.log)
+        self._intake.reload(settings, rules)
+        self._monitor.reload(settings)
+        self._metrics.reload_ok.set((), 1)
+        if fixed:
+            logger.warning("restart_needed", message=f"a reload does not change {', '.join(fixed)}")
+        logger.info("reloaded")
+
+    async def stop(self) -> None:
+        self._stopping = True
+        service_manager.notify("STOPPING=1")
+        logger.info("stopping")
+        self._monitor.stop()
+        if self._http:
+            self._http.stop()
+        if self._grpc:
+            await self._grpc.stop(STAGE_SECONDS)
+        await _until(lambda: self._monitor.ended, STAGE_SECONDS)
+        self._intake.wind_down()
+        for pusher in self._pushers:
+            pusher.link_wait = min(pusher.link_wait, STAGE_SECONDS / 4)
+        await _until(self._delivered, STAGE_SECONDS)
+        final = time.monotonic()
+        if patience := self._settings.metrics.last_scrape_seconds:
+            service_manager.notify(f"EXTEND_TIMEOUT_USEC={int((patience + 5) * 1e6)}")
+            if not await _until(lambda: self._scraped > final, patience):
+                logger.warning("no_last_scrape", message=f"nothing scraped within {patience:g} s")
+        for loop in self._loops:
+            loop.stop()
+        await _until(lambda: self._intake.ended, STAGE_SECONDS)
+        logger.info("stopped")
+
+    def _build_pushers(self, state: Path, memory: MemoryReader) -> list["Pusher"]:
+        if not (settings := self._settings.alertmanager):
+            return []
+        from sidewatch import alertmanager  # Its HTTP client is 3 MiB that others can do without.
+
+        spans = SpanReader.open(state)
+        pusher = alertmanager.Pusher(settings, spans, memory, self._metrics, self._reporter)
+        self._intake.cursors[alertmanager.CURSOR] = lambda: pusher.position
+        return [pusher]
+
+    def _announce(self) -> None:
+        receivers = {"grpc": self._grpc, "http": self._http}
+        addresses = {name: each.address for name, each in receivers.items() if each}
+        for name, address in addresses.items():
+            if not (_is_loopback(address) or self._tls or self._gate.token):
+                message = f"otlp.{name} takes spans from the network with no TLS and no token"
+                logger.warning("receiver_open", message=message, address=str(address))
+        logger.info(
+            "started",
+            version=__version__,
+            metrics=str(self._probes.address),
+            **{name: str(address) for name, address in addresses.items()},
+            hook_socket=str(self._monitor.listener.path or ""),
+            state_dir=self._settings.state_dir,
+        )
+        service_manager.notify("READY=1")
+
+    def _delivered(self) -> bool:
+        last = self._spans.last_batch
+        forwarded = all(each.failing or each.position >= last for each in self._forwarders)
+        pushed = all(pusher.settled for pusher in self._pushers)
+        return self._intake.wound_down.is_set() and forwarded and pushed
+
+    def _note_scrape(self) -> None:
+        self._scraped = time.monotonic()
+
+    def _health(self) -> Status:
+        loops = {loop.name: loop.advancing or self._stopping for loop in self._loops}
+        return Status(all(loops.values()), {"loops": loops})
+
+    def _readiness(self) -> Status:
+        """A missing root is shown but holds nothing back: the worker may be what makes it."""
+        checks = {
+            "running": self.announced and not self._stopping and self._health().ok,
+            "journal_writable": self._intake.writable,
+        }
+        return Status(all(checks.values()), checks | {"roots": self._monitor.roots.states})
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+    return condition()
+
+
+def _is_loopback(address: Address) -> bool:
+    try:
+        return ipaddress.ip_address(address.host).is_loopback
+    except ValueError:
+        return address.host == "localhost"

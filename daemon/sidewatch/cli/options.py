@@ -1,0 +1,86 @@
+"""The options that several commands share."""
+
+import functools
+import re
+import time
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sidewatch import config_sources
+from sidewatch.config import Settings
+
+Command = Callable[..., None]
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+
+config = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help=f"Settings file.  [default: {config_sources.DEFAULT_FILE}, if it exists]",
+)
+state_dir = click.option("--state-dir", metavar="DIR", help="The folder of the journal.")
+memory_root = click.option(
+    "--memory-root", multiple=True, metavar="DIR", help="A folder of stores, or a glob. Repeatable."
+)
+read_only = click.option(
+    "--read-only", multiple=True, metavar="NAME", help="A store that must not change. Repeatable."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+limit = click.option(
+    "--limit",
+    "-n",
+    type=click.IntRange(0, 10**9),
+    default=50,
+    show_default=True,
+    metavar="N",
+    help="Show the latest N; 0 for all.",
+)
+
+
+def load(given: dict[str, Any]) -> Settings:
+    memory = {"root": given.get("memory_root"), "read_only": given.get("read_only")}
+    memory = {key: list(values) for key, values in memory.items() if values}
+    flags = {"state_dir": given.get("state_dir"), "memory": memory}
+    return config_sources.load(given["config"], {k: v for k, v in flags.items() if v})
+
+
+def settings(command: Command) -> Command:
+    """Add --config and --state-dir, and pass what they and their kin come to as `settings`."""
+
+    @config
+    @state_dir
+    @functools.wraps(command)
+    def with_settings(**given: Any) -> None:
+        loaded = load(given)
+        for name in ("config", "state_dir", "memory_root", "read_only"):
+            given.pop(name, None)
+        command(settings=loaded, **given)
+
+    return with_settings
+
+
+def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+        return max(0, time.time() - float(ago[1]) * _UNITS[ago[2]])
+    try:
+        return datetime.fromisoformat(text.strip().upper()).timestamp()
+    except (ValueError, OverflowError) as error:
+        raise click.BadParameter(
+            "give an age, as 90m, 12h or 7d, or a time, as 2026-03-01T08:00"
+        ) from error
+
+
+def since(default: str | None = None) -> Callable[[Command], Command]:
+    help = "An age (90m, 12h, 7d) or an ISO time."
+    return click.option(
+        "--since", default=default, show_default=True, metavar="WHEN", callback=_moment, help=help
+    )
+
+
+until = click.option("--until", metavar="WHEN", callback=_moment, help="As --since.")
