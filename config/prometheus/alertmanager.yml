@@ -1,0 +1,31 @@
+# Put your own pager and ticket queue under `receivers`. If you merge this into a file of your own,
+# keep the grouping and the inhibition: they are what makes one bypass page once (docs/alerts.md).
+route:
+  receiver: ticket
+  group_by: [alertname, store]
+  group_wait: 30s
+  group_interval: 5m
+  repeat_interval: 24h
+  routes:
+    - matchers: [severity="page"]
+      receiver: page
+      group_wait: 10s
+      group_interval: 1m
+      repeat_interval: 4h
+
+inhibit_rules:
+  # sidewatch pushed the bypass, and was gone before a scrape could tell Prometheus so.
+  - source_matchers: [alertname="SidewatchBypassWrite", source="push", severity="page"]
+    target_matchers: [alertname="SidewatchBypassWrite", source="rule", push="on"]
+    equal: [store]
+
+receivers:
+  - name: page
+    webhook_configs:
+      - url: http://127.0.0.1:9095/page
+        # A bypass alert ends because time has passed, which must not close the incident.
+        send_resolved: false
+  - name: ticket
+    webhook_configs:
+      - url: http://127.0.0.1:9095/ticket
+        send_resolved: false

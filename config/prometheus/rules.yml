@@ -1,0 +1,322 @@
+# Each alert has a runbook in docs/alerts.md, and cases in rules.test.yml.
+#
+# Alerts about events go by the time of the last one, not by a counter: increase() misses a series
+# that begins at 1. max_over_time() keeps them firing after the store, or sidewatch, has gone.
+groups:
+  - name: sidewatch-bypass
+    rules:
+      - record: store:sidewatch_bypass_timestamp_seconds:max15m
+        expr: max_over_time(sidewatch_memory_last_bypass_timestamp_seconds[15m]) > time() - 900
+
+      # Leave out what sidewatch pages for itself. "Covered" is a promise, so it counts only while
+      # sidewatch is there to keep it. "Taken" is a fact, and outlives sidewatch.
+      - record: store:sidewatch_unpushed_bypass_timestamp_seconds:max15m
+        expr: |
+          store:sidewatch_bypass_timestamp_seconds:max15m
+          unless store:sidewatch_bypass_timestamp_seconds:max15m
+            <= sidewatch_alertmanager_covered_timestamp_seconds
+          unless store:sidewatch_bypass_timestamp_seconds:max15m
+            <= max_over_time(sidewatch_alertmanager_taken_timestamp_seconds[15m])
+
+      # push="on" marks a sidewatch that also pushes. Only then may a push inhibit this alert.
+      - alert: SidewatchBypassWrite
+        expr: |
+          label_replace(
+            store:sidewatch_unpushed_bypass_timestamp_seconds:max15m
+              and on (job, instance) max_over_time(sidewatch_alertmanager_pushes_total[15m]),
+            "push", "on", "", "")
+          or ignoring (push) store:sidewatch_unpushed_bypass_timestamp_seconds:max15m
+        labels: {severity: page, source: rule}
+        annotations:
+          summary: "Bypass write to the read_only store {{ $labels.store }}"
+          description: "`sidewatch findings` on {{ $labels.instance }} names the path and the tool call."
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchbypasswrite"
+
+  - name: sidewatch-pages
+    rules:
+      - alert: SidewatchAccessMismatch
+        expr: |
+          time() - max_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m]) < 900
+        labels: {severity: page}
+        annotations:
+          summary: "A session attached {{ $labels.store }} writable, though it must be read_only"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchaccessmismatch"
+
+      - alert: SidewatchDown
+        expr: up{job="sidewatch"} == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "sidewatch on {{ $labels.instance }} does not answer"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchdown"
+
+      - alert: SidewatchStalled
+        expr: sidewatch_loop_up{loop=~"memory|intake|alertmanager"} == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "The {{ $labels.loop }} thread of sidewatch on {{ $labels.instance }} has stopped advancing"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchstalled"
+
+      - alert: SidewatchBlind
+        expr: sidewatch_memory_blind{reason!~"weak_evidence|events_lost|no_events"} == 1
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "sidewatch can miss a bypass in {{ $labels.store }} ({{ $labels.reason }})"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchblind"
+
+      - alert: SidewatchRootUnreadable
+        expr: sidewatch_memory_roots{state="unreadable"} > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "sidewatch on {{ $labels.instance }} cannot read a memory root"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchrootunreadable"
+
+  - name: sidewatch-stores
+    rules:
+      - alert: SidewatchUnverifiedWrite
+        expr: time() - max_over_time(sidewatch_memory_last_unverified_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "The read_only store {{ $labels.store }} changed, and the evidence does not say who did it"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunverifiedwrite"
+
+      - alert: SidewatchHookConflict
+        expr: |
+          time() - max_over_time(sidewatch_memory_last_hook_conflict_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A process tried to speak for {{ $labels.store }} on the hook socket"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchhookconflict"
+
+      - alert: SidewatchUnknownAccess
+        expr: sidewatch_memory_store_info{access="unknown"} == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "sidewatch does not know whether {{ $labels.store }} is read_only, so it is not guarded"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunknownaccess"
+
+      - alert: SidewatchWeakEvidence
+        expr: sidewatch_memory_blind{reason=~"weak_evidence|events_lost|no_events"} == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "sidewatch has too little evidence for {{ $labels.store }} ({{ $labels.reason }})"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchweakevidence"
+
+      # The worker makes the root, so on an idle host a missing one is no fault.
+      - alert: SidewatchRootMissing
+        expr: |
+          sidewatch_memory_roots{state="missing"} > 0
+          and on (job, instance) max_over_time(sidewatch_memory_roots{state="watched"}[1h]) == 0
+          and on (job, instance) increase(sidewatch_tool_calls_total[30m]) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Tools run beside sidewatch on {{ $labels.instance }}, but no memory root exists"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchrootmissing"
+
+      - alert: SidewatchFileUnsyncable
+        expr: sidewatch_memory_unsyncable_files > 0
+        for: 1m
+        labels: {severity: ticket}
+        annotations:
+          summary: "A file in {{ $labels.store }} cannot sync ({{ $labels.reason }}), and teardown will delete it"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfileunsyncable"
+
+      - alert: SidewatchFileLost
+        expr: time() - max_over_time(sidewatch_memory_last_loss_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A file in {{ $labels.store }} was lost at teardown"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfilelost"
+
+      - alert: SidewatchMountStuck
+        expr: sidewatch_memory_stuck_mounts == 1
+        for: 2m
+        labels: {severity: ticket}
+        annotations:
+          summary: "A folder left behind will fail the next session with {{ $labels.store }}"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchmountstuck"
+
+      # A store's gauges go at teardown, so these look back to its last mount.
+      - alert: SidewatchStoreNearLimit
+        expr: last_over_time(sidewatch_memory_limit_ratio[1h]) >= 0.9
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.store }} is at 90% or more of its limit on {{ $labels.limit }}"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchstorenearlimit"
+
+      - alert: SidewatchStoreFillingUp
+        expr: last_over_time(sidewatch_memory_time_until_full_seconds[1h]) < 7 * 86400
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.store }} will reach its file limit within a week"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchstorefillingup"
+
+      - alert: SidewatchSessionAtStoreLimit
+        expr: max_over_time(sidewatch_memory_stores_limit_ratio[1h]) >= 1
+        labels: {severity: ticket}
+        annotations:
+          summary: "A session on {{ $labels.instance }} has all the stores that it can take"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchsessionatstorelimit"
+
+  - name: sidewatch-runs
+    rules:
+      - alert: SidewatchRunsFailingWithBugs
+        expr: |
+          time() - max_over_time(sidewatch_last_run_timestamp_seconds{disposition="bug"}[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A run failed with {{ $labels.failure_class }}, which no retry will mend"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchrunsfailingwithbugs"
+
+      - alert: SidewatchRunsFailingTransiently
+        expr: |
+          sum by (job, instance) (increase(sidewatch_runs_total{disposition="retry"}[30m])) >= 5
+          and
+          sum by (job, instance) (increase(sidewatch_runs_total{disposition="retry"}[30m]))
+            / sum by (job, instance) (increase(sidewatch_runs_total{status=~"success|failure"}[30m])) > 0.2
+        labels: {severity: ticket}
+        annotations:
+          summary: "Over 20% of the runs on {{ $labels.instance }} fail for reasons worth a retry"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchrunsfailingtransiently"
+
+      - alert: SidewatchRunsFailingForUsers
+        expr: |
+          sum by (job, instance) (increase(sidewatch_runs_total{disposition="user"}[30m])) >= 5
+          and
+          sum by (job, instance) (increase(sidewatch_runs_total{disposition="user"}[30m]))
+            / sum by (job, instance) (increase(sidewatch_runs_total{status=~"success|failure"}[30m])) > 0.2
+        labels: {severity: ticket}
+        annotations:
+          summary: "Over 20% of the runs on {{ $labels.instance }} fail for reasons that their users must hear"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchrunsfailingforusers"
+
+      - alert: SidewatchCycleBudgetExceeded
+        expr: |
+          time() - max_over_time(sidewatch_last_run_timestamp_seconds{failure_class="cycle_budget_exceeded"}[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A run on {{ $labels.instance }} ran out of cycles"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchcyclebudgetexceeded"
+
+      - alert: SidewatchRunAbandoned
+        expr: |
+          time() - max_over_time(sidewatch_last_run_timestamp_seconds{status="abandoned"}[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A run on {{ $labels.instance }} went silent and never ended"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchrunabandoned"
+
+      - alert: SidewatchConventionViolated
+        expr: time() - max_over_time(sidewatch_last_violation_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "Spans on {{ $labels.instance }} break the convention ({{ $labels.rule }})"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchconventionviolated"
+
+      - alert: SidewatchWorkerNotPolling
+        expr: time() - sidewatch_worker_last_activity_timestamp_seconds > 300
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The worker on {{ $labels.instance }} has stopped polling for work"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchworkernotpolling"
+
+  - name: sidewatch-itself
+    rules:
+      - alert: SidewatchForwardBacklog
+        expr: time() - (sidewatch_forward_oldest_timestamp_seconds > 0) > 600
+        labels: {severity: ticket}
+        annotations:
+          summary: "Spans have waited over 10 minutes for {{ $labels.destination }}"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchforwardbacklog"
+
+      # increase() misses what a counter held at its first scrape, hence the second half.
+      - alert: SidewatchSpansDropped
+        expr: |
+          increase(sidewatch_forward_dropped_spans_total[30m]) > 0
+          or (sidewatch_forward_dropped_spans_total > 0
+            unless sidewatch_forward_dropped_spans_total offset 30m)
+        labels: {severity: ticket}
+        annotations:
+          summary: "Spans will never reach {{ $labels.destination }} ({{ $labels.reason }})"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchspansdropped"
+
+      - alert: SidewatchRequestsRefused
+        expr: |
+          increase(sidewatch_requests_refused_total{reason!~"wrong_signal|wrong_route"}[10m]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "sidewatch on {{ $labels.instance }} refuses requests with spans ({{ $labels.reason }})"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchrequestsrefused"
+
+      # A busy journal lives at its limit. That costs spans only while a back end is behind.
+      - alert: SidewatchJournalNearFull
+        expr: |
+          sidewatch_journal_bytes{database="spans"} / ignoring (database) sidewatch_journal_limit_bytes > 0.9
+          and on (job, instance) time() - (sidewatch_forward_oldest_timestamp_seconds > 0) > 120
+        labels: {severity: ticket}
+        annotations:
+          summary: "The journal on {{ $labels.instance }} is near its limit, and holds spans that are not forwarded yet"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchjournalnearfull"
+
+      - alert: SidewatchDiskNearFull
+        expr: sidewatch_journal_disk_free_bytes < 128 * 1024 * 1024
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The journal's disk on {{ $labels.instance }} has under 128 MiB free"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchdisknearfull"
+
+      - alert: SidewatchJournalUnwritable
+        expr: sidewatch_journal_writable == 0
+        for: 1m
+        labels: {severity: ticket}
+        annotations:
+          summary: "sidewatch on {{ $labels.instance }} cannot write {{ $labels.database }}.db"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchjournalunwritable"
+
+      - alert: SidewatchPushFailing
+        expr: increase(sidewatch_alertmanager_pushes_total{status="error"}[2m]) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Alertmanager does not take the pushes of sidewatch on {{ $labels.instance }}"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchpushfailing"
+
+      - alert: SidewatchReloadFailed
+        expr: sidewatch_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The settings on {{ $labels.instance }} are bad, and sidewatch would not start with them"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchreloadfailed"
+
+      - alert: SidewatchSeriesOverflow
+        expr: sidewatch_series_overflowed == 1
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.metric }} on {{ $labels.instance }} has reached metrics.max_series"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchseriesoverflow"
+
+      - alert: SidewatchClockSkew
+        expr: |
+          abs(sidewatch_clock_timestamp_seconds - timestamp(sidewatch_clock_timestamp_seconds)) > 60
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The clocks of {{ $labels.instance }} and Prometheus differ by over a minute"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchclockskew"
+
+      - alert: SidewatchNotScraped
+        expr: absent(up{job="sidewatch"})
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Prometheus has no target in the job sidewatch"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchnotscraped"
