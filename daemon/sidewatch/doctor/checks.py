@@ -1,0 +1,43 @@
+"""Every check, in the order it is shown."""
+
+from collections.abc import Iterator
+
+from sidewatch import credentials
+from sidewatch.config import Settings
+from sidewatch.doctor import canary, hook, network, running, state, stores
+from sidewatch.doctor.results import Result, fail, ok, warn
+from sidewatch.doctor.running import Daemon
+from sidewatch.errors import SidewatchError
+from sidewatch.traces import convention
+
+
+def run(settings: Settings, with_canary: bool = False) -> Iterator[Result]:
+    daemon = running.find(settings)
+    yield from _settings(settings, daemon)
+    yield daemon.state
+    yield from network.ports(settings, daemon)
+    yield from state.folder_and_journal(settings, daemon)
+    yield from stores.watching(settings, daemon)
+    yield from hook.socket_and_hooks(settings, daemon)
+    yield from network.remotes(settings, daemon)
+    if with_canary:
+        yield canary.run(settings, daemon)
+
+
+def _settings(settings: Settings, daemon: Daemon) -> Iterator[Result]:
+    try:
+        convention.load(settings.conventions)
+        yield ok("settings", "They are valid.")
+    except SidewatchError as error:
+        yield fail("settings", str(error), "Correct that file, or conventions.files.")
+    try:
+        credentials.receiver_token(settings.otlp)
+        credentials.server_context(settings.otlp)
+    except SidewatchError as error:
+        yield network.secret_problem("settings", error, daemon)
+    if daemon.report and daemon.report.labels("config_last_reload_successful", 0):
+        fix = "Reload it (`systemctl reload sidewatch`, or SIGHUP) once the settings are valid."
+        yield fail("settings", "The daemon's last reload failed, so it runs on older ones.", fix)
+    if not settings.memory.read_only:
+        message = "memory.read_only is empty: a store attached writable by mistake goes unnoticed."
+        yield warn("settings", message, "List the stores that must not change.")

@@ -1,0 +1,110 @@
+"""Find out whether the daemon of these settings runs, and what it says of itself."""
+
+import fcntl
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from sidewatch.config import Address, Settings
+from sidewatch.doctor.results import Result, fail, ok, user, warn
+from sidewatch.errors import SidewatchError
+
+ANSWER_SECONDS = 5
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_READ_THE_LOG = "Read the daemon's log (`journalctl -u sidewatch`), then restart it."
+
+
+class _Health(msgspec.Struct):
+    loops: dict[str, bool]
+
+
+class _Readiness(msgspec.Struct):
+    running: bool
+    roots: dict[str, str]
+
+
+class Report(msgspec.Struct):
+    roots: dict[str, str]
+    samples: list[Sample]
+
+    def labels(self, metric: str, value: float = 1) -> list[dict[str, str]]:
+        """The labels of each series of `sidewatch_METRIC` that has this value."""
+        name = f"sidewatch_{metric}"
+        return [s.labels for s in self.samples if s.name == name and s.value == value]
+
+    def total(self, metric: str) -> float:
+        return sum(s.value for s in self.samples if s.name == f"sidewatch_{metric}")
+
+
+class Daemon(msgspec.Struct):
+    running: bool
+    state: Result
+    report: Report | None = None
+    """None if it is not running, or does not answer."""
+
+
+def find(settings: Settings) -> Daemon:
+    locked = _is_locked(Path(settings.state_dir))
+    if locked is False:
+        return _stopped(settings)
+    state = health(settings)
+    if state.status != "ok":
+        return Daemon(True, state) if locked else _stopped(settings)
+    try:
+        readiness = msgspec.json.decode(_get(settings, "/readyz"), type=_Readiness)
+        if not readiness.running:  # A scrape now could be taken for Prometheus's last one.
+            return Daemon(True, fail("daemon", "It is starting or stopping.", "Try again soon."))
+        return Daemon(True, state, Report(readiness.roots, list(_scrape(settings))))
+    except (SidewatchError, ValueError) as error:
+        return Daemon(True, fail("daemon", f"It stopped answering: {error}.", _READ_THE_LOG))
+
+
+def health(settings: Settings) -> Result:
+    address = settings.metrics.listen
+    try:
+        loops = msgspec.json.decode(_get(settings, "/healthz"), type=_Health).loops
+    except (SidewatchError, ValueError) as error:
+        why = error if isinstance(error, SidewatchError) else "another program does"
+        fix = f"Give doctor the daemon's settings, with --config. If it has them: {_READ_THE_LOG}"
+        return fail("daemon", f"sidewatch does not answer on {address}: {why}.", fix)
+    if stalled := [name for name, advancing in loops.items() if not advancing]:
+        return fail("daemon", f"These loops have stalled: {', '.join(stalled)}.", _READ_THE_LOG)
+    return ok("daemon", f"It answers on {address}, and its loops advance.")
+
+
+def _stopped(settings: Settings) -> Daemon:
+    message = f"None is using {settings.state_dir}, so access is checked as {user()}."
+    fix = "Start it (`systemctl start sidewatch`, or `sidewatch run`) and run doctor again."
+    return Daemon(False, warn("daemon", message, fix))
+
+
+def _is_locked(state_dir: Path) -> bool | None:
+    """None if this user may not look."""
+    try:
+        with (state_dir / "lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except PermissionError:
+        return None
+    except OSError:
+        return False
+    return False
+
+
+def _scrape(settings: Settings) -> Iterator[Sample]:
+    for family in text_string_to_metric_families(_get(settings, "/metrics").decode()):
+        yield from family.samples
+
+
+def _get(settings: Settings, path: str) -> bytes:
+    host, port = Address.parse("metrics.listen", settings.metrics.listen)
+    url = f"http://{Address(_LOOPBACK.get(host, host), port)}{path}"
+    try:
+        return urllib3.request("GET", url, timeout=ANSWER_SECONDS, retries=False).data
+    except urllib3.exceptions.HTTPError as error:
+        raise SidewatchError(getattr(error.__cause__, "strerror", None) or "no reply") from error

@@ -1,0 +1,196 @@
+"""The memory roots, the stores in them, and the kernel's means of watching them."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sidewatch.config import Memory, Settings
+from sidewatch.doctor.results import Result, fail, ok, user, warn
+from sidewatch.doctor.running import Daemon, Report
+from sidewatch.memory import roots
+from sidewatch.memory.fanotify import Fanotify
+from sidewatch.memory.folder import Folder
+from sidewatch.memory.inotify import Inotify
+from sidewatch.text import from_path, plural
+
+DEFAULT_QUEUE = 16_384
+_GRANT_READ = "Run the daemon with the worker's uid or CAP_DAC_READ_SEARCH, as the unit does."
+_GRANT_ADMIN = (
+    "Give the daemon CAP_SYS_ADMIN: under systemd with the drop-in writer-identity.conf, in a"
+    " container as root with the worker's pid namespace."
+)
+_ADD_HOOK = "Add the memory hook to the worker (docs/hook.md)"
+_BLIND = {
+    "unreadable": ("cannot be read", _GRANT_READ),
+    "watch_limit": (
+        "is not watched for events",
+        "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl.",
+    ),
+    "events_lost": ("lost events", "A rescan is under way. Raise fs.inotify.max_queued_events."),
+    "too_many_files": ("has too many files to track", "Find what fills it, and remove them."),
+    "hook_lost": ("has lost its hook", "Check that the worker is alive and reaches the socket."),
+    "weak_evidence": (
+        "has less evidence than memory.require",
+        f"{_ADD_HOOK}, or turn on writer identity.",
+    ),
+    "outside_root": ("is mounted outside memory.root", "Add its parent folder to memory.root."),
+    "too_many_stores": (
+        f"stands for the stores beyond {roots.MAX_MOUNTS}, which are not watched",
+        "Remove the folders of ended sessions, or split the roots between two daemons.",
+    ),
+}
+
+
+class Survey(NamedTuple):
+    """What this user sees of the roots."""
+
+    roots: dict[str, str]
+    stores: list[str]
+    unreadable: set[str]
+    folders: int
+
+
+def survey(memory: Memory) -> Survey:
+    paths, unmatched = roots.expand(memory.roots)
+    states = dict.fromkeys(unmatched, "missing")
+    stores: list[str] = []
+    for path in paths:
+        try:
+            with os.scandir(path) as listing:
+                folders = [item for item in listing if item.is_dir(follow_symlinks=False)]
+            stores += sorted(item.path for item in folders if item.name != "lost+found")
+            states[path] = "readable"
+        except (FileNotFoundError, NotADirectoryError):
+            states[path] = "missing"
+        except OSError:
+            states[path] = "unreadable"
+    walks = {store: _walk(store) for store in stores}
+    unreadable = {store for store, (_, readable) in walks.items() if not readable}
+    return Survey(states, stores, unreadable, len(paths) + sum(n for n, _ in walks.values()))
+
+
+def watching(settings: Settings, daemon: Daemon) -> Iterator[Result]:
+    seen, report = survey(settings.memory), daemon.report
+    yield from _roots(report.roots if report else seen.roots, "The daemon" if report else user())
+    yield from _reported_stores(report) if report else _seen_stores(seen)
+    if not daemon.running:
+        yield from _instances()
+    yield inotify_limits(seen.folders, _sysctl("max_user_watches"), _sysctl("max_queued_events"))
+    yield _writer_identity(settings.memory, report)
+
+
+def inotify_limits(folders: int, watches: int | None, queue: int | None) -> Result:
+    if watches is None or queue is None:
+        fix = "Run doctor where /proc/sys/fs/inotify is visible."
+        return warn("inotify", "The limits cannot be read.", fix)
+    message = f"{folders:,} of {watches:,} watches are needed, and {queue:,} events can wait."
+    more = f"Run `sysctl fs.inotify.max_user_watches={max(65_536, folders * 4)}`."
+    if folders > watches:
+        return fail("inotify", message, more)
+    if folders * 2 > watches:
+        return warn("inotify", message, more)
+    if queue < DEFAULT_QUEUE:
+        fix = f"Run `sysctl fs.inotify.max_queued_events={DEFAULT_QUEUE}`."
+        return warn("inotify", message, fix)
+    return ok("inotify", message)
+
+
+def _walk(store: str) -> tuple[int, bool]:
+    """The number of folders in a store, and whether all of it can be read."""
+    folders: list[str] = []
+    errors: list[str] = []
+    try:
+        with contextlib.closing(Folder(store)) as top:
+            for listing in top.walk(
+                "", lambda path, _: folders.append(path), lambda path, _: errors.append(path)
+            ):
+                for path, _ in listing[:1]:  # A worker gives all of its files one mode.
+                    top.read(path)
+    except FileNotFoundError:
+        return 0, True
+    except OSError:
+        return len(folders), False
+    return len(folders), not errors
+
+
+def _roots(states: dict[str, str], who: str) -> Iterator[Result]:
+    if not states:
+        yield warn("roots", "memory.root is empty, so no store is watched.", "Set memory.root.")
+    for path, state in states.items():
+        if state == "unreadable":
+            yield fail("roots", f"{who} cannot read {from_path(path)}.", _GRANT_READ)
+        elif state == "missing":
+            fix = "Make it, or correct memory.root. The systemd unit hides /home and /tmp."
+            yield warn("roots", f"{who} finds no {from_path(path)}; it is waited for.", fix)
+        else:
+            yield ok("roots", f"{from_path(path)} is {state}.")
+
+
+def _seen_stores(seen: Survey) -> Iterator[Result]:
+    for store in sorted(seen.unreadable):
+        yield fail("stores", f"{user()} cannot read {from_path(store)}.", _GRANT_READ)
+    if not seen.unreadable:
+        yield ok("stores", f"{plural(len(seen.stores), 'store')} found, and none unreadable.")
+
+
+def _reported_stores(report: Report) -> Iterator[Result]:
+    blind, stores = report.labels("memory_blind"), report.labels("memory_store_info")
+    for labels in blind:
+        reason = labels["reason"]
+        what, fix = _BLIND.get(reason, (f"is not fully seen ({reason})", "See docs/alerts.md."))
+        yield fail("stores", f"{labels['store']} {what}.", fix)
+    for labels in stores:
+        store, access = labels["store"], labels["access"]
+        if any(store == each["store"] for each in blind):
+            continue
+        if access == "unknown":
+            fix = f"{_ADD_HOOK}, or name the store in memory.read_only if it must not change."
+            yield warn("stores", f"{store} has unknown access, so no write to it pages.", fix)
+        else:
+            yield ok("stores", f"{store} is {access}, with {labels['evidence']} evidence.")
+    if not (blind or stores):
+        yield ok("stores", "None is mounted now.")
+
+
+def _instances() -> Iterator[Result]:
+    try:
+        with contextlib.ExitStack() as stack:
+            for _ in range(2):
+                stack.callback(Inotify().release)
+    except OSError:
+        fix = "Raise fs.inotify.max_user_instances with sysctl."
+        yield fail("inotify", f"{user()} cannot open the two instances that the daemon needs.", fix)
+
+
+def _sysctl(name: str) -> int | None:
+    try:
+        return int(Path("/proc/sys/fs/inotify", name).read_text())
+    except OSError:
+        return None
+
+
+def _writer_identity(memory: Memory, report: Report | None) -> Result:
+    if report:
+        available = bool(report.total("memory_writer_identity"))
+    else:
+        available = memory.writer_identity != "off" and _can_use_fanotify()
+    if available:
+        return ok("capabilities", "Writers are named, with CAP_SYS_ADMIN.")
+    if memory.writer_identity == "required":
+        message = 'memory.writer_identity is "required", but fanotify is not to be had.'
+        return fail("capabilities", message, _GRANT_ADMIN)
+    if memory.require == "proof" and memory.hook_socket == "":
+        message = 'memory.require is "proof", with neither a hook socket nor writer identity.'
+        return fail("capabilities", message, f"Set memory.hook_socket. Or: {_GRANT_ADMIN}")
+    why = "by the settings" if memory.writer_identity == "off" else "without CAP_SYS_ADMIN"
+    return ok("capabilities", f"Writer identity is off {why}. The hook does not need it.")
+
+
+def _can_use_fanotify() -> bool:
+    try:
+        Fanotify().close()
+    except OSError:
+        return False
+    return True
