@@ -1,5 +1,6 @@
 """spans.db: batches, runs, links, and the findings about spans."""
 
+import contextlib
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -71,7 +72,7 @@ class SpanReader:
 
 
 class SpanJournal(SpanReader):
-    """The writer. Its methods that write are called inside `database.transaction`."""
+    """The writer. Its methods that write are called inside `transaction`."""
 
     def __init__(self, state_dir: Path) -> None:
         super().__init__(database.open_writer(state_dir, formats.SPANS))
@@ -81,6 +82,24 @@ class SpanJournal(SpanReader):
         [newest] = self.db.execute("SELECT max(id) FROM batches").fetchone()
         positions = [p for name, p in self.cursors().items() if name.startswith("forward ")]
         self.last_batch = int(max([newest or 0, *positions]))
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        last_batch = self.last_batch
+        try:
+            with database.transaction(self.db):
+                yield
+        except BaseException:
+            self.last_batch = last_batch
+            raise
+
+    def batches_of(self, trace_id: bytes) -> list[int]:
+        query = "SELECT batch_id FROM trace_batches WHERE trace_id = ? ORDER BY batch_id"
+        return [batch_id for [batch_id] in self.db.execute(query, (trace_id,))]
+
+    def payload(self, batch_id: int) -> bytes:
+        [row] = self.db.execute("SELECT payload FROM batches WHERE id = ?", (batch_id,))
+        return bytes(row[0])
 
     def span_ids(self, trace_id: bytes) -> set[bytes]:
         query = (
@@ -150,8 +169,11 @@ class SpanJournal(SpanReader):
         self._drop(old)
         self._trim_rows(settings, before)
 
-    def trim_by_size(self, settings: Journal) -> list[tuple[int, int]]:
-        """Returns the id and the span count of each dropped batch that was to be forwarded."""
+    def trim_by_size(self, settings: Journal, in_flight: list[range]) -> list[tuple[int, int]]:
+        """Returns the id and the span count of each dropped batch that was to be forwarded.
+
+        Batches that are being sent stay, or a restart would lose them uncounted.
+        """
         excess = database.bytes_used(self.db) - settings.max_bytes
         if excess <= 0:
             return []
@@ -163,6 +185,8 @@ class SpanJournal(SpanReader):
             if excess <= 0 or batch_id == self.last_batch:
                 break
             excess -= size
+            if any(batch_id in batches for batches in in_flight):
+                continue
             dropped.append((batch_id, trace_ids))
             if not held:
                 owed.append((batch_id, spans))

@@ -58,7 +58,9 @@ class Family(Generic[V]):
         if labels in series or len(series) < self.cap:
             return labels
         self.overflows += 1
-        return (OVERFLOW,) * len(labels)
+        # Statuses are few, and a failed run must still count as one among a flood of classes.
+        kept = labels[:1] if self.labels[:1] == ("status",) else ()
+        return kept + (OVERFLOW,) * (len(labels) - len(kept))
 
     def _snapshot(self) -> list[tuple[Labels, V]]:
         with self._lock:

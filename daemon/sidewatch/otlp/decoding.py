@@ -1,7 +1,5 @@
 """From a request body as it came to valid, redacted protobuf."""
 
-import gzip
-import io
 import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,9 +7,11 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 
-from sidewatch.otlp import json_codec
+from sidewatch.otlp import census, json_codec
 from sidewatch.otlp.messages import LenientRequest, Request
 from sidewatch.otlp.refusals import TooLarge, Undecodable
+
+MAX_GZIP_MEMBERS = 16
 
 
 class Body(NamedTuple):
@@ -31,6 +31,7 @@ def decode(body: Body, limit: int, redacted: Callable[[str], object] | None = No
     repaired = 0
     if body.is_json:
         data = json_codec.to_protobuf(data)
+    census.check_protobuf(data)
     try:
         request = Request.FromString(data)
     except DecodeError:
@@ -42,13 +43,24 @@ def decode(body: Body, limit: int, redacted: Callable[[str], object] | None = No
 
 
 def _inflate(data: bytes, limit: int) -> bytes:
-    try:
-        inflated = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise Undecodable(f"the body is not valid gzip: {error}") from error
-    if len(inflated) > limit:
-        raise TooLarge(limit)
-    return inflated
+    # The gzip module reads headers and padding a byte at a time, for as long as they go on.
+    members: list[bytes] = []
+    room = limit
+    while data:
+        if len(members) == MAX_GZIP_MEMBERS:
+            raise TooLarge(MAX_GZIP_MEMBERS, "gzip members")
+        stream = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+        try:
+            members.append(stream.decompress(data, room + 1))
+        except zlib.error as error:
+            raise Undecodable(f"the body is not valid gzip: {error}") from error
+        room -= len(members[-1])
+        if room < 0:
+            raise TooLarge(limit)
+        if not stream.eof:
+            raise Undecodable("the body is not valid gzip: it ends too soon")
+        data = stream.unused_data
+    return b"".join(members)
 
 
 def _parse(kind: Any, data: bytes) -> Any:
@@ -70,18 +82,18 @@ def _repair_strings(data: bytes) -> tuple[bytes, int]:
         repaired += valid != text
         return valid
 
-    pending: list[tuple[Any, Descriptor]] = [(request, Request.DESCRIPTOR)]
-    while pending:
-        message, descriptor = pending.pop()
+    def mend(message: Any, descriptor: Descriptor) -> None:
         for lenient, value in message.ListFields():
             field = descriptor.fields_by_number[lenient.number]
             if field.message_type:
-                children = value if field.is_repeated else [value]
-                pending += [(child, field.message_type) for child in children]
+                for child in value if field.is_repeated else [value]:
+                    mend(child, field.message_type)
             elif field.type == FieldDescriptor.TYPE_STRING and field.is_repeated:
                 value[:] = [mended(text) for text in value]
             elif field.type == FieldDescriptor.TYPE_STRING:
                 setattr(message, field.name, mended(value))
+
+    mend(request, Request.DESCRIPTOR)
     return request.SerializeToString(), repaired
 
 

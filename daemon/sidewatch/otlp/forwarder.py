@@ -15,6 +15,8 @@ from sidewatch.text import plural
 LINGER_SECONDS = 0.05
 """A request costs as much as a hundred spans, so small batches wait for company."""
 FIRST_PAUSE, LONGEST_PAUSE, LONGEST_ASKED_PAUSE = 0.25, 10.0, 600.0
+SMALLEST_SPLIT_BYTES = 64 * 1024
+"""RESOURCE_EXHAUSTED can also mean a spent quota, which sending span by span would make worse."""
 
 
 class _Piece(NamedTuple):
@@ -33,7 +35,7 @@ class Forwarder(Loop):
         self.position = 0
         """The last batch that is done with."""
         self.taken = 0
-        """The last batch that was read, and so can no longer be lost to retention."""
+        """The last batch that was read, up to which retention leaves this back end's alone."""
         self.patience += settings.timeout_seconds
         self._journal, self._reporter = journal, reporter
         self._limit = settings.max_request_bytes
@@ -81,7 +83,7 @@ class Forwarder(Loop):
                 self.stopping.wait(LINGER_SECONDS)
 
     def _send(self, piece: _Piece) -> None:
-        if len(piece.payload) > self._limit and piece.spans > 1:
+        if len(piece.payload) > self._limit and self._divisible(piece):
             self._split()
             return
         answer = self._sender.send(piece.payload)
@@ -96,7 +98,8 @@ class Forwarder(Loop):
             self._pause = min(self._pause * 2, LONGEST_PAUSE)
             return
         self._pause = FIRST_PAUSE
-        if answer.kind == "too_large" and piece.spans > 1:
+        worth_splitting = answer.kind == "too_large" and len(piece.payload) > SMALLEST_SPLIT_BYTES
+        if worth_splitting and self._divisible(piece):
             self._split()
             return
         self._pieces.pop()
@@ -114,6 +117,9 @@ class Forwarder(Loop):
         self._reporter.notice(
             "spans_dropped", message, about, destination=self.label, reason=reason
         )
+
+    def _divisible(self, piece: _Piece) -> bool:
+        return piece.spans > 1 and messages.shared_bytes(piece.payload) <= self._limit
 
     def _split(self) -> None:
         payload, spans = self._pieces.pop()

@@ -1,7 +1,8 @@
 """What the gRPC and HTTP receivers share: the token, the bound on memory, and the counting."""
 
 import hmac
-from collections.abc import Awaitable, Callable
+from asyncio import Future
+from collections.abc import Callable
 
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp.decoding import Body
@@ -10,7 +11,9 @@ from sidewatch.otlp.refusals import REASONS, Overloaded, Refusal, Unauthenticate
 from sidewatch.reporter import Reporter
 
 OTHER_SIGNALS = ("metrics", "logs", "profiles")
-MIN_ROOM_BYTES = 32 * 1024 * 1024
+SMALL_REQUEST_BYTES = 1024 * 1024
+SMALL_REQUEST_ROOM = 32 * 1024 * 1024
+"""Kept for small requests, so that a large upload that stalls does not shut them out."""
 
 
 class Gate:
@@ -18,7 +21,7 @@ class Gate:
 
     def __init__(
         self,
-        submit: Callable[[Body], Awaitable[Response]],
+        submit: Callable[[Body], Future[Response]],
         max_request_bytes: int,
         token: str,
         metrics: Catalog,
@@ -26,7 +29,7 @@ class Gate:
     ) -> None:
         self.submit, self.max_request_bytes, self.token = submit, max_request_bytes, token
         self._metrics, self._reporter = metrics, reporter
-        self._room = max(max_request_bytes, MIN_ROOM_BYTES)
+        self._room = max_request_bytes + SMALL_REQUEST_ROOM
         for reason in REASONS:
             metrics.requests_refused.add((reason,), 0)
 
@@ -36,9 +39,10 @@ class Gate:
         if self.token and not (matches and scheme.lower() == "bearer"):
             raise Unauthenticated
 
-    def reserve(self, size: int) -> None:
-        """Claim room for bytes that are held until their request is answered."""
-        if size > self._room:
+    def reserve(self, size: int, held: int = 0) -> None:
+        """Claim room for a request's bytes, of which `held` have it already, until its answer."""
+        kept = SMALL_REQUEST_ROOM if held + size > SMALL_REQUEST_BYTES else 0
+        if size > self._room - kept:
             raise Overloaded("sidewatch is behind on earlier requests; try again")
         self._room -= size
 

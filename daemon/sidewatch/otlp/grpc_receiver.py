@@ -12,7 +12,7 @@ from sidewatch.config import Address, Otlp
 from sidewatch.errors import SidewatchError
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.gate import OTHER_SIGNALS, Gate
-from sidewatch.otlp.messages import GRPC_SERVICE
+from sidewatch.otlp.messages import GRPC_SERVICE, Response
 from sidewatch.otlp.refusals import Overloaded, Refusal, TooLarge, WrongSignal
 
 MAX_OPEN_CALLS = 256
@@ -76,15 +76,22 @@ class GrpcReceiver:
             if gate.token:
                 metadata = dict(context.invocation_metadata() or ())
                 gate.authenticate(str(metadata.get("authorization", "")))
-            data = await self._read(context)
-            gate.reserve(len(data))
-            try:
-                response = await gate.submit(Body(data))
-            finally:
-                gate.release(len(data))
+            response = await self._submit(await self._read(context))
         except Refusal as refusal:
             await self._refuse(refusal, context)
         return response.SerializeToString()
+
+    def _submit(self, data: bytes) -> asyncio.Future[Response]:
+        gate, size = self._gate, len(data)
+        gate.reserve(size)
+        try:
+            answer = gate.submit(Body(data))
+        except Refusal:
+            gate.release(size)
+            raise
+        # A client that gives up leaves its bytes in the queue, where they must go on counting.
+        answer.add_done_callback(lambda _: gate.release(size))
+        return asyncio.shield(answer)
 
     async def _read(self, context: Context) -> bytes:
         if len(self._reading) >= MAX_OPEN_CALLS:

@@ -12,7 +12,6 @@ from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.gate import OTHER_SIGNALS, Gate
 from sidewatch.otlp.messages import HTTP_PATH, JSON, PROTOBUF
 from sidewatch.otlp.refusals import (
-    Overloaded,
     Refusal,
     TooLarge,
     WrongMediaType,
@@ -55,7 +54,7 @@ class _Export(RequestHandler):
             return
         try:
             self._check_size(self._held + len(chunk))
-            self._gate.reserve(len(chunk))
+            self._gate.reserve(len(chunk), self._held)
         except Refusal as refusal:
             self._refusal = refusal
             self.on_finish()
@@ -73,7 +72,7 @@ class _Export(RequestHandler):
         except Refusal as refusal:
             self._refuse(refusal)
 
-    get = put = delete = patch = post
+    get = put = delete = patch = options = post
 
     def on_finish(self) -> None:
         self._gate.release(self._held)
@@ -107,8 +106,8 @@ class _Export(RequestHandler):
     def _refuse(self, refusal: Refusal) -> None:
         self._gate.refused(refusal)
         self.set_status(refusal.http_status)
-        if isinstance(refusal, Overloaded):
-            self.set_header("Retry-After", "1")
+        for name, value in refusal.http_headers.items():
+            self.set_header(name, value)
         self._answer(
             status_pb2.Status(code=code_pb2.Code.Value(refusal.grpc_code), message=str(refusal))
         )

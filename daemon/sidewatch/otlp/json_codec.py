@@ -6,11 +6,13 @@ https://opentelemetry.io/docs/specs/otlp/#json-protobuf-encoding
 import base64
 import functools
 import json
+import reprlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
+from sidewatch.otlp import census
 from sidewatch.otlp.messages import Request
 from sidewatch.otlp.refusals import Undecodable
 from sidewatch.text import shorten
@@ -20,6 +22,7 @@ MAX_DEPTH = 100
 
 
 def to_protobuf(data: bytes) -> bytes:
+    census.check_json(data)
     try:
         document = json.loads(data.decode("utf-8-sig", "replace"))
     except RecursionError as error:
@@ -67,7 +70,7 @@ def _fill(message: Any, document: Any, where: str, depth: int) -> None:
                 else:
                     setattr(message, name, convert(value))
             except (ValueError, TypeError, KeyError, OverflowError) as error:
-                found = shorten(json.dumps(value), 60)
+                found = shorten(reprlib.repr(value), 60)
                 raise Undecodable(f"{key} must be {expected}, not {found}") from error
 
 

@@ -49,6 +49,23 @@ def spans_of(request: Any) -> Iterator[Any]:
             yield from scope.spans
 
 
+def by_trace(payload: bytes) -> dict[bytes, list[Any]]:
+    traces: dict[bytes, list[Any]] = {}
+    for span in spans_of(SlimRequest.FromString(payload)):
+        traces.setdefault(span.trace_id, []).append(span)
+    return traces
+
+
+def shared_bytes(payload: bytes) -> int:
+    """The size of a resource and scope that all spans share, which no split makes smaller."""
+    request = SlimRequest.FromString(payload)
+    scopes = [scope for resource in request.resource_spans for scope in resource.scope_spans]
+    if len(scopes) != 1:
+        return 0
+    del scopes[0].spans[:]
+    return int(request.ByteSize())
+
+
 def select(payload: bytes, wanted: Callable[[int], bool]) -> bytes:
     """The request with only the spans at the wanted positions, and no empty envelopes."""
     request, position = SlimRequest.FromString(payload), 0

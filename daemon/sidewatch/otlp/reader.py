@@ -85,8 +85,13 @@ class Reader:
 
     def read_trace(self, payload: bytes, trace_id: bytes) -> list[Span]:
         """The usable spans of one trace."""
-        batch = Batch(SlimRequest.FromString(payload), [], {})
-        self._read_spans([s for s in spans_of(batch.request) if s.trace_id == trace_id], batch)
+        request = SlimRequest.FromString(payload)
+        return self.read_encoded([s for s in spans_of(request) if s.trace_id == trace_id])
+
+    def read_encoded(self, encoded_spans: list[Any]) -> list[Span]:
+        """The usable ones among spans of a SlimRequest."""
+        batch = Batch(None, [], {})
+        self._read_spans(encoded_spans, batch)
         return batch.usable
 
     def _read_spans(self, encoded_spans: list[Any], batch: Batch) -> None:
@@ -100,7 +105,7 @@ class Reader:
                 batch.invalid[len(spans)] = "too_many_attributes"
                 spans.append(Span(trace_id, span_id, parent_id, 0, 0, _UNUSABLE, None))
                 continue
-            ids_fit = len(trace_id) == 16 and len(span_id) == 8
+            ids_fit = len(trace_id) == 16 and len(span_id) == 8 and len(parent_id) in (0, 8)
             if not ids_fit or span_id == _ZERO_SPAN or trace_id == _ZERO_TRACE:
                 batch.invalid[len(spans)] = "invalid_id"
             attributes = [*map(attribute_of, pairs[:])]

@@ -8,6 +8,7 @@ class Refusal(Exception):
     reason: str
     http_status: int
     grpc_code: str
+    http_headers: dict[str, str] = {}
 
 
 class Undecodable(Refusal):
@@ -16,6 +17,7 @@ class Undecodable(Refusal):
 
 class Unauthenticated(Refusal):
     reason, http_status, grpc_code = "unauthenticated", 401, "UNAUTHENTICATED"
+    http_headers = {"WWW-Authenticate": "Bearer"}
 
     def __init__(self) -> None:
         super().__init__("send the receiver's token as `Authorization: Bearer TOKEN`")
@@ -34,7 +36,7 @@ class WrongRoute(Refusal):
 
 
 class WrongMethod(WrongRoute):
-    http_status = 405
+    http_status, http_headers = 405, {"Allow": "POST"}
 
 
 class TooLarge(Refusal):
@@ -52,6 +54,7 @@ class Overloaded(Refusal):
     """The one kind that the sender should try again."""
 
     reason, http_status, grpc_code = "overloaded", 503, "UNAVAILABLE"
+    http_headers = {"Retry-After": "1"}
 
 
 class JournalUnavailable(Overloaded):

@@ -14,7 +14,7 @@ from sidewatch.traces.open_traces import Trace
 from sidewatch.traces.spans import Span
 
 _WHY = {
-    "invalid_id": "a trace id must be 16 bytes, a span id 8, and neither all zeroes.",
+    "invalid_id": "a trace id must be 16 bytes, a span or parent id 8, and no id all zeroes.",
     "too_many_attributes": f"a span may have at most {MAX_ATTRIBUTES} attributes.",
 }
 _trace_id, _shape = attrgetter("trace_id"), attrgetter("shape")

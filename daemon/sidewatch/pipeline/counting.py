@@ -50,7 +50,7 @@ class Counting:
             ):
                 for span in groups[shape]:
                     if trace := traces.get(span.trace_id):
-                        trace.wrappers.add(span.parent_id)
+                        trace.wrappers.add((span.parent_id, shape.role))
         cycles: list[Span] = []
         for shape, spans in groups.items():
             role = shape.role
@@ -60,7 +60,12 @@ class Counting:
                 cycles += spans
             elif role is _TOOL or (role is _MODEL and shape.own_keys):
                 if shape.dialect == "agent":
-                    spans = [s for s in spans if s.span_id not in traces[s.trace_id].wrappers]
+                    spans = [
+                        span
+                        for span in spans
+                        if not (wrappers := traces[span.trace_id].wrappers)
+                        or (span.span_id, role) not in wrappers
+                    ]
                 (self._tools if role is _TOOL else self._tokens)(shape, spans)
             elif role in (Role.POLL, Role.LEASE) and not shape.failed:
                 metrics.last_worker_activity.set((), time.time())
@@ -78,6 +83,14 @@ class Counting:
             metrics.run_duration.observe(labels[:1], [max(0, r.ended - r.started) for r in alike])
             if cycles := [run.cycles for run in alike if run.dialect == "agent"]:
                 metrics.run_cycles.observe(labels[:1], cycles)
+
+    def unlisted(self, problem: Problem, times: int, now: float) -> None:
+        """Violations that are too many to each be a finding in the journal."""
+        metrics = self._metrics
+        metrics.findings.add((problem.rule,), times)
+        metrics.violations.add((problem.rule, problem.attribute), times)
+        metrics.last_violation.raise_to((problem.rule,), now)
+        metrics.dropped.add(("span_finding",), times)
 
     def advice(self, problem: Problem, times: int = 1) -> None:
         key = problem.rule, problem.attribute

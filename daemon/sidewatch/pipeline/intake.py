@@ -64,6 +64,10 @@ class Intake(Loop):
         self.wound_down = threading.Event()
         self._configure(settings)
         self._place_forwarders()
+        try:
+            self._save_cursors()  # Before any span, or a crash would move a new back end past it.
+        except sqlite3.Error as error:
+            self._failed(error)
 
     def submit(self, body: Body) -> asyncio.Future[Response]:
         if self.stopping.is_set() or self._queue.qsize() >= MAX_WAITING:
@@ -196,22 +200,23 @@ class Intake(Loop):
         self._save_cursors()
         self.writable = True
         if database.bytes_used(journal.db) > limits.max_bytes:
-            with database.transaction(journal.db):
-                dropped = journal.trim_by_size(limits)
+            in_flight = [range(f.position + 1, f.taken + 1) for f in self._forwarders]
+            with journal.transaction():
+                dropped = journal.trim_by_size(limits, in_flight)
             for forwarder in self._forwarders:
                 if lost := sum(spans for batch, spans in dropped if batch > forwarder.taken):
                     forwarder.dropped(lost, "retention", "the journal reached journal.max_bytes")
         if now >= self._next_aging:
             self._next_aging = now + AGING_SECONDS
             forwarded = min((f.position for f in self._forwarders), default=journal.last_batch)
-            with database.transaction(journal.db):
+            with journal.transaction():
                 journal.trim_by_age(limits, forwarded)
 
     def _save_cursors(self) -> None:
         positions = {name: read() for name, read in self.cursors.items()}
         positions |= {forwarder.name: forwarder.position for forwarder in self._forwarders}
         if positions != self._saved_cursors:
-            with database.transaction(self._journal.db):
+            with self._journal.transaction():
                 self._journal.save_cursors(positions)
             self._saved_cursors = positions
 

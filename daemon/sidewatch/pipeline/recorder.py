@@ -1,16 +1,17 @@
 """Commit spans and closed runs to the journal, and only then let them count."""
 
+import functools
 import time
 from collections.abc import Iterator
 from itertools import chain, islice
 
 from sidewatch.config import Settings
 from sidewatch.findings import Finding
-from sidewatch.journal import database, tables
+from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanJournal
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.otlp import finding_spans
+from sidewatch.otlp import finding_spans, messages
 from sidewatch.otlp.reader import Reader
 from sidewatch.pipeline.admission import Admission
 from sidewatch.pipeline.counting import Counting, by_shape
@@ -21,10 +22,11 @@ from sidewatch.traces.convention import Convention
 from sidewatch.traces.open_traces import OpenTraces, Trace
 from sidewatch.traces.run_rules import Outcome, span_finding
 from sidewatch.traces.runs import Run
-from sidewatch.traces.spans import Role, Shape, Span
+from sidewatch.traces.spans import Problem, Role, Shape, Span
 
 CLOSE_SECONDS = 0.1
 """Closing runs gives way to waiting requests after this long."""
+MAX_FINDINGS_PER_COMMIT = 10_000
 _NO_RUN = (Role.FOREIGN, Role.POLL)
 
 
@@ -44,6 +46,10 @@ class Recorder:
         self._forwarding = bool(settings.forward)
         self._counting = Counting(metrics, convention)
         self._unsaved: list[tuple[Trace, Outcome, bool]] = []
+        # Traces that came together are read back together, so their batch is parsed once.
+        self._parsed = functools.lru_cache(4)(
+            lambda batch_id: messages.by_trace(journal.payload(batch_id))
+        )
         self.traces = OpenTraces(settings.runs, convention, self._load)
         self.linking = Linking(Attribution(self.traces.by_id), memory, journal)
         self.configure(settings, convention)
@@ -66,14 +72,9 @@ class Recorder:
             if trace_id not in self.traces.by_id
             and any(s.shape.role not in _NO_RUN or s.shape.parent for s in spans.values())
         ]
-        findings = [
-            span_finding(span, problem, wall)
-            for shape, spans in groups.items()
-            for problem in shape.violations
-            for span in spans
-        ]
+        findings, unlisted = _findings(groups, wall)
         if admission.accepted.count or admission.held.count:
-            with database.transaction(journal.db):
+            with journal.transaction():
                 for pile in (admission.accepted, admission.held):
                     if pile.count:
                         payload, held = b"".join(pile.payloads), pile is admission.held
@@ -87,6 +88,8 @@ class Recorder:
             if trace := self.traces.by_id.get(trace_id):
                 self.traces.add(trace, spans, now)
         self._count(admission, groups, findings)
+        for problem, times in unlisted:
+            self._counting.unlisted(problem, times, wall)
 
     def close_due(self, now: float) -> bool:
         """Close runs and link changes. Returns True if there is more to do at once."""
@@ -98,6 +101,8 @@ class Recorder:
             while not more and (some := list(islice(due, 16))):
                 self._unsaved += some
                 more = time.monotonic() > deadline
+        if not more:
+            self._parsed.cache_clear()
         if self._unsaved or self.linking.has_work:
             self._save_closed(wall)
         self._metrics.open_traces.set((), len(self.traces.by_id))
@@ -108,7 +113,7 @@ class Recorder:
     def _save_closed(self, wall: float) -> None:
         journal = self._journal
         runs: list[Run] = []
-        with database.transaction(journal.db):
+        with journal.transaction():
             for _, outcome, finished in self._unsaved:
                 if outcome.runs:
                     runs += journal.save_runs(outcome.runs, finished, wall)
@@ -165,7 +170,22 @@ class Recorder:
         attribution.saw_calls(calls)
 
     def _load(self, trace_id: bytes) -> Iterator[Span]:
-        for payload in self._journal.payloads(trace_id):
-            spans = self._reader.read_trace(payload, trace_id)
+        for batch_id in self._journal.batches_of(trace_id):
+            spans = self._reader.read_encoded(self._parsed(batch_id).get(trace_id, []))
             self._offer(by_shape(spans))  # After a restart, a change may be waiting for these.
             yield from spans
+
+
+def _findings(
+    groups: dict[Shape, list[Span]], wall: float
+) -> tuple[list[Finding], list[tuple[Problem, int]]]:
+    """A finding for each violation, up to the limit, and how often each problem went beyond it."""
+    findings: list[Finding] = []
+    unlisted = []
+    for shape, spans in groups.items():
+        for problem in shape.violations:
+            room = MAX_FINDINGS_PER_COMMIT - len(findings)
+            findings += [span_finding(span, problem, wall) for span in spans[:room]]
+            if len(spans) > room:
+                unlisted.append((problem, len(spans) - room))
+    return findings, unlisted

@@ -4,6 +4,7 @@ The journal has every span, so this is a cache. A trace that began before a rest
 after it closed, or was pushed out for room is `partial`, and is read back when it is due.
 """
 
+import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 
@@ -18,14 +19,16 @@ MAX_HELD_SPANS = 200_000
 
 
 class Trace:
-    __slots__ = ("first_batch", "heard", "id", "partial", "settling", "spans", "wrappers")
+    __slots__ = ("first_batch", "heard", "id", "looked", "partial", "settling", "spans", "wrappers")
 
     def __init__(self, trace_id: bytes, first_batch: int, partial: bool, now: float) -> None:
         self.id, self.first_batch, self.partial, self.heard = trace_id, first_batch, partial, now
+        self.looked = -math.inf
+        """When its spans were last sorted into runs, if none has come since."""
         self.spans: dict[bytes, Span] = {}
         self.settling: dict[bytes, float] = {}
         """When each root that has not been closed yet may be."""
-        self.wrappers: set[bytes] = set()
+        self.wrappers: set[tuple[bytes, Role]] = set()
         """Spans whose tool call or tokens were already counted through a child."""
 
 
@@ -48,7 +51,7 @@ class OpenTraces:
         return trace
 
     def add(self, trace: Trace, spans: dict[bytes, Span], now: float) -> None:
-        trace.heard = now
+        trace.heard, trace.looked = now, -math.inf
         self.by_id.move_to_end(trace.id)
         held, root = trace.spans, Role.RUN
         self._held_spans += len(spans)
@@ -70,8 +73,9 @@ class OpenTraces:
         # Under a flood, settling early is cheaper than reading each trace back from the journal.
         while self._looks and (self._looks[0][0] <= now or self._crowded):
             at, trace = self._looks.popleft()
-            if self.by_id.get(trace.id) is trace:
-                yield self._close(trace, max(at, now), wall, give_up=False)
+            if self.by_id.get(trace.id) is trace and at > trace.looked:
+                trace.looked = max(at, now)
+                yield self._close(trace, trace.looked, wall, give_up=False)
         while self.by_id:
             trace = next(iter(self.by_id.values()))
             silent = now - trace.heard >= self.settings.abandon_seconds

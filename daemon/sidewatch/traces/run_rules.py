@@ -138,7 +138,7 @@ def _unmet(span: Span, group: AnyOf) -> Problem:
 def _misplaced(span: Span, spans: Spans) -> Problem | None:
     """Foreign spans may sit between the levels, and a missing parent proves nothing."""
     wanted, above, where = span.shape.parent, span, "outside any"
-    for _ in range(len(spans)):
+    for _ in range(runs.MAX_CLIMB):
         if not above.parent_id:
             break
         parent = spans.get(above.parent_id)
@@ -150,4 +150,6 @@ def _misplaced(span: Span, spans: Spans) -> Problem | None:
             where = f"under {parent.shape.name}, not under"
             break
         above = parent
+    else:
+        return None
     return Problem("span_misplaced", "", f"{span.shape.name} is {where} {wanted}.")

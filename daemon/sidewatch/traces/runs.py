@@ -14,6 +14,10 @@ Status = Literal["success", "failure", "abandoned", "unknown"]
 Spans = Mapping[bytes, Span]
 
 MAX_TOOL_NAMES = 100
+MAX_CLIMB = 64
+"""How many parents up a span's cycle or level is looked for."""
+MAX_HOMES = 64
+"""The runs tried for a span that lost its parent: its trace's shortest, then the longest."""
 _RUN, _CYCLE, _MODEL, _TOOL = Role.RUN, Role.CYCLE, Role.MODEL, Role.TOOL
 
 
@@ -97,6 +101,7 @@ def _place_orphans(
 ) -> None:
     """Cycles whose root is missing are a run. Other orphans lost a parent inside some run."""
     rooted = sorted((g for g in groups if g.root), key=lambda g: (_length(g), g.run_id))
+    rooted = rooted[: MAX_HOMES - 1] + rooted[MAX_HOMES - 1 :][-1:]
     rootless, strays = [], []
     for top in sorted(orphans, key=lambda top: (min(s.start_ns for s in orphans[top]), top)):
         members = orphans[top]
@@ -136,7 +141,7 @@ def end_order(span: Span) -> tuple[int, bytes]:
 
 def ancestor(span: Span, spans: Spans, role: Role) -> Span | None:
     """The nearest ancestor with this role, inside the span's own run."""
-    for _ in range(len(spans)):
+    for _ in range(MAX_CLIMB):
         parent = spans.get(span.parent_id)
         if parent is None or parent.shape.role is role:
             return parent
