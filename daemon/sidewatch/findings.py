@@ -1,7 +1,7 @@
 """The records that the span half and the memory half have in common."""
 
 import hashlib
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 
@@ -72,6 +72,9 @@ class Linkable(Record, frozen=True, kw_only=True):
     link: str | None = None
     candidates: tuple[Call, ...] = ()
 
+    def linked(self, link: Link | None) -> Self:
+        return msgspec.structs.replace(self, **self.link_fields(link)) if link else self
+
     def link_fields(self, link: Link) -> dict[str, object]:
         """What a link settles: the call itself, or just what all of its candidates share."""
         fields: dict[str, object] = {"link": link.kind}
@@ -123,9 +126,6 @@ class Finding(Linkable, frozen=True, kw_only=True):
     before_sha256: str | None = None
     after_sha256: str | None = None
     overwritten_at: float | None = None
-
-    def linked(self, link: Link | None) -> "Finding":
-        return msgspec.structs.replace(self, **self.link_fields(link)) if link else self
 
 
 def stable_id(*parts: object) -> str:

@@ -12,6 +12,7 @@ import click
 
 from sidewatch import config_sources
 from sidewatch.config import Settings
+from sidewatch.findings import RULES
 
 Command = Callable[..., None]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
@@ -84,3 +85,23 @@ def since(default: str | None = None) -> Callable[[Command], Command]:
 
 
 until = click.option("--until", metavar="WHEN", callback=_moment, help="As --since.")
+tool = click.option("--tool", metavar="NAME", help="Only with this tool.")
+store = click.option("--store", metavar="NAME", help="Only about this store, by folder or id.")
+
+
+def filters(command: Command) -> Command:
+    """The fields of a journal Filter."""
+    status = click.Choice(["success", "failure", "abandoned", "unknown"], case_sensitive=False)
+    rule = click.Choice(list(RULES), case_sensitive=False)
+    for option in (
+        store,
+        click.option("--rule", type=rule, metavar="RULE", help="Only with a finding of this rule."),
+        tool,
+        click.option("--kind", "task_kind", metavar="KIND", help="Only runs of this task.kind."),
+        click.option("--class", "failure_class", metavar="CLASS", help="Only this failure class."),
+        click.option("--status", type=status, help="Only runs that ended so."),
+        until,
+        since(),
+    ):
+        command = option(command)
+    return command

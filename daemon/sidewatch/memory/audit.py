@@ -31,6 +31,8 @@ class Audit(Judge):
             return until
         change_id = self._judged(path, trail, "local", entry, wall).id if local else None
         refusal = self._refusal(path, trail, entry)
+        if entry.problem:
+            entry.finding_id = change_id or (before.finding_id if before else None)
         if entry.problem and entry.problem != (before and before.problem):
             notice = FileNotice("file_unsyncable", path, entry, entry.problem, refusal, change_id)
             self.outcomes.append(notice)
@@ -103,7 +105,8 @@ class Audit(Judge):
             return
         for path, entry in self.ledger.entries.items():
             if entry.problem:
-                self.outcomes.append(FileNotice("file_lost", path, entry, entry.problem))
+                notice = FileNotice("file_lost", path, entry, entry.problem, "", entry.finding_id)
+                self.outcomes.append(notice)
         for path, (_, reason) in self.hook.refused.items():
             known, trail = self.ledger.present(path), dict(self._unjudged()).get(path)
             if not (known and known.problem):

@@ -31,6 +31,7 @@ class Entry(msgspec.Struct, gc=False, array_like=True):
     """Whoever created the file may still have it open, so one more write is not an edit."""
     verdict: Verdict | None = None
     finding_id: str | None = None
+    """The id of the change that made it a bypass or a problem."""
     problem: Problem | None = None
 
     def same_content(self, other: "Entry | None") -> bool:

@@ -35,6 +35,10 @@ def expand(patterns: tuple[str, ...]) -> tuple[list[str], list[str]]:
     return [path for paths in found.values() for path in paths], [p for p in found if not found[p]]
 
 
+def mount_id(name: str, folder: Folder) -> str:
+    return stable_id(name, fanotify.handle(folder.fd) or folder.identity)
+
+
 class Root:
     def __init__(self, path: str, is_canary: bool) -> None:
         # A root may be a link. It is never resolved to a name, which /proc/PID/root would defeat.
@@ -197,21 +201,19 @@ class Roots:
             folder = Folder(name, root.fd)
         except OSError:
             return
-        handle = fanotify.handle(folder.fd)
-        mount_id = stable_id(name, handle or folder.identity)
-        record = self.saved.pop(mount_id, None)
-        known = self._journal.files(mount_id) if record else {}
+        record = self.saved.pop(key := mount_id(name, folder), None)
+        known = self._journal.files(key) if record else {}
         if record is None:
             heir, maker = root.heirs.pop(name, None), root.makers.pop(name, None)
             record = MountRecord(
-                id=mount_id,
+                id=key,
                 root=from_path(root.path),
                 store=from_path(name),
                 started=time.time(),
                 worker=heir if heir and processes.is_alive(heir) else maker,
                 is_canary=root.is_canary,
             )
-        elif handle is None:  # An inode number may have been used again, by another session.
+        elif not fanotify.handle(folder.fd):  # Its inode number may be another session's by now.
             record.worker = record.hook_process = record.token_sha256 = None
         mount = root.mounts[name] = Mount(record, folder, known, self.settings, self._events)
         if record.scanned:

@@ -1,0 +1,1 @@
+"""Looking back: what the commands and the report make of the journal."""

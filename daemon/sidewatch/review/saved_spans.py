@@ -1,0 +1,99 @@
+"""Read OTLP that was saved to a file, and hold it against the convention."""
+
+import codecs
+import json
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from sidewatch.config import Settings
+from sidewatch.errors import SidewatchError
+from sidewatch.findings import Finding
+from sidewatch.otlp import decoding
+from sidewatch.otlp.decoding import Body
+from sidewatch.otlp.reader import Reader
+from sidewatch.otlp.refusals import Refusal
+from sidewatch.traces import convention, run_rules, runs
+from sidewatch.traces.runs import Run
+from sidewatch.traces.spans import Span
+
+MAX_FILE_BYTES = 1024**3
+
+# Protobuf starts with a line feed, and its next bytes can be anything but this.
+_JSON = re.compile(rb'\s*(\[\s*\{\s*"|\{\s*("\w|\}))')
+_BLANK = re.compile(r"[\s\ufeff]*")
+
+
+class Inspection:
+    """A run's spans may be spread over the files, in any order."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.findings: list[Finding] = []
+        self.advice: Counter[str] = Counter()
+        self.runs: list[Run] = []
+        self.unusable: Counter[str] = Counter()
+        self.sources: dict[str, str] = {}
+        """Where each span was read, by its id."""
+        self._reader = Reader(convention.load(settings.conventions))
+        self._traces: defaultdict[bytes, dict[bytes, Span]] = defaultdict(dict)
+
+    @property
+    def spans(self) -> int:
+        return sum(map(len, self._traces.values()))
+
+    def add(self, name: str, data: bytes) -> None:
+        count = 0
+        for place, body in _requests(name, data):
+            try:
+                batch = self._reader.read(decoding.decode(body, MAX_FILE_BYTES).payload)
+            except Refusal as refusal:
+                raise SidewatchError(f"{place}: {refusal}") from refusal
+            count += len(batch.spans)
+            self.unusable.update(f"{place}: {why}" for why in batch.invalid.values())
+            for span in batch.usable:
+                self._traces[span.trace_id].setdefault(span.span_id, span)
+                self.sources.setdefault(span.span_id.hex(), place)
+        if not count:
+            raise SidewatchError(f"{name} has no spans. OTLP/JSON has them under `resourceSpans`")
+
+    def judge(self) -> None:
+        now = time.time()
+        for spans in self._traces.values():
+            for span in spans.values():
+                self.findings += [
+                    run_rules.span_finding(span, p, now) for p in span.shape.violations
+                ]
+                self.advice.update(problem.message for problem in span.shape.advice)
+            outcome = run_rules.close(*runs.group(spans), spans, self._reader.convention, now)
+            self.runs += outcome.runs
+            self.findings += outcome.findings
+            self.advice.update(problem.message for _, problem in outcome.advice)
+
+
+def _requests(name: str, data: bytes) -> Iterator[tuple[str, Body]]:
+    if len(data) > MAX_FILE_BYTES:
+        raise SidewatchError(f"{name} is over 1 GiB; split it")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise SidewatchError(f"{name} is UTF-16; save it as UTF-8")
+    if data.startswith(b"\x1f\x8b"):
+        raise SidewatchError(f"{name} is compressed; pipe it through `gunzip`, and name the file -")
+    bare = data.removeprefix(codecs.BOM_UTF8)
+    if not _JSON.match(bare):
+        if bare.strip():
+            yield name, Body(data)
+        return
+    text, decoder, end, line = bare.decode(errors="replace"), json.JSONDecoder(), 0, 1
+    while (start := _skip_blank(text, end)) < len(text):
+        line += text.count("\n", end, start)
+        try:
+            _, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise SidewatchError(f"{name} is not valid JSON: {error}") from error
+        yield f"{name}:{line}", Body(text[start:end].encode(), is_json=True)
+        line += text.count("\n", start, end)
+
+
+def _skip_blank(text: str, start: int) -> int:
+    blank = _BLANK.match(text, start)
+    return blank.end() if blank else start

@@ -1,0 +1,213 @@
+"""The stores as they are on disk now, with what the journal knows of each."""
+
+import heapq
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from sidewatch.config import Memory
+from sidewatch.journal.memory import MemoryReader
+from sidewatch.memory import access, limits, wording
+from sidewatch.memory.entries import MARKER, Entry, Problem, store_id_in
+from sidewatch.memory.folder import Folder
+from sidewatch.memory.records import Access, MountRecord
+from sidewatch.memory.roots import expand, mount_id
+from sidewatch.text import from_path
+
+LARGEST = 10
+
+
+class FileFacts(msgspec.Struct, omit_defaults=True):
+    path: str
+    bytes: int
+    reason: str | None = None
+    message: str | None = None
+
+
+class PrefixFacts(msgspec.Struct):
+    prefix: str
+    files: int
+    bytes: int
+
+
+class StoreFacts(msgspec.Struct, kw_only=True):
+    """The lists are empty for a store that is not mounted, and follow the path prefix."""
+
+    store: str
+    store_id: str | None
+    root: str
+    mounted: bool
+    access: Access
+    evidence: str | None
+    """None if no daemon is watching it."""
+    files: int | None
+    """None, like `bytes`, if the folder cannot be read."""
+    bytes: int | None
+    max_files: int
+    last_seen: float | None = None
+    stuck: str | None = None
+    files_per_day: float | None = None
+    days_left: float | None = None
+    largest: list[FileFacts] = []
+    at_risk: list[FileFacts] = []
+    prefixes: list[PrefixFacts] = []
+    unreadable: list[str] = []
+
+    @property
+    def fill(self) -> float:
+        return (self.files or 0) / self.max_files
+
+
+class Survey:
+    def __init__(self, settings: Memory, journal: MemoryReader | None, watched: bool) -> None:
+        self._settings, self._journal, self._watched = settings, journal, watched
+        self._live = journal.live_mounts() if journal else {}
+        self.unreadable_roots: list[str] = []
+
+    def stores(self, name: str | None = None, prefix: str = "/") -> list[StoreFacts]:
+        """Those under the roots, then those that only the journal remembers."""
+        found = [
+            facts
+            for root, entry in self._folders()
+            if (facts := self.at(root, entry, prefix, name))
+        ]
+        mounted = {facts.store for facts in found}
+        for record in self._journal.latest_mounts() if self._journal else ():
+            if not record.is_canary and record.store not in mounted and _is_called(record, name):
+                found.append(self._facts(record, mounted=False))
+        return found
+
+    def at(self, root: str, entry: str, prefix: str, name: str | None = None) -> StoreFacts | None:
+        try:
+            folder = Folder(os.path.join(root, entry))
+        except OSError:
+            return None
+        try:
+            record = self._record(root, entry, folder)
+            if not _is_called(record, name):
+                return None
+            facts = self._facts(record, mounted=True)
+            self._measure(facts, record, dict(_read(folder, facts.unreadable)), prefix)
+            return facts
+        finally:
+            folder.close()
+
+    def history(self, facts: StoreFacts) -> list[tuple[int, int, int]]:
+        """The hour, files and bytes of each sample."""
+        key = facts.store_id or facts.store
+        return self._journal.growth(key, limits.GROWTH_WINDOW_HOURS) if self._journal else []
+
+    def _folders(self) -> Iterator[tuple[str, str]]:
+        for root in expand(self._settings.roots)[0]:
+            try:
+                yield from ((root, e) for e in sorted(os.listdir(root)) if e != "lost+found")
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except OSError:
+                self.unreadable_roots.append(root)
+
+    def _record(self, root: str, entry: str, folder: Folder) -> MountRecord:
+        if record := self._live.get(mount_id(entry, folder)):
+            return record
+        record = MountRecord(id="", root=from_path(root), store=from_path(entry), started=0)
+        try:
+            record.store_id = store_id_in(folder.read(MARKER).data or b"")
+        except OSError:
+            record.store_id = None
+        if access.is_named(self._settings.read_only, record.store, record.store_id):
+            record.access = "read_only"
+        return record
+
+    def _facts(self, record: MountRecord, mounted: bool) -> StoreFacts:
+        facts = StoreFacts(
+            store=record.store,
+            store_id=record.store_id,
+            root=record.root,
+            mounted=mounted,
+            access=record.access,
+            evidence=record.evidence if mounted and self._watched and record.id else None,
+            files=record.files,
+            bytes=record.bytes,
+            max_files=self._settings.max_files,
+            last_seen=None if mounted else record.updated,
+            stuck=record.stuck if mounted else None,
+        )
+        facts.files_per_day = limits.files_per_day([sample[:2] for sample in self.history(facts)])
+        facts.days_left = limits.days_left(record.files, facts.max_files, facts.files_per_day)
+        return facts
+
+    def _measure(
+        self, facts: StoreFacts, record: MountRecord, entries: dict[str, Entry], prefix: str
+    ) -> None:
+        sizes = {path: entry.size for path, entry in entries.items() if entry.kind == "file"}
+        if facts.unreadable and not record.scanned:
+            facts.files = facts.bytes = None
+        elif not facts.unreadable:
+            facts.files, facts.bytes = len(sizes), sum(sizes.values())
+        facts.days_left = limits.days_left(facts.files or 0, facts.max_files, facts.files_per_day)
+        chosen = {path: size for path, size in sizes.items() if is_under(path, prefix)}
+        largest = heapq.nlargest(LARGEST, sorted(chosen), key=chosen.__getitem__)
+        facts.largest = [FileFacts(from_path(path), chosen[path]) for path in largest]
+        facts.prefixes = _by_prefix(chosen, prefix)
+        if facts.access != "read_only":
+            judged = self._journal.files(record.id) if self._journal and record.id else {}
+            for path, entry in sorted(entries.items()):
+                known = judged[path].problem if entry.same_content(judged.get(path)) else None
+                if is_under(path, prefix) and (risk := self._risk(path, entry, known)):
+                    facts.at_risk.append(FileFacts(from_path(path), entry.size, *risk))
+
+    def _risk(self, path: str, entry: Entry, known: Problem | None) -> tuple[str, str] | None:
+        limit = self._settings.max_file_bytes
+        if problem := limits.problem(path, entry, limit) or known:
+            cause, remedy = wording.explain(problem, path, entry, self._settings)
+            return problem, f"Cannot sync: {cause}. {remedy}."
+        if entry.size >= limit * limits.NEAR:
+            return "near_limit", f"At {entry.size / limit:.0%} of the size limit. Split it soon."
+        return None
+
+
+def normal_prefix(text: str) -> str:
+    """With a slash at each end, so that /notes never matches /notes-old/a.md."""
+    return "/".join(["", *filter(None, text.split("/")), ""])
+
+
+def is_under(path: str, prefix: str) -> bool:
+    return (path + "/").startswith(prefix)
+
+
+def folder_of(name: str) -> tuple[str, str] | None:
+    """The root and the entry, if a store was named by its path."""
+    if "/" not in name and name != ".":
+        return None
+    path = Path(name).resolve()
+    return (str(path.parent), path.name) if path.is_dir() else None
+
+
+def _is_called(record: MountRecord, name: str | None) -> bool:
+    return not name or access.is_named([name], record.store, record.store_id, record.display_name)
+
+
+def _read(folder: Folder, unreadable: list[str]) -> Iterator[tuple[str, Entry]]:
+    def failed(path: str, _: OSError) -> None:
+        unreadable.append(from_path(path) or "/")
+
+    for listing in folder.walk("", lambda *_: None, failed):
+        for path, _ in listing:
+            try:
+                if path != MARKER and (entry := folder.read(path).entry):
+                    yield path, entry
+            except OSError as error:
+                failed(path, error)
+
+
+def _by_prefix(sizes: dict[str, int], prefix: str) -> list[PrefixFacts]:
+    """One level down. The prefix itself stands for the files directly in it."""
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    for path, size in sizes.items():
+        segment, slash, _ = path[len(prefix) :].partition("/")
+        groups[prefix + segment + slash if slash else prefix].append(size)
+    found = [PrefixFacts(from_path(key), len(each), sum(each)) for key, each in groups.items()]
+    return sorted(found, key=lambda facts: (-facts.bytes, facts.prefix))

@@ -1,0 +1,87 @@
+"""The sentences and figures that the commands and the report have in common."""
+
+from datetime import datetime
+
+from sidewatch.findings import Call, Linkable
+from sidewatch.review.stories import Story
+from sidewatch.text import plural
+
+WHAT_TO_DO = {
+    "retry": "Running it again may well succeed.",
+    "user": "Tell the user: running it again unchanged will not help.",
+    "bug": "This needs a fix in the agent or its tools.",
+}
+
+
+def headline(story: Story) -> str:
+    run = story.run
+    after = "" if run.last_cycle is None else f" after cycle {run.last_cycle}"
+    if story.is_open:
+        return f"Run {run.name} has not ended yet{after.replace(' after', ', and has finished')}"
+    if run.status == "abandoned":
+        return f"Run {run.name} was abandoned{after}: it went silent and never ended"
+    if run.status == "success":
+        return f"Run {run.name} succeeded" + (
+            f" in {plural(run.cycles, 'cycle')}" if run.cycles else ""
+        )
+    if run.status == "unknown":
+        why = "is not visible from the worker" if run.dialect == "anthropic" else "was not recorded"
+        return f"Run {run.name} ended, but its outcome {why}"
+    cause = f"{run.failure_class} ({run.disposition})"
+    if run.failure_class == "cycle_budget_exceeded":
+        return f"Run {run.name} failed{after}, having used all its cycles: {cause}"
+    places = [] if run.failed_cycle is None else [f"in cycle {run.failed_cycle}"]
+    scope = story.cycle(run.failed_cycle) or story.root
+    if run.failed_tool:
+        places.append(f"in tool {run.failed_tool}")
+    elif scope and any(step.kind == "model" and step.failed for step in scope.steps[-1:]):
+        places.append("in the model call")
+    return f"Run {run.name} failed {', '.join(places)}".rstrip() + f": {cause}"
+
+
+def advice(story: Story) -> str:
+    run = story.run
+    if run.status == "abandoned" and not story.is_open:
+        return "Look for a crash or a kill of the worker."
+    if run.failure_class == "unclassified":
+        return "It named no failure class, so it counts as a bug."
+    return WHAT_TO_DO.get(run.disposition or "", "")
+
+
+def doer(record: Linkable) -> str:
+    """The tool call behind a change, or the candidates where that is not certain."""
+    if record.link == "tool_call":
+        return _call(record)
+    calls = ", ".join(map(_call, record.candidates))
+    if record.link == "overlap":
+        return f"one of these calls, which overlapped: {calls}"
+    return f"none was running; perhaps a background job of: {calls}" if calls else ""
+
+
+def _call(call: Call | Linkable) -> str:
+    cycle = "" if call.cycle_index is None else f" in cycle {call.cycle_index}"
+    return f"{call.tool} {call.tool_call_id or call.span_id}{cycle}"
+
+
+def moment(when: float) -> str:
+    """In the local time zone."""
+    return datetime.fromtimestamp(when).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: float) -> str:
+    """In powers of 1,024, in which the limit of a memory is 100 KiB."""
+    if count < 1024:
+        return f"{count:.0f} B"
+    return f"{count / 1024:.1f} KiB" if count < 1024**2 else f"{count / 1024**2:,.1f} MiB"
+
+
+def tokens(input_tokens: int, output_tokens: int) -> str:
+    return f"{input_tokens:,} in, {output_tokens:,} out" if input_tokens or output_tokens else ""
