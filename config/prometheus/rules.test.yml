@@ -1,5 +1,6 @@
 # promtool test rules rules.test.yml
 # Time starts at 0, so a timestamp of 30 is an event in the first minute.
+# promtool evaluates every rule for every test, so alerts share tests, each with an instance of its own.
 rule_files:
   - rules.yml
 evaluation_interval: 1m
@@ -134,11 +135,24 @@ tests:
               description: "`sidewatch findings` on a names the path and the tool call."
               runbook_url: "https://git.example.com/docs/alerts.md#sidewatchbypasswrite"
 
-  - name: SidewatchAccessMismatch fires from a single sample, and ends
+  - name: sidewatch-pages, faults
     interval: 1m
     input_series:
+      # SidewatchAccessMismatch
       - series: sidewatch_memory_last_access_mismatch_timestamp_seconds{job="sidewatch", instance="a", store="policy"}
         values: "_ 30 stale"
+      # SidewatchDown
+      - series: up{job="sidewatch", instance="b"}
+        values: "0x40"
+      # SidewatchStalled
+      - series: sidewatch_loop_up{job="sidewatch", instance="c", loop="memory"}
+        values: "0x40"
+      # SidewatchBlind
+      - series: sidewatch_memory_blind{job="sidewatch", instance="d", store="policy", reason="unreadable"}
+        values: "1x40"
+      # SidewatchRootUnreadable
+      - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="unreadable"}
+        values: "1x40"
     alert_rule_test:
       - {alertname: SidewatchAccessMismatch, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchAccessMismatch
@@ -149,104 +163,100 @@ tests:
               summary: "A session attached policy writable, though it must be read_only"
               runbook_url: "docs/alerts.md#sidewatchaccessmismatch"
       - {alertname: SidewatchAccessMismatch, eval_time: 17m, exp_alerts: []}
-
-  - name: SidewatchDown fires
-    interval: 1m
-    input_series:
-      - series: up{job="sidewatch", instance="a"}
-        values: "0x40"
-    alert_rule_test:
       - alertname: SidewatchDown
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: page, job: sidewatch, instance: a}
+          - exp_labels: {severity: page, job: sidewatch, instance: b}
             exp_annotations:
-              summary: "sidewatch on a does not answer"
+              summary: "sidewatch on b does not answer"
               runbook_url: "docs/alerts.md#sidewatchdown"
-
-  - name: SidewatchDown stays quiet
-    interval: 1m
-    input_series:
-      - series: up{job="sidewatch", instance="a"}
-        values: "1x18 0 1x20"
-    alert_rule_test:
-      - {alertname: SidewatchDown, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchStalled fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_loop_up{job="sidewatch", instance="a", loop="memory"}
-        values: "0x40"
-    alert_rule_test:
       - alertname: SidewatchStalled
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: page, job: sidewatch, instance: a, loop: memory}
+          - exp_labels: {severity: page, job: sidewatch, instance: c, loop: memory}
             exp_annotations:
-              summary: "The memory thread of sidewatch on a has stopped advancing"
+              summary: "The memory thread of sidewatch on c has stopped advancing"
               runbook_url: "docs/alerts.md#sidewatchstalled"
-
-  - name: SidewatchStalled stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_loop_up{job="sidewatch", instance="a", loop="memory"}
-        values: "1x40"
-    alert_rule_test:
-      - {alertname: SidewatchStalled, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchBlind fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="unreadable"}
-        values: "1x40"
-    alert_rule_test:
       - alertname: SidewatchBlind
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: page, job: sidewatch, instance: a, store: policy, reason: unreadable}
+          - exp_labels: {severity: page, job: sidewatch, instance: d, store: policy, reason: unreadable}
             exp_annotations:
               summary: "sidewatch can miss a bypass in policy (unreadable)"
               runbook_url: "docs/alerts.md#sidewatchblind"
-
-  - name: SidewatchBlind stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="weak_evidence"}
-        values: "1x40"
-      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="hook_lost"}
-        values: "_x19 1 stale"
-    alert_rule_test:
-      - {alertname: SidewatchBlind, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchRootUnreadable fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_roots{job="sidewatch", instance="a", state="unreadable"}
-        values: "1x40"
-    alert_rule_test:
       - alertname: SidewatchRootUnreadable
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: page, job: sidewatch, instance: a, state: unreadable}
+          - exp_labels: {severity: page, job: sidewatch, instance: e, state: unreadable}
             exp_annotations:
-              summary: "sidewatch on a cannot read a memory root"
+              summary: "sidewatch on e cannot read a memory root"
               runbook_url: "docs/alerts.md#sidewatchrootunreadable"
 
-  - name: SidewatchRootUnreadable stays quiet
+  - name: sidewatch-pages, near misses
     interval: 1m
     input_series:
-      - series: sidewatch_memory_roots{job="sidewatch", instance="a", state="unreadable"}
+      # SidewatchDown
+      - series: up{job="sidewatch", instance="b"}
+        values: "1x18 0 1x20"
+      # SidewatchStalled
+      - series: sidewatch_loop_up{job="sidewatch", instance="c", loop="memory"}
+        values: "1x40"
+      # SidewatchBlind
+      - series: sidewatch_memory_blind{job="sidewatch", instance="d", store="policy", reason="weak_evidence"}
+        values: "1x40"
+      - series: sidewatch_memory_blind{job="sidewatch", instance="d", store="policy", reason="hook_lost"}
+        values: "_x19 1 stale"
+      # SidewatchRootUnreadable
+      - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="unreadable"}
         values: "0x40"
-      - series: sidewatch_memory_roots{job="sidewatch", instance="a", state="missing"}
+      - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="missing"}
         values: "1x40"
     alert_rule_test:
+      - {alertname: SidewatchDown, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchStalled, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchBlind, eval_time: 20m, exp_alerts: []}
       - {alertname: SidewatchRootUnreadable, eval_time: 20m, exp_alerts: []}
 
-  - name: SidewatchUnverifiedWrite fires from a single sample, and ends
+  - name: sidewatch-stores, faults
     interval: 1m
     input_series:
+      # SidewatchUnverifiedWrite
       - series: sidewatch_memory_last_unverified_timestamp_seconds{job="sidewatch", instance="a", store="policy"}
         values: "_ 30 stale"
+      # SidewatchHookConflict
+      - series: sidewatch_memory_last_hook_conflict_timestamp_seconds{job="sidewatch", instance="b", store="policy"}
+        values: "_ 30 stale"
+      # SidewatchUnknownAccess
+      - series: sidewatch_memory_store_info{job="sidewatch", instance="c", store="policy", access="unknown", evidence="shape"}
+        values: "1x40"
+      # SidewatchWeakEvidence
+      - series: sidewatch_memory_blind{job="sidewatch", instance="d", store="policy", reason="weak_evidence"}
+        values: "1x40"
+      # SidewatchRootMissing
+      - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="missing"}
+        values: "1x40"
+      - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="watched"}
+        values: "0x40"
+      - series: sidewatch_tool_calls_total{job="sidewatch", instance="e", tool="bash"}
+        values: "0+1x40"
+      # SidewatchFileUnsyncable
+      - series: sidewatch_memory_unsyncable_files{job="sidewatch", instance="f", store="notes", reason="too_large"}
+        values: "1x40"
+      # SidewatchFileLost
+      - series: sidewatch_memory_last_loss_timestamp_seconds{job="sidewatch", instance="g", store="notes"}
+        values: "_ 30 stale"
+      # SidewatchMountStuck
+      - series: sidewatch_memory_stuck_mounts{job="sidewatch", instance="h", store="notes"}
+        values: "1x40"
+      # SidewatchStoreNearLimit
+      - series: sidewatch_memory_limit_ratio{job="sidewatch", instance="i", store="notes", limit="files"}
+        values: "0.5 0.95 stale"
+      # SidewatchStoreFillingUp
+      - series: sidewatch_memory_time_until_full_seconds{job="sidewatch", instance="j", store="notes"}
+        values: "500000 stale"
+      # SidewatchSessionAtStoreLimit
+      - series: sidewatch_memory_stores_limit_ratio{job="sidewatch", instance="k"}
+        values: "1x40"
     alert_rule_test:
       - {alertname: SidewatchUnverifiedWrite, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchUnverifiedWrite
@@ -257,228 +267,150 @@ tests:
               summary: "The read_only store policy changed, and the evidence does not say who did it"
               runbook_url: "docs/alerts.md#sidewatchunverifiedwrite"
       - {alertname: SidewatchUnverifiedWrite, eval_time: 62m, exp_alerts: []}
-
-  - name: SidewatchHookConflict fires from a single sample, and ends
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_last_hook_conflict_timestamp_seconds{job="sidewatch", instance="a", store="policy"}
-        values: "_ 30 stale"
-    alert_rule_test:
       - {alertname: SidewatchHookConflict, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchHookConflict
         eval_time: 59m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: b, store: policy}
             exp_annotations:
               summary: "A process tried to speak for policy on the hook socket"
               runbook_url: "docs/alerts.md#sidewatchhookconflict"
       - {alertname: SidewatchHookConflict, eval_time: 62m, exp_alerts: []}
-
-  - name: SidewatchUnknownAccess fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_store_info{job="sidewatch", instance="a", store="policy", access="unknown", evidence="shape"}
-        values: "1x40"
-    alert_rule_test:
       - alertname: SidewatchUnknownAccess
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, access: unknown, evidence: shape}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: c, store: policy, access: unknown, evidence: shape}
             exp_annotations:
               summary: "sidewatch does not know whether policy is read_only, so it is not guarded"
               runbook_url: "docs/alerts.md#sidewatchunknownaccess"
-
-  - name: SidewatchUnknownAccess stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_store_info{job="sidewatch", instance="a", store="policy", access="read_only", evidence="shape"}
-        values: "1x40"
-    alert_rule_test:
-      - {alertname: SidewatchUnknownAccess, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchWeakEvidence fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="weak_evidence"}
-        values: "1x40"
-    alert_rule_test:
       - alertname: SidewatchWeakEvidence
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, reason: weak_evidence}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: d, store: policy, reason: weak_evidence}
             exp_annotations:
               summary: "sidewatch has too little evidence for policy (weak_evidence)"
               runbook_url: "docs/alerts.md#sidewatchweakevidence"
-
-  - name: SidewatchWeakEvidence stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="events_lost"}
-        values: "_x18 1 1 stale"
-    alert_rule_test:
-      - {alertname: SidewatchWeakEvidence, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchRootMissing fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_roots{job="sidewatch", instance="a", state="missing"}
-        values: "1x40"
-      - series: sidewatch_memory_roots{job="sidewatch", instance="a", state="watched"}
-        values: "0x40"
-      - series: sidewatch_tool_calls_total{job="sidewatch", instance="a", tool="bash"}
-        values: "0+1x40"
-    alert_rule_test:
       - alertname: SidewatchRootMissing
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, state: missing}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: e, state: missing}
             exp_annotations:
-              summary: "Tools run beside sidewatch on a, but no memory root exists"
+              summary: "Tools run beside sidewatch on e, but no memory root exists"
               runbook_url: "docs/alerts.md#sidewatchrootmissing"
-
-  - name: SidewatchRootMissing stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_roots{job="sidewatch", instance="a", state="missing"}
-        values: "1x40"
-      - series: sidewatch_memory_roots{job="sidewatch", instance="a", state="watched"}
-        values: "0x40"
-      - series: sidewatch_tool_calls_total{job="sidewatch", instance="a", tool="bash"}
-        values: "7x40"
-    alert_rule_test:
-      - {alertname: SidewatchRootMissing, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchFileUnsyncable fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_unsyncable_files{job="sidewatch", instance="a", store="notes", reason="too_large"}
-        values: "1x40"
-    alert_rule_test:
       - alertname: SidewatchFileUnsyncable
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: notes, reason: too_large}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: f, store: notes, reason: too_large}
             exp_annotations:
               summary: "A file in notes cannot sync (too_large), and teardown will delete it"
               runbook_url: "docs/alerts.md#sidewatchfileunsyncable"
-
-  - name: SidewatchFileUnsyncable stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_unsyncable_files{job="sidewatch", instance="a", store="notes", reason="too_large"}
-        values: "0x40"
-    alert_rule_test:
-      - {alertname: SidewatchFileUnsyncable, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchFileLost fires from a single sample, and ends
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_last_loss_timestamp_seconds{job="sidewatch", instance="a", store="notes"}
-        values: "_ 30 stale"
-    alert_rule_test:
       - {alertname: SidewatchFileLost, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchFileLost
         eval_time: 59m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: notes}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: g, store: notes}
             exp_annotations:
               summary: "A file in notes was lost at teardown"
               runbook_url: "docs/alerts.md#sidewatchfilelost"
       - {alertname: SidewatchFileLost, eval_time: 62m, exp_alerts: []}
-
-  - name: SidewatchMountStuck fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_stuck_mounts{job="sidewatch", instance="a", store="notes"}
-        values: "1x40"
-    alert_rule_test:
       - alertname: SidewatchMountStuck
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: notes}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: h, store: notes}
             exp_annotations:
               summary: "A folder left behind will fail the next session with notes"
               runbook_url: "docs/alerts.md#sidewatchmountstuck"
-
-  - name: SidewatchMountStuck stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_stuck_mounts{job="sidewatch", instance="a", store="notes"}
-        values: "0x40"
-    alert_rule_test:
-      - {alertname: SidewatchMountStuck, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchStoreNearLimit fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_limit_ratio{job="sidewatch", instance="a", store="notes", limit="files"}
-        values: "0.5 0.95 stale"
-    alert_rule_test:
       - alertname: SidewatchStoreNearLimit
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: notes, limit: files}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: i, store: notes, limit: files}
             exp_annotations:
               summary: "notes is at 90% or more of its limit on files"
               runbook_url: "docs/alerts.md#sidewatchstorenearlimit"
-
-  - name: SidewatchStoreNearLimit stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_limit_ratio{job="sidewatch", instance="a", store="notes", limit="files"}
-        values: "0.95 0.5 stale"
-    alert_rule_test:
-      - {alertname: SidewatchStoreNearLimit, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchStoreFillingUp fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_time_until_full_seconds{job="sidewatch", instance="a", store="notes"}
-        values: "500000 stale"
-    alert_rule_test:
       - alertname: SidewatchStoreFillingUp
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: notes}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: j, store: notes}
             exp_annotations:
               summary: "notes will reach its file limit within a week"
               runbook_url: "docs/alerts.md#sidewatchstorefillingup"
-
-  - name: SidewatchStoreFillingUp stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_time_until_full_seconds{job="sidewatch", instance="a", store="notes"}
-        values: "700000 stale"
-    alert_rule_test:
-      - {alertname: SidewatchStoreFillingUp, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchSessionAtStoreLimit fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_memory_stores_limit_ratio{job="sidewatch", instance="a"}
-        values: "1x40"
-    alert_rule_test:
       - alertname: SidewatchSessionAtStoreLimit
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: k}
             exp_annotations:
-              summary: "A session on a has all the stores that it can take"
+              summary: "A session on k has all the stores that it can take"
               runbook_url: "docs/alerts.md#sidewatchsessionatstorelimit"
 
-  - name: SidewatchSessionAtStoreLimit stays quiet
+  - name: sidewatch-stores, near misses
     interval: 1m
     input_series:
-      - series: sidewatch_memory_stores_limit_ratio{job="sidewatch", instance="a"}
+      # SidewatchUnknownAccess
+      - series: sidewatch_memory_store_info{job="sidewatch", instance="c", store="policy", access="read_only", evidence="shape"}
+        values: "1x40"
+      # SidewatchWeakEvidence
+      - series: sidewatch_memory_blind{job="sidewatch", instance="d", store="policy", reason="events_lost"}
+        values: "_x18 1 1 stale"
+      # SidewatchRootMissing
+      - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="missing"}
+        values: "1x40"
+      - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="watched"}
+        values: "0x40"
+      - series: sidewatch_tool_calls_total{job="sidewatch", instance="e", tool="bash"}
+        values: "7x40"
+      # SidewatchFileUnsyncable
+      - series: sidewatch_memory_unsyncable_files{job="sidewatch", instance="f", store="notes", reason="too_large"}
+        values: "0x40"
+      # SidewatchMountStuck
+      - series: sidewatch_memory_stuck_mounts{job="sidewatch", instance="h", store="notes"}
+        values: "0x40"
+      # SidewatchStoreNearLimit
+      - series: sidewatch_memory_limit_ratio{job="sidewatch", instance="i", store="notes", limit="files"}
+        values: "0.95 0.5 stale"
+      # SidewatchStoreFillingUp
+      - series: sidewatch_memory_time_until_full_seconds{job="sidewatch", instance="j", store="notes"}
+        values: "700000 stale"
+      # SidewatchSessionAtStoreLimit
+      - series: sidewatch_memory_stores_limit_ratio{job="sidewatch", instance="k"}
         values: "0.875x40"
     alert_rule_test:
+      - {alertname: SidewatchUnknownAccess, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchWeakEvidence, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchRootMissing, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchFileUnsyncable, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchMountStuck, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchStoreNearLimit, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchStoreFillingUp, eval_time: 20m, exp_alerts: []}
       - {alertname: SidewatchSessionAtStoreLimit, eval_time: 20m, exp_alerts: []}
 
-  - name: SidewatchRunsFailingWithBugs fires from a single sample, and ends
+  - name: sidewatch-runs, faults
     interval: 1m
     input_series:
+      # SidewatchRunsFailingWithBugs
       - series: sidewatch_last_run_timestamp_seconds{job="sidewatch", instance="a", status="failure", failure_class="tool_error", disposition="bug"}
         values: "_ 30 stale"
+      # SidewatchRunsFailingTransiently
+      - series: sidewatch_runs_total{job="sidewatch", instance="b", status="failure", failure_class="timeout", disposition="retry"}
+        values: "0+1x40"
+      - series: sidewatch_runs_total{job="sidewatch", instance="b", status="success"}
+        values: "0+1x40"
+      # SidewatchRunsFailingForUsers
+      - series: sidewatch_runs_total{job="sidewatch", instance="c", status="failure", failure_class="not_found", disposition="user"}
+        values: "0+1x40"
+      - series: sidewatch_runs_total{job="sidewatch", instance="c", status="success"}
+        values: "0+1x40"
+      # SidewatchCycleBudgetExceeded
+      - series: sidewatch_last_run_timestamp_seconds{job="sidewatch", instance="d", status="failure", failure_class="cycle_budget_exceeded", disposition="user"}
+        values: "_ 30 stale"
+      # SidewatchRunAbandoned
+      - series: sidewatch_last_run_timestamp_seconds{job="sidewatch", instance="e", status="abandoned"}
+        values: "_ 30 stale"
+      # SidewatchConventionViolated
+      - series: sidewatch_last_violation_timestamp_seconds{job="sidewatch", instance="f", rule="cycle_gap"}
+        values: "_ 30 stale"
+      # SidewatchWorkerNotPolling
+      - series: sidewatch_worker_last_activity_timestamp_seconds{job="sidewatch", instance="g"}
+        values: "60x40"
     alert_rule_test:
       - {alertname: SidewatchRunsFailingWithBugs, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchRunsFailingWithBugs
@@ -489,134 +421,116 @@ tests:
               summary: "A run failed with tool_error, which no retry will mend"
               runbook_url: "docs/alerts.md#sidewatchrunsfailingwithbugs"
       - {alertname: SidewatchRunsFailingWithBugs, eval_time: 62m, exp_alerts: []}
-
-  - name: SidewatchRunsFailingTransiently fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_runs_total{job="sidewatch", instance="a", status="failure", failure_class="timeout", disposition="retry"}
-        values: "0+1x40"
-      - series: sidewatch_runs_total{job="sidewatch", instance="a", status="success"}
-        values: "0+1x40"
-    alert_rule_test:
       - alertname: SidewatchRunsFailingTransiently
         eval_time: 35m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: b}
             exp_annotations:
-              summary: "Over 20% of the runs on a fail for reasons worth a retry"
+              summary: "Over 20% of the runs on b fail for reasons worth a retry"
               runbook_url: "docs/alerts.md#sidewatchrunsfailingtransiently"
-
-  - name: SidewatchRunsFailingTransiently stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_runs_total{job="sidewatch", instance="a", status="failure", failure_class="timeout", disposition="retry"}
-        values: "0+1x40"
-      - series: sidewatch_runs_total{job="sidewatch", instance="a", status="success"}
-        values: "0+20x40"
-    alert_rule_test:
-      - {alertname: SidewatchRunsFailingTransiently, eval_time: 35m, exp_alerts: []}
-
-  - name: SidewatchRunsFailingForUsers fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_runs_total{job="sidewatch", instance="a", status="failure", failure_class="not_found", disposition="user"}
-        values: "0+1x40"
-      - series: sidewatch_runs_total{job="sidewatch", instance="a", status="success"}
-        values: "0+1x40"
-    alert_rule_test:
       - alertname: SidewatchRunsFailingForUsers
         eval_time: 35m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: c}
             exp_annotations:
-              summary: "Over 20% of the runs on a fail for reasons that their users must hear"
+              summary: "Over 20% of the runs on c fail for reasons that their users must hear"
               runbook_url: "docs/alerts.md#sidewatchrunsfailingforusers"
-
-  - name: SidewatchRunsFailingForUsers stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_runs_total{job="sidewatch", instance="a", status="failure", failure_class="not_found", disposition="user"}
-        values: "0+1x40"
-      - series: sidewatch_runs_total{job="sidewatch", instance="a", status="success"}
-        values: "0+20x40"
-    alert_rule_test:
-      - {alertname: SidewatchRunsFailingForUsers, eval_time: 35m, exp_alerts: []}
-
-  - name: SidewatchCycleBudgetExceeded fires from a single sample, and ends
-    interval: 1m
-    input_series:
-      - series: sidewatch_last_run_timestamp_seconds{job="sidewatch", instance="a", status="failure", failure_class="cycle_budget_exceeded", disposition="user"}
-        values: "_ 30 stale"
-    alert_rule_test:
       - {alertname: SidewatchCycleBudgetExceeded, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchCycleBudgetExceeded
         eval_time: 59m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, status: failure, failure_class: cycle_budget_exceeded, disposition: user}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: d, status: failure, failure_class: cycle_budget_exceeded, disposition: user}
             exp_annotations:
-              summary: "A run on a ran out of cycles"
+              summary: "A run on d ran out of cycles"
               runbook_url: "docs/alerts.md#sidewatchcyclebudgetexceeded"
       - {alertname: SidewatchCycleBudgetExceeded, eval_time: 62m, exp_alerts: []}
-
-  - name: SidewatchRunAbandoned fires from a single sample, and ends
-    interval: 1m
-    input_series:
-      - series: sidewatch_last_run_timestamp_seconds{job="sidewatch", instance="a", status="abandoned"}
-        values: "_ 30 stale"
-    alert_rule_test:
       - {alertname: SidewatchRunAbandoned, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchRunAbandoned
         eval_time: 59m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, status: abandoned}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: e, status: abandoned}
             exp_annotations:
-              summary: "A run on a went silent and never ended"
+              summary: "A run on e went silent and never ended"
               runbook_url: "docs/alerts.md#sidewatchrunabandoned"
       - {alertname: SidewatchRunAbandoned, eval_time: 62m, exp_alerts: []}
-
-  - name: SidewatchConventionViolated fires from a single sample, and ends
-    interval: 1m
-    input_series:
-      - series: sidewatch_last_violation_timestamp_seconds{job="sidewatch", instance="a", rule="cycle_gap"}
-        values: "_ 30 stale"
-    alert_rule_test:
       - {alertname: SidewatchConventionViolated, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchConventionViolated
         eval_time: 59m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, rule: cycle_gap}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: f, rule: cycle_gap}
             exp_annotations:
-              summary: "Spans on a break the convention (cycle_gap)"
+              summary: "Spans on f break the convention (cycle_gap)"
               runbook_url: "docs/alerts.md#sidewatchconventionviolated"
       - {alertname: SidewatchConventionViolated, eval_time: 62m, exp_alerts: []}
-
-  - name: SidewatchWorkerNotPolling fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_worker_last_activity_timestamp_seconds{job="sidewatch", instance="a"}
-        values: "60x40"
-    alert_rule_test:
       - alertname: SidewatchWorkerNotPolling
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: g}
             exp_annotations:
-              summary: "The worker on a has stopped polling for work"
+              summary: "The worker on g has stopped polling for work"
               runbook_url: "docs/alerts.md#sidewatchworkernotpolling"
 
-  - name: SidewatchWorkerNotPolling stays quiet
+  - name: sidewatch-runs, near misses
     interval: 1m
     input_series:
-      - series: sidewatch_worker_last_activity_timestamp_seconds{job="sidewatch", instance="a"}
+      # SidewatchRunsFailingTransiently
+      - series: sidewatch_runs_total{job="sidewatch", instance="b", status="failure", failure_class="timeout", disposition="retry"}
+        values: "0+1x40"
+      - series: sidewatch_runs_total{job="sidewatch", instance="b", status="success"}
+        values: "0+20x40"
+      # SidewatchRunsFailingForUsers
+      - series: sidewatch_runs_total{job="sidewatch", instance="c", status="failure", failure_class="not_found", disposition="user"}
+        values: "0+1x40"
+      - series: sidewatch_runs_total{job="sidewatch", instance="c", status="success"}
+        values: "0+20x40"
+      # SidewatchWorkerNotPolling
+      - series: sidewatch_worker_last_activity_timestamp_seconds{job="sidewatch", instance="g"}
         values: "0+60x40"
     alert_rule_test:
+      - {alertname: SidewatchRunsFailingTransiently, eval_time: 35m, exp_alerts: []}
+      - {alertname: SidewatchRunsFailingForUsers, eval_time: 35m, exp_alerts: []}
       - {alertname: SidewatchWorkerNotPolling, eval_time: 20m, exp_alerts: []}
 
-  - name: SidewatchForwardBacklog fires
+  - name: sidewatch-itself, faults
     interval: 1m
     input_series:
+      # SidewatchForwardBacklog
       - series: sidewatch_forward_oldest_timestamp_seconds{job="sidewatch", instance="a", destination="tempo"}
         values: "60x40"
+      # SidewatchSpansDropped
+      - series: sidewatch_forward_dropped_spans_total{job="sidewatch", instance="b", destination="tempo", reason="refused"}
+        values: "3x40"
+      # SidewatchRequestsRefused
+      - series: sidewatch_requests_refused_total{job="sidewatch", instance="c", reason="too_large"}
+        values: "0+1x40"
+      # SidewatchJournalNearFull
+      - series: sidewatch_journal_bytes{job="sidewatch", instance="d", database="spans"}
+        values: "95x40"
+      - series: sidewatch_journal_limit_bytes{job="sidewatch", instance="d"}
+        values: "100x40"
+      - series: sidewatch_forward_oldest_timestamp_seconds{job="sidewatch", instance="d", destination="tempo"}
+        values: "0x18 900x20"
+      # SidewatchDiskNearFull
+      - series: sidewatch_journal_disk_free_bytes{job="sidewatch", instance="e"}
+        values: "100000000x40"
+      # SidewatchJournalUnwritable
+      - series: sidewatch_journal_writable{job="sidewatch", instance="f", database="spans"}
+        values: "0x40"
+      # SidewatchPushFailing
+      - series: sidewatch_alertmanager_pushes_total{job="sidewatch", instance="g", status="error"}
+        values: "0+6x40"
+      # SidewatchReloadFailed
+      - series: sidewatch_config_last_reload_successful{job="sidewatch", instance="h"}
+        values: "0x40"
+      # SidewatchSeriesOverflow
+      - series: sidewatch_series_overflowed{job="sidewatch", instance="i", metric="sidewatch_tool_calls_total"}
+        values: "1x40"
+      # SidewatchClockSkew
+      - series: sidewatch_clock_timestamp_seconds{job="sidewatch", instance="j"}
+        values: "1000+60x40"
+      # SidewatchNotScraped
+      - series: up{job="sidewatch", instance="k"}
+        values: "1 stale"
     alert_rule_test:
       - alertname: SidewatchForwardBacklog
         eval_time: 20m
@@ -625,227 +539,69 @@ tests:
             exp_annotations:
               summary: "Spans have waited over 10 minutes for tempo"
               runbook_url: "docs/alerts.md#sidewatchforwardbacklog"
-
-  - name: SidewatchForwardBacklog stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_forward_oldest_timestamp_seconds{job="sidewatch", instance="a", destination="tempo"}
-        values: "0x40"
-    alert_rule_test:
-      - {alertname: SidewatchForwardBacklog, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchSpansDropped fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_forward_dropped_spans_total{job="sidewatch", instance="a", destination="tempo", reason="refused"}
-        values: "3x40"
-    alert_rule_test:
       - alertname: SidewatchSpansDropped
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, destination: tempo, reason: refused}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: b, destination: tempo, reason: refused}
             exp_annotations:
               summary: "Spans will never reach tempo (refused)"
               runbook_url: "docs/alerts.md#sidewatchspansdropped"
-
-  - name: SidewatchSpansDropped stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_forward_dropped_spans_total{job="sidewatch", instance="a", destination="tempo", reason="refused"}
-        values: "0x40"
-    alert_rule_test:
-      - {alertname: SidewatchSpansDropped, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchRequestsRefused fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_requests_refused_total{job="sidewatch", instance="a", reason="too_large"}
-        values: "0+1x40"
-    alert_rule_test:
       - alertname: SidewatchRequestsRefused
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, reason: too_large}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: c, reason: too_large}
             exp_annotations:
-              summary: "sidewatch on a refuses requests with spans (too_large)"
+              summary: "sidewatch on c refuses requests with spans (too_large)"
               runbook_url: "docs/alerts.md#sidewatchrequestsrefused"
-
-  - name: SidewatchRequestsRefused stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_requests_refused_total{job="sidewatch", instance="a", reason="too_large"}
-        values: "2x40"
-    alert_rule_test:
-      - {alertname: SidewatchRequestsRefused, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchJournalNearFull fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_journal_bytes{job="sidewatch", instance="a", database="spans"}
-        values: "95x40"
-      - series: sidewatch_journal_limit_bytes{job="sidewatch", instance="a"}
-        values: "100x40"
-      - series: sidewatch_forward_oldest_timestamp_seconds{job="sidewatch", instance="a", destination="tempo"}
-        values: "60x40"
-    alert_rule_test:
       - alertname: SidewatchJournalNearFull
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: d}
             exp_annotations:
-              summary: "The journal on a is near its limit, and holds spans that are not forwarded yet"
+              summary: "The journal on d is near its limit, and holds spans that are not forwarded yet"
               runbook_url: "docs/alerts.md#sidewatchjournalnearfull"
-
-  - name: SidewatchJournalNearFull stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_journal_bytes{job="sidewatch", instance="a", database="spans"}
-        values: "95x40"
-      - series: sidewatch_journal_limit_bytes{job="sidewatch", instance="a"}
-        values: "100x40"
-      - series: sidewatch_forward_oldest_timestamp_seconds{job="sidewatch", instance="a", destination="tempo"}
-        values: "0x40"
-    alert_rule_test:
-      - {alertname: SidewatchJournalNearFull, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchDiskNearFull fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_journal_disk_free_bytes{job="sidewatch", instance="a"}
-        values: "100000000x40"
-    alert_rule_test:
       - alertname: SidewatchDiskNearFull
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: e}
             exp_annotations:
-              summary: "The journal's disk on a has under 128 MiB free"
+              summary: "The journal's disk on e has under 128 MiB free"
               runbook_url: "docs/alerts.md#sidewatchdisknearfull"
-
-  - name: SidewatchDiskNearFull stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_journal_disk_free_bytes{job="sidewatch", instance="a"}
-        values: "200000000x40"
-    alert_rule_test:
-      - {alertname: SidewatchDiskNearFull, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchJournalUnwritable fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_journal_writable{job="sidewatch", instance="a", database="spans"}
-        values: "0x40"
-    alert_rule_test:
       - alertname: SidewatchJournalUnwritable
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, database: spans}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: f, database: spans}
             exp_annotations:
-              summary: "sidewatch on a cannot write spans.db"
+              summary: "sidewatch on f cannot write spans.db"
               runbook_url: "docs/alerts.md#sidewatchjournalunwritable"
-
-  - name: SidewatchJournalUnwritable stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_journal_writable{job="sidewatch", instance="a", database="spans"}
-        values: "1x40"
-    alert_rule_test:
-      - {alertname: SidewatchJournalUnwritable, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchPushFailing fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_alertmanager_pushes_total{job="sidewatch", instance="a", status="error"}
-        values: "0+6x40"
-    alert_rule_test:
       - alertname: SidewatchPushFailing
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, status: error}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: g, status: error}
             exp_annotations:
-              summary: "Alertmanager does not take the pushes of sidewatch on a"
+              summary: "Alertmanager does not take the pushes of sidewatch on g"
               runbook_url: "docs/alerts.md#sidewatchpushfailing"
-
-  - name: SidewatchPushFailing stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_alertmanager_pushes_total{job="sidewatch", instance="a", status="error"}
-        values: "4x40"
-    alert_rule_test:
-      - {alertname: SidewatchPushFailing, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchReloadFailed fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_config_last_reload_successful{job="sidewatch", instance="a"}
-        values: "0x40"
-    alert_rule_test:
       - alertname: SidewatchReloadFailed
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: h}
             exp_annotations:
-              summary: "The settings on a are bad, and sidewatch would not start with them"
+              summary: "The settings on h are bad, and sidewatch would not start with them"
               runbook_url: "docs/alerts.md#sidewatchreloadfailed"
-
-  - name: SidewatchReloadFailed stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_config_last_reload_successful{job="sidewatch", instance="a"}
-        values: "1x40"
-    alert_rule_test:
-      - {alertname: SidewatchReloadFailed, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchSeriesOverflow fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_series_overflowed{job="sidewatch", instance="a", metric="sidewatch_tool_calls_total"}
-        values: "1x40"
-    alert_rule_test:
       - alertname: SidewatchSeriesOverflow
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a, metric: sidewatch_tool_calls_total}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: i, metric: sidewatch_tool_calls_total}
             exp_annotations:
-              summary: "sidewatch_tool_calls_total on a has reached metrics.max_series"
+              summary: "sidewatch_tool_calls_total on i has reached metrics.max_series"
               runbook_url: "docs/alerts.md#sidewatchseriesoverflow"
-
-  - name: SidewatchSeriesOverflow stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_series_overflowed{job="sidewatch", instance="a", metric="sidewatch_tool_calls_total"}
-        values: "_x40"
-    alert_rule_test:
-      - {alertname: SidewatchSeriesOverflow, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchClockSkew fires
-    interval: 1m
-    input_series:
-      - series: sidewatch_clock_timestamp_seconds{job="sidewatch", instance="a"}
-        values: "1000+60x40"
-    alert_rule_test:
       - alertname: SidewatchClockSkew
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+          - exp_labels: {severity: ticket, job: sidewatch, instance: j}
             exp_annotations:
-              summary: "The clocks of a and Prometheus differ by over a minute"
+              summary: "The clocks of j and Prometheus differ by over a minute"
               runbook_url: "docs/alerts.md#sidewatchclockskew"
-
-  - name: SidewatchClockSkew stays quiet
-    interval: 1m
-    input_series:
-      - series: sidewatch_clock_timestamp_seconds{job="sidewatch", instance="a"}
-        values: "1+60x40"
-    alert_rule_test:
-      - {alertname: SidewatchClockSkew, eval_time: 20m, exp_alerts: []}
-
-  - name: SidewatchNotScraped fires
-    interval: 1m
-    input_series:
-      - series: up{job="sidewatch", instance="a"}
-        values: "1 stale"
-    alert_rule_test:
       - alertname: SidewatchNotScraped
         eval_time: 20m
         exp_alerts:
@@ -854,10 +610,55 @@ tests:
               summary: "Prometheus has no target in the job sidewatch"
               runbook_url: "docs/alerts.md#sidewatchnotscraped"
 
-  - name: SidewatchNotScraped stays quiet
+  - name: sidewatch-itself, near misses
     interval: 1m
     input_series:
-      - series: up{job="sidewatch", instance="a"}
+      # SidewatchForwardBacklog
+      - series: sidewatch_forward_oldest_timestamp_seconds{job="sidewatch", instance="a", destination="tempo"}
+        values: "0x40"
+      # SidewatchSpansDropped
+      - series: sidewatch_forward_dropped_spans_total{job="sidewatch", instance="b", destination="tempo", reason="refused"}
+        values: "0x40"
+      # SidewatchRequestsRefused
+      - series: sidewatch_requests_refused_total{job="sidewatch", instance="c", reason="too_large"}
+        values: "2x40"
+      # SidewatchJournalNearFull
+      - series: sidewatch_journal_bytes{job="sidewatch", instance="d", database="spans"}
+        values: "95x40"
+      - series: sidewatch_journal_limit_bytes{job="sidewatch", instance="d"}
+        values: "100x40"
+      - series: sidewatch_forward_oldest_timestamp_seconds{job="sidewatch", instance="d", destination="tempo"}
+        values: "0x40"
+      # SidewatchDiskNearFull
+      - series: sidewatch_journal_disk_free_bytes{job="sidewatch", instance="e"}
+        values: "200000000x40"
+      # SidewatchJournalUnwritable
+      - series: sidewatch_journal_writable{job="sidewatch", instance="f", database="spans"}
+        values: "1x40"
+      # SidewatchPushFailing
+      - series: sidewatch_alertmanager_pushes_total{job="sidewatch", instance="g", status="error"}
+        values: "4x40"
+      # SidewatchReloadFailed
+      - series: sidewatch_config_last_reload_successful{job="sidewatch", instance="h"}
+        values: "1x40"
+      # SidewatchSeriesOverflow
+      - series: sidewatch_series_overflowed{job="sidewatch", instance="i", metric="sidewatch_tool_calls_total"}
+        values: "_x40"
+      # SidewatchClockSkew
+      - series: sidewatch_clock_timestamp_seconds{job="sidewatch", instance="j"}
+        values: "1+60x40"
+      # SidewatchNotScraped
+      - series: up{job="sidewatch", instance="k"}
         values: "1x40"
     alert_rule_test:
+      - {alertname: SidewatchForwardBacklog, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchSpansDropped, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchRequestsRefused, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchJournalNearFull, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchDiskNearFull, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchJournalUnwritable, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchPushFailing, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchReloadFailed, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchSeriesOverflow, eval_time: 20m, exp_alerts: []}
+      - {alertname: SidewatchClockSkew, eval_time: 20m, exp_alerts: []}
       - {alertname: SidewatchNotScraped, eval_time: 20m, exp_alerts: []}

@@ -59,7 +59,7 @@ groups:
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchstalled"
 
       - alert: SidewatchBlind
-        expr: sidewatch_memory_blind{reason!~"weak_evidence|events_lost|no_events"} == 1
+        expr: sidewatch_memory_blind{reason!~"weak_evidence|events_lost|watch_limit"} == 1
         for: 2m
         labels: {severity: page}
         annotations:
@@ -100,7 +100,7 @@ groups:
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunknownaccess"
 
       - alert: SidewatchWeakEvidence
-        expr: sidewatch_memory_blind{reason=~"weak_evidence|events_lost|no_events"} == 1
+        expr: sidewatch_memory_blind{reason=~"weak_evidence|events_lost|watch_limit"} == 1
         for: 5m
         labels: {severity: ticket}
         annotations:

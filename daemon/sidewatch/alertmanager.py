@@ -6,7 +6,7 @@ https://prometheus.io/docs/alerting/latest/alerts_api/
 import socket
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,7 +14,7 @@ import msgspec
 
 from sidewatch.config import Alertmanager
 from sidewatch.findings import Finding
-from sidewatch.http_client import Client
+from sidewatch.http_client import Client, Reply
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanReader
 from sidewatch.loops import Loop
@@ -24,10 +24,15 @@ from sidewatch.reporter import Reporter
 from sidewatch.text import printable
 
 CURSOR = "alertmanager"
-ALERT_SECONDS = 900
-"""As long as the shipped Prometheus rule fires."""
-MAX_WAITING_PER_STORE = 20
-LOOK_SECONDS, LONGEST_PAUSE = 0.25, 10.0
+ALERT_NAME = "SidewatchBypassWrite"
+ALERT_SECONDS = 16 * 60
+"""A minute longer than the shipped Prometheus rule fires, so as to inhibit it to its end."""
+RESEND_SECONDS = 60.0
+"""Alertmanager forgets its alerts when it restarts, and counts on clients to repeat them."""
+MAX_WAITING_PER_STORE, MAX_RESENT = 20, 200
+LOOK_SECONDS, LONGEST_PAUSE = 0.25, 5.0
+
+Alert = dict[str, Any]
 
 
 class Pusher(Loop):
@@ -42,26 +47,27 @@ class Pusher(Loop):
         reporter: Reporter,
     ) -> None:
         super().__init__("alertmanager", metrics)
-        self.patience += settings.timeout_seconds
+        self.patience += 2 * settings.timeout_seconds
         self.link_wait = settings.link_wait_seconds
         self._spans, self._reporter = spans, reporter
         self._client = Client(settings, "/api/v2/alerts", {"content-type": "application/json"})
         self._labels = {"instance": socket.gethostname(), "severity": "page"} | settings.labels
+        self._runbook = f"{settings.runbook_base}docs/alerts.md#{ALERT_NAME.lower()}"
         self._lock, self._news = threading.Lock(), threading.Event()
         self._waiting: list[tuple[float, Finding]] = []
         self._per_store: Counter[str] = Counter()
         self._latest: dict[str, float] = {}
-        self._pause = 0.0
+        self._firing: deque[Alert] = deque(maxlen=MAX_RESENT)
+        self._pause = self._next_resend = 0.0
+        self._late_before = time.time()
+        """A bypass older than this was, for a while, left to the Prometheus rule."""
         self.position = spans.cursors().get(CURSOR, time.time())
         """The time of the last bypass that was taken."""
         for status in ("ok", "error"):
             metrics.pushes.add((status,), 0)
-        for finding in memory.bypasses_after(min(self.position, time.time() - ALERT_SECONDS)):
-            if finding.time > self.position:
-                self.offer(finding)
-            elif CURSOR in spans.cursors():
-                metrics.push_covers.raise_to((finding.store or "",), finding.time)
         reporter.listeners.append(self.offer)
+        if CURSOR in spans.cursors():
+            self._resume(memory)
 
     @property
     def settled(self) -> bool:
@@ -72,7 +78,7 @@ class Pusher(Loop):
             return
         with self._lock:
             self._latest[store] = max(finding.time, self._latest.get(store, 0))
-            if not self._pause:
+            if not self._pause and finding.time >= self._late_before:
                 self._metrics.push_covers.raise_to((store,), finding.time)
             if self._per_store[store] < MAX_WAITING_PER_STORE:
                 self._per_store[store] += 1
@@ -95,29 +101,69 @@ class Pusher(Loop):
         with self._lock:
             waiting = list(self._waiting)
         if not waiting:
-            self._news.wait(10)
+            self._resend()
+            self._news.wait(min(RESEND_SECONDS, 10))
             return
         findings = [finding.linked(self._spans.link(finding.change_id)) for _, finding in waiting]
         if time.monotonic() - waiting[0][0] < self.link_wait and not all(f.link for f in findings):
             self.stopping.wait(LOOK_SECONDS)
             return
-        reply = self._client.post(msgspec.json.encode([self._alert(f) for f in findings]))
-        self._metrics.pushes.add(("ok" if reply.ok else "error",))
-        if reply.ok:
-            self._taken(findings)
+        paged = self._paged_by_rule() if self._pause or findings[0].time < self._late_before else ()
+        alerts = [self._alert(f, label_value(f.store or "") in paged) for f in findings]
+        if (reply := self._post(alerts)).ok:
+            self._firing += alerts
+            self._taken(findings, paged)
         else:
             self._failed(reply.detail)
             self.stopping.wait(self._pause)
 
-    def _taken(self, findings: list[Finding]) -> None:
+    def _resume(self, memory: MemoryReader) -> None:
+        for finding in memory.bypasses_after(min(self.position, time.time() - ALERT_SECONDS)):
+            if finding.time > self.position:
+                self.offer(finding)
+            else:
+                self._cover(finding.store or "", finding.time)
+
+    def _post(self, alerts: list[Alert]) -> Reply:
+        reply = self._client.post(msgspec.json.encode(alerts))
+        self._metrics.pushes.add(("ok" if reply.ok else "error",))
+        return reply
+
+    def _resend(self) -> None:
+        if time.monotonic() >= self._next_resend:
+            now = datetime.now(UTC)
+            while self._firing and self._firing[0]["endsAt"] <= now:
+                self._firing.popleft()
+            if self._firing:
+                self._post(list(self._firing))
+            self._next_resend = time.monotonic() + RESEND_SECONDS
+
+    def _paged_by_rule(self) -> tuple[str, ...]:
+        """The stores that Prometheus has raised the alert for. In doubt, none: better twice."""
+        matchers = [("filter", f'alertname="{ALERT_NAME}"'), ("filter", 'source="rule"')]
+        reply = self._client.get([*matchers, ("inhibited", "false")])
+        try:
+            alerts = msgspec.json.decode(reply.body, type=list[_Listed]) if reply.ok else []
+        except msgspec.DecodeError:
+            return ()
+        return tuple(alert.labels.get("store", "") for alert in alerts)
+
+    def _taken(self, findings: list[Finding], paged: tuple[str, ...]) -> None:
         with self._lock:
             del self._waiting[: len(findings)]
             self._per_store -= Counter(finding.store or "" for finding in findings)
             for store, latest in self._latest.items():
-                self._metrics.push_covers.raise_to((store,), latest)
+                if store in self._per_store:  # More came during the push.
+                    self._metrics.push_covers.raise_to((store,), latest)
+                elif label_value(store) not in paged:  # Or the rule's page may end unsent.
+                    self._cover(store, latest)
             self.position = findings[-1].time if self._waiting else max(self._latest.values())
             self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}
             self._pause = 0
+
+    def _cover(self, store: str, until: float) -> None:
+        self._metrics.push_covers.raise_to((store,), until)
+        self._metrics.push_taken.raise_to((store,), until)
 
     def _failed(self, why: str) -> None:
         with self._lock:
@@ -127,7 +173,7 @@ class Pusher(Loop):
         message = f"Alertmanager did not take a bypass, and will be tried again: {why}"
         self._reporter.notice("push_failed", message)
 
-    def _alert(self, finding: Finding) -> dict[str, Any]:
+    def _alert(self, finding: Finding, already_paged: bool) -> Alert:
         store = label_value(finding.store or "")
         annotations = {
             "summary": f"Bypass write to the read_only store {store}",
@@ -139,11 +185,16 @@ class Pusher(Loop):
             "candidates": ", ".join(c.tool_call_id or c.span_id for c in finding.candidates),
             "scope": "local copy only",
             "details": f"sidewatch findings {finding.id}",
+            "runbook_url": self._runbook,
         }
-        own = {"alertname": "SidewatchBypassWrite", "source": "push", "finding": finding.id}
+        own = {"alertname": ALERT_NAME, "source": "push", "finding": finding.id, "store": store}
         return {
-            "labels": self._labels | own | {"store": store},
+            "labels": self._labels | own | ({"severity": "ticket"} if already_paged else {}),
             "annotations": {name: printable(text) for name, text in annotations.items() if text},
             "startsAt": datetime.fromtimestamp(min(finding.time, time.time()), UTC),
             "endsAt": datetime.fromtimestamp(time.time() + ALERT_SECONDS, UTC),
         }
+
+
+class _Listed(msgspec.Struct):
+    labels: dict[str, str]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
+import math
 import signal
 import sys
 import time
@@ -101,8 +102,19 @@ class Daemon:
         metrics.reload_ok.set((), 1)
 
     async def start(self) -> None:
-        settings, metrics = self._settings, self._metrics
         # The ports first: a start that fails on one has then logged nothing but its reason.
+        if self._settings.otlp.grpc:
+            self._grpc = GrpcReceiver(self._settings.otlp, self._gate)
+            await self._grpc.start()
+        try:
+            self._start_the_rest()
+        except SidewatchError:
+            if self._grpc:
+                await self._grpc.stop(0)
+            raise
+
+    def _start_the_rest(self) -> None:
+        settings, metrics = self._settings, self._metrics
         probes = server.application(metrics, self._health, self._readiness, self._note_scrape)
         self._probes = http_server.listen(
             probes, "metrics.listen", settings.metrics.listen, metrics
@@ -112,14 +124,10 @@ class Daemon:
             self._http = http_server.listen(
                 receiver, "otlp.http", settings.otlp.http, metrics, self._tls
             )
-        if settings.otlp.grpc:
-            self._grpc = GrpcReceiver(settings.otlp, self._gate)
         self._monitor = Monitor(settings, self._memory, metrics, self._reporter)
         self._loops: list[Loop] = [self._monitor, self._intake, *self._forwarders, *self._pushers]
         for loop in self._loops:
             loop.start()
-        if self._grpc:
-            await self._grpc.start()
 
     def pulse(self) -> None:
         self._reporter.summarize(time.monotonic())
@@ -146,6 +154,7 @@ class Daemon:
         self._metrics.reload_ok.set((), 1)
         if fixed:
             logger.warning("restart_needed", message=f"a reload does not change {', '.join(fixed)}")
+        self._warn_if_open()
         logger.info("reloaded")
 
     async def stop(self) -> None:
@@ -170,6 +179,7 @@ class Daemon:
         for loop in self._loops:
             loop.stop()
         await _until(lambda: self._intake.ended, STAGE_SECONDS)
+        self._reporter.summarize(math.inf)
         logger.info("stopped")
 
     def _build_pushers(self, state: Path, memory: MemoryReader) -> list["Pusher"]:
@@ -182,18 +192,23 @@ class Daemon:
         self._intake.cursors[alertmanager.CURSOR] = lambda: pusher.position
         return [pusher]
 
-    def _announce(self) -> None:
+    def _receivers(self) -> dict[str, Address]:
         receivers = {"grpc": self._grpc, "http": self._http}
-        addresses = {name: each.address for name, each in receivers.items() if each}
-        for name, address in addresses.items():
+        return {name: each.address for name, each in receivers.items() if each}
+
+    def _warn_if_open(self) -> None:
+        for name, address in self._receivers().items():
             if not (_is_loopback(address) or self._tls or self._gate.token):
                 message = f"otlp.{name} takes spans from the network with no TLS and no token"
                 logger.warning("receiver_open", message=message, address=str(address))
+
+    def _announce(self) -> None:
+        self._warn_if_open()
         logger.info(
             "started",
             version=__version__,
             metrics=str(self._probes.address),
-            **{name: str(address) for name, address in addresses.items()},
+            **{name: str(address) for name, address in self._receivers().items()},
             hook_socket=str(self._monitor.listener.path or ""),
             state_dir=self._settings.state_dir,
         )
@@ -205,8 +220,8 @@ class Daemon:
         pushed = all(pusher.settled for pusher in self._pushers)
         return self._intake.wound_down.is_set() and forwarded and pushed
 
-    def _note_scrape(self) -> None:
-        self._scraped = time.monotonic()
+    def _note_scrape(self, began: float) -> None:
+        self._scraped = max(self._scraped, began)
 
     def _health(self) -> Status:
         loops = {loop.name: loop.advancing or self._stopping for loop in self._loops}

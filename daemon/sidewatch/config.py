@@ -1,5 +1,6 @@
 """Every setting, with its type, range and default. docs/settings.md describes them."""
 
+import re
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -16,6 +17,12 @@ Count = Annotated[int, Meta(ge=1)]
 Budget = Annotated[int, Meta(ge=0)]
 MessageSize = Annotated[int, Meta(ge=1024, le=1024 * MIB)]
 Mode = Literal["report", "repair", "reject"]
+Filled = Annotated[str, Meta(min_length=1)]
+VariableName = Annotated[str, Meta(pattern=r"^([A-Za-z_][A-Za-z0-9_]*)?$")]
+"""A secret that is put here by mistake is then refused, and not quoted."""
+
+_HOST = re.compile(r"\[?[0-9a-f]*:[0-9a-f:.]+(%[\w.-]+)?\]?|([\w-]{1,63}(\.|$))+", re.I | re.ASCII)
+_ALERT_LABELS = ("alertname", "source", "finding", "store")
 
 
 class Address(NamedTuple):
@@ -25,7 +32,7 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, setting: str, text: str) -> "Address":
         host, _, port = text.rpartition(":")
-        if not (host and port.isdecimal() and int(port) < 65_536) or "/" in host:
+        if not (_HOST.fullmatch(host) and re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 65_536):
             raise ValueError(f"`{setting}` must be HOST:PORT, such as 127.0.0.1:4317, not {text!r}")
         return cls(host.strip("[]"), int(port))
 
@@ -50,7 +57,7 @@ class Otlp(Table, frozen=True):
     key_file: str = ""
     client_ca_file: str = ""
     token_file: str = ""
-    token_env: str = ""
+    token_env: VariableName = ""
 
     def __post_init__(self) -> None:
         for name, address in (("otlp.grpc", self.grpc), ("otlp.http", self.http)):
@@ -60,6 +67,8 @@ class Otlp(Table, frozen=True):
             raise ValueError("`cert_file` and `key_file` go together")
         if self.client_ca_file and not self.cert_file:
             raise ValueError("`client_ca_file` needs `cert_file` and `key_file`")
+        if self.token_file and self.token_env:
+            raise ValueError("give `token_file` or `token_env`, not both")
 
 
 class Metrics(Table, frozen=True):
@@ -89,7 +98,7 @@ class Journal(Table, frozen=True):
 
 
 class Memory(Table, frozen=True):
-    root: str | tuple[str, ...] = "/mnt/memory"
+    root: Filled | tuple[Filled, ...] = "/mnt/memory"
     read_only: tuple[str, ...] = ()
     hook_socket: str | None = None
     writer_identity: Literal["auto", "off", "required"] = "auto"
@@ -112,7 +121,7 @@ class Remote(Table, frozen=True):
     endpoint: str
     headers: dict[str, str] = {}
     header_files: dict[str, str] = {}
-    header_env: dict[str, str] = {}
+    header_env: dict[str, VariableName] = {}
     ca_file: str = ""
     cert_file: str = ""
     key_file: str = ""
@@ -144,10 +153,20 @@ class Forward(Remote, frozen=True, kw_only=True):
 class Alertmanager(Remote, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     link_wait_seconds: Seconds = 6
+    runbook_base: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.labels:
+            # Alertmanager would refuse every push, and nobody would know before the first bypass.
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"{name!r} is not a valid name for one of `labels`")
+            if name in _ALERT_LABELS:
+                raise ValueError(f"`labels` cannot set {name}, which sidewatch sets itself")
 
 
 class Settings(Table, frozen=True):
-    state_dir: str = field(default_factory=lambda: platformdirs.user_state_dir("sidewatch"))
+    state_dir: Filled = field(default_factory=lambda: platformdirs.user_state_dir("sidewatch"))
     log: Log = Log()
     otlp: Otlp = Otlp()
     metrics: Metrics = Metrics()

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -41,15 +42,20 @@ def load(
 ) -> Settings:
     if file is None and (named := environ.get(f"{PREFIX}CONFIG")):
         file = Path(named)
-    if file is None and DEFAULT_FILE.exists():
+    # A default file that this user may not look at is an error, not a reason to use the defaults.
+    if file is None and (os.path.exists(DEFAULT_FILE) or _is_hidden(DEFAULT_FILE.parent)):
         file = DEFAULT_FILE
     data = _anchored(toml_files.read(file), file.parent) if file else {}
-    settings = toml_files.convert(data, Settings, str(file))
-    for source, layer in (("environment", _from_environment(environ)), ("flags", flags)):
+    stages = [(str(file), data)]
+    for source, layer in (("environment", _from_environment(environ, data)), ("flags", flags)):
         if layer:
             data = toml_files.merge(data, _anchored(layer, Path()))
-            settings = toml_files.convert(data, Settings, source)
-    return settings
+            stages.append((source, data))
+    # Only the sum has to be valid: the file may name a certificate, and the environment its key.
+    if fault := _fault(data):
+        source = next(source for source, so_far in stages if _fault(so_far) == fault)
+        raise SidewatchError(source + fault)
+    return toml_files.convert(data, Settings, "")
 
 
 def reloaded(running: Settings, new: Settings) -> tuple[Settings, list[str]]:
@@ -77,23 +83,51 @@ def names(kind: inspect.Type | None = None) -> Iterator[tuple[tuple[str, ...], i
             yield (field.name,), field.type
 
 
-def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
+def _is_hidden(folder: Path) -> bool:
+    return os.path.isdir(folder) and not os.access(folder, os.X_OK)
+
+
+def _fault(data: dict[str, Any]) -> str:
+    try:
+        toml_files.convert(data, Settings, "")
+    except SidewatchError as error:
+        return str(error)
+    return ""
+
+
+def _from_environment(environ: Mapping[str, str], from_file: dict[str, Any]) -> dict[str, Any]:
     known = {PREFIX + "_".join(keys).upper(): (keys, kind) for keys, kind in names()}
     known[f"{PREFIX}HOOK_SOCKET"] = known[f"{PREFIX}MEMORY_HOOK_SOCKET"]
     tables = tuple(f"{PREFIX}{keys[0].split('_')[0].upper()}_" for keys, _ in known.values())
     data: dict[str, Any] = {}
-    for name, text in sorted(environ.items()):
-        if name in known:
-            keys, kind = known[name]
-            table = data.setdefault(keys[0], {}) if len(keys) > 1 else data
-            table[keys[-1]] = _parse(name, text, kind)
-        elif name.startswith(tables) and not _SERVICE_LINKS.search(name):
+    for name in sorted(environ.keys() & known.keys()):
+        keys, kind = known[name]
+        table = data.setdefault(keys[0], {}) if len(keys) > 1 else data
+        table[keys[-1]] = _parse(name, environ[name], kind)
+    secrets = set(_texts([from_file, data]))  # As with token_env = "SIDEWATCH_OTLP_TOKEN".
+    for name in sorted(environ.keys() - known.keys() - secrets):
+        if name.startswith(tables) and not _SERVICE_LINKS.search(name):
             [close] = difflib.get_close_matches(name, known, n=1, cutoff=0)
             raise SidewatchError(f"environment: unknown setting {name}; did you mean {close}?")
     return data
 
 
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
 def _parse(name: str, text: str, kind: inspect.Type) -> Any:
+    item = kind.item_type if isinstance(kind, inspect.VarTupleType) else kind
+    if isinstance(item, inspect.DictType | inspect.StructType):
+        try:
+            return tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError as error:
+            form = '{name = "value"}' if item is kind else '[{endpoint = "http://HOST:PORT"}]'
+            raise SidewatchError(f"environment: {name} must be TOML, such as {form}") from error
     options = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
     if any(isinstance(option, inspect.VarTupleType) for option in options):
         return [item.strip() for item in text.split(",") if item.strip()]

@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from sidewatch.config import Otlp, Remote
 from sidewatch.errors import SidewatchError
@@ -42,7 +43,7 @@ def server_context(otlp: Otlp) -> ssl.SSLContext | None:
 
 
 def client_context(remote: Remote) -> ssl.SSLContext | None:
-    if not remote.endpoint.startswith("https:"):
+    if urlsplit(remote.endpoint).scheme != "https":
         return None
     return _context(ssl.Purpose.SERVER_AUTH, remote.ca_file, remote.cert_file, remote.key_file)
 
@@ -64,7 +65,9 @@ def _from_file(path: str) -> str:
 
 
 def _from_environment(name: str) -> str:
-    return _one_line(os.environ.get(name, ""), f"the environment variable {name}")
+    if name not in os.environ:
+        raise SidewatchError(f"the environment variable {name} is not set")
+    return _one_line(os.environ[name], f"the environment variable {name}")
 
 
 def _one_line(text: str, source: str) -> str:

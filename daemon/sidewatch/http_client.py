@@ -1,8 +1,8 @@
-"""POST to a configured server. Retries are the caller's business."""
+"""Call a configured server. Retries are the caller's business."""
 
 import contextlib
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import urllib3
 
@@ -39,8 +39,19 @@ class Client:
         )
 
     def post(self, body: bytes) -> Reply:
+        return self._request("POST", self._url, body)
+
+    def get(self, query: list[tuple[str, str]]) -> Reply:
+        url = urlsplit(self._url)
+        joined = "&".join(filter(None, (url.query, urlencode(query))))
+        return self._request("GET", url._replace(query=joined).geturl(), None)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _request(self, method: str, url: str, body: bytes | None) -> Reply:
         try:
-            response = self._pool.request("POST", self._url, body, preload_content=False)
+            response = self._pool.request(method, url, body, preload_content=False)
             with contextlib.closing(response):
                 data = response.read(MAX_RESPONSE_BYTES)
         except urllib3.exceptions.HTTPError as error:
@@ -49,6 +60,3 @@ class Client:
         with contextlib.suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
             wait = urllib3.Retry().get_retry_after(response) or 0
         return Reply(response.status, f"HTTP {response.status}", data, wait)
-
-    def close(self) -> None:
-        self._pool.clear()

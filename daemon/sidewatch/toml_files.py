@@ -47,12 +47,16 @@ class _BadKey(Exception):
 def _checked(value: Any, kind: inspect.Type, where: str) -> Any:
     """Fold the case of choices, and say what was probably meant where msgspec would not."""
     match kind, value:
-        case inspect.UnionType(types=[first, *_]), _:
-            return _checked(value, first, where)
+        case _, str() if "\0" in value:
+            raise _BadKey(f"`{where}` holds a NUL character")
+        case inspect.UnionType(types=options), _:
+            lists = [each for each in options if isinstance(each, inspect.VarTupleType)]
+            chosen = lists[0] if lists and isinstance(value, list) else options[0]
+            return _checked(value, chosen, where)
         case inspect.StructType(), dict():
             fields = {field.encode_name: field.type for field in kind.fields}
             prefix = f"{where}." if where else ""
-            for key in value.keys() - fields.keys():
+            for key in sorted(value.keys() - fields.keys()):
                 close = difflib.get_close_matches(key.lower(), fields, n=1)
                 hint = f"did you mean `{close[0]}`?" if close else f"known: {', '.join(fields)}"
                 raise _BadKey(f"unknown setting `{prefix}{key}`; {hint}")

@@ -31,6 +31,7 @@ class Catalog(Collector):
         self._declare_health()
 
     def collect(self) -> Iterator[Metric]:
+        self.clock.set((), time.time())
         self.series_overflows.replace(((f.name,), 1) for f in self.families if f.overflows)
         return (family.collect() for family in self.families)
 
@@ -125,6 +126,8 @@ class Catalog(Collector):
             "When a file was last lost at teardown.")
         self.push_covers = new(Gauge, "alertmanager_covered_timestamp_seconds store",
             "The last bypass that sidewatch itself is paging for; 0 while the push is failing.")
+        self.push_taken = new(Gauge, "alertmanager_taken_timestamp_seconds store",
+            "The last bypass that Alertmanager has taken from sidewatch as a page.")
 
     def _declare_memory_state(self) -> None:
         new = self._new
@@ -200,6 +203,8 @@ class Catalog(Collector):
             "1 once a metric has reached metrics.max_series.")
         self.reload_ok = new(Gauge, "config_last_reload_successful",
             "0 if the last SIGHUP found bad settings.")
+        self.clock = new(Gauge, "clock_timestamp_seconds",
+            "The time by sidewatch's clock, from which its other timestamps come.")
         new(Gauge, "build_info version", "The version of sidewatch.").set((__version__,), 1)
         for rule in RULES:
             self.findings.add((rule,), 0)

@@ -1,10 +1,13 @@
 """/metrics, /healthz and /readyz."""
 
+import contextlib
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
+from tornado.iostream import StreamClosedError
 from tornado.web import Application, RequestHandler
 
 from sidewatch.metrics.catalog import Catalog
@@ -19,18 +22,21 @@ def application(
     metrics: Catalog,
     health: Callable[[], Status],
     readiness: Callable[[], Status],
-    on_scrape: Callable[[], None],
+    on_scrape: Callable[[float], None],
 ) -> Application:
+    """`on_scrape` is told when a scrape began, once all of it has been sent."""
     registry = CollectorRegistry()
     registry.register(metrics)
     ProcessCollector(registry=registry)
 
     class Scrape(RequestHandler):
-        def get(self) -> None:
+        async def get(self) -> None:
             encode, content_type = choose_encoder(self.request.headers.get("Accept", ""))
             self.set_header("Content-Type", content_type)
-            self.finish(encode(registry))
-            on_scrape()
+            began = time.monotonic()
+            with contextlib.suppress(StreamClosedError):
+                await self.finish(encode(registry))
+                on_scrape(began)
 
     class Probe(RequestHandler):
         def get(self, name: str) -> None:
