@@ -1,0 +1,77 @@
+# sidewatch, Prometheus, Alertmanager and Grafana beside a worker on one Linux host.
+# All use the host's network and listen on loopback only. See docs/deployment.md.
+name: sidewatch
+
+x-service: &service
+  network_mode: host
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  sidewatch:
+    <<: *service
+    build: ..
+    image: sidewatch
+    pull_policy: build
+    user: "${WORKER_UID:-1000}" # Stores are 0700.
+    read_only: true
+    volumes:
+      - journal:/var/lib/sidewatch
+      - ./sidewatch.toml:/etc/sidewatch/sidewatch.toml:ro
+      # Docker would make a missing folder for root, where neither worker nor daemon could write.
+      - type: bind
+        source: ${MEMORY_ROOT:-/mnt/memory}
+        target: /mnt/memory
+        read_only: true
+        bind: {create_host_path: false}
+      - type: bind
+        source: /run/sidewatch
+        target: /run/sidewatch
+        bind: {create_host_path: false}
+
+  prometheus:
+    <<: *service
+    image: prom/prometheus:v3.5.0
+    read_only: true
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.listen-address=127.0.0.1:9090
+    volumes:
+      - prometheus:/prometheus
+      - ./prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./prometheus/rules.yml:/etc/prometheus/rules.yml:ro
+
+  alertmanager:
+    <<: *service
+    image: prom/alertmanager:v0.28.1
+    read_only: true
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --web.listen-address=127.0.0.1:9093
+      - --cluster.listen-address=
+    volumes:
+      - alertmanager:/alertmanager
+      - ./prometheus/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+
+  grafana:
+    <<: *service
+    image: grafana/grafana:11.6.0
+    environment:
+      GF_SERVER_HTTP_ADDR: 127.0.0.1
+      # The agent's shell can reach loopback, so there is no admin with a known password.
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /var/lib/grafana/dashboards/sidewatch.json
+    volumes:
+      - ./grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./grafana/dashboards:/var/lib/grafana/dashboards:ro
+
+volumes:
+  journal:
+  prometheus:
+  alertmanager:

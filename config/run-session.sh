@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Run one work item in a container with a memory root of its own. One sidewatch on the host
+# watches them all, with memory.root = "/srv/agent-memory/*". See docs/deployment.md.
+#
+# The poller calls this with the ANTHROPIC_* variables set and the work item's JSON on standard
+# input. Arguments go to `docker run`, before the image.
+set -euo pipefail
+
+: "${WORKER_IMAGE:?name the image whose entry point handles one work item}"
+: "${ANTHROPIC_WORK_ID:?this script is for a poller to call}"
+: "${MEMORY_ROOTS:=/srv/agent-memory}"
+: "${HOOK_FOLDER:=/run/sidewatch}"
+: "${OTLP_ENDPOINT:=http://host.docker.internal:4317}"
+
+# Without the item's secret the worker cannot mount a store.
+secret=${ANTHROPIC_WORK_SECRET:-$(jq --raw-output '.secret // ""')}
+
+# Never an earlier root: a folder that a killed worker left there would fail this session.
+root=$(mktemp --directory "$MEMORY_ROOTS/${ANTHROPIC_WORK_ID//[^[:alnum:]_-]/_}.XXXXXX")
+# What a worker leaves behind may be the only copy of a memory, so only an empty root is removed.
+trap 'rmdir "$root" 2>/dev/null || echo "$0: kept $root, which is not empty" >&2' EXIT
+
+# Secrets go by name, to stay out of `ps`. The socket's folder is bound, not the socket, which a
+# restart of sidewatch replaces.
+ANTHROPIC_WORK_SECRET=$secret docker run --rm --init \
+    --user "$(id -u):$(id -g)" --cap-drop ALL --security-opt no-new-privileges \
+    --mount "type=bind,source=$root,target=/mnt/memory" \
+    --mount "type=bind,source=$HOOK_FOLDER,target=/run/sidewatch,readonly" \
+    --add-host host.docker.internal:host-gateway \
+    --env "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=$OTLP_ENDPOINT" \
+    --env OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=grpc --env OTEL_BSP_SCHEDULE_DELAY=1000 \
+    --env ANTHROPIC_WORK_ID --env ANTHROPIC_WORK_SECRET --env ANTHROPIC_SESSION_ID \
+    --env ANTHROPIC_ENVIRONMENT_ID --env ANTHROPIC_ENVIRONMENT_KEY --env ANTHROPIC_BASE_URL \
+    "$@" "$WORKER_IMAGE" &
+container=$!
+
+# Pass a stop on, and wait for the worker's last sync and teardown. A signal cuts `wait` short.
+trap 'kill -TERM "$container" 2>/dev/null || true' TERM INT
+until wait "$container"; do
+    status=$?
+    kill -0 "$container" 2>/dev/null || exit "$status"
+done
