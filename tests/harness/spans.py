@@ -1,8 +1,11 @@
 """Spans built by hand, for what no SDK would send."""
 
+import base64
+import json
 import os
 import time
 
+from google.protobuf import json_format
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from sidewatch.otlp.messages import Request, key_value, to_value
@@ -69,3 +72,18 @@ def request(spans):
 
 def attributes_of(span):
     return {attribute.key: to_value(attribute.value) for attribute in span.attributes}
+
+
+def to_json(message):
+    """As OTLP/JSON has it: protobuf's own mapping, with hex ids and numbers for enums."""
+
+    def with_hex_ids(fields):
+        ids = fields.keys() & {"traceId", "spanId", "parentSpanId"}
+        return fields | {key: base64.b64decode(fields[key]).hex() for key in ids}
+
+    text = json_format.MessageToJson(message, use_integers_for_enums=True, indent=None)
+    return json.dumps(json.loads(text, object_hook=with_hex_ids)).encode()
+
+
+def ids_of(spans):
+    return {span.span_id for span in spans}

@@ -13,13 +13,13 @@ from sidewatch.otlp.refusals import TooLarge
 
 MAX_ITEMS = 500_000
 """Of all lists together: resources, scopes, spans, events, links, attributes and array items."""
-MAX_FIELDS = 3_000_000
+MAX_FIELDS = 2_000_000
 MAX_JSON_VALUES = 1_000_000
 
 _SMALLEST_FIELD = 2
 _DEEPER_THAN_THE_PARSER = 110
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_JSON_STRING = re.compile(rb'"[^"]*"?')
 
 _Layout = dict[int, tuple[bool, "_Layout | None"]]
 """By tag: whether the field is a list, and the layout of its message."""
@@ -52,6 +52,7 @@ def check_json(data: bytes) -> None:
     if len(data) <= MAX_JSON_VALUES or _separators(data) <= MAX_JSON_VALUES:
         return
     # Those inside strings separate nothing. Each value has at most a key and a string.
+    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     values = start = 0
     for strings, string in enumerate(_JSON_STRING.finditer(data)):
         values += _separators(data[start : string.start()])

@@ -18,6 +18,8 @@ from sidewatch.otlp.refusals import Overloaded, Refusal, TooLarge, WrongSignal
 MAX_OPEN_CALLS = 256
 MAX_CONNECTIONS = 1024
 READ_SECONDS = 30
+DEADLINE_SLACK_SECONDS = 0.25
+_TOO_SLOW = "the request was too slow to arrive; try again"
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -105,13 +107,16 @@ class GrpcReceiver:
                 self._reading[timeout] = None
                 data = await context.read()
         except TimeoutError as error:
-            raise Overloaded("the request was too slow to arrive; try again") from error
+            raise Overloaded(_TOO_SLOW) from error
         finally:
             self._reading.pop(timeout, None)
-        if not isinstance(data, bytes):
-            # gRPC has already answered. A call that its client gave up on looks the same.
-            raise TooLarge(self._gate.max_request_bytes)
-        return data
+        if isinstance(data, bytes):
+            return data
+        # gRPC has already answered, and does not say why. Only the deadline tells the two apart.
+        left = context.time_remaining()
+        if left is not None and left < DEADLINE_SLACK_SECONDS:
+            raise Overloaded(_TOO_SLOW)
+        raise TooLarge(self._gate.max_request_bytes)
 
     async def _other_signal(self, signal: str, _: object, context: Context) -> bytes:
         await self._refuse(WrongSignal(signal), context)

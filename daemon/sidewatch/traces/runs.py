@@ -101,13 +101,15 @@ def _place_orphans(
 ) -> None:
     """Cycles whose root is missing are a run. Other orphans lost a parent inside some run."""
     rooted = sorted((g for g in groups if g.root), key=lambda g: (_length(g), g.run_id))
-    rooted = rooted[: MAX_HOMES - 1] + rooted[MAX_HOMES - 1 :][-1:]
+    tried = rooted[: MAX_HOMES - 1] + rooted[MAX_HOMES - 1 :][-1:]
+    homes = [(*_reach(g.root), g) for g in tried if g.root]
     rootless, strays = [], []
     for top in sorted(orphans, key=lambda top: (min(s.start_ns for s in orphans[top]), top)):
         members = orphans[top]
+        start, end = min(s.start_ns for s in members), max(s.end_ns for s in members)
         if any(span.shape.role is _CYCLE for span in members):
             rootless.append(Group(top, None, members))
-        elif home := next((g for g in rooted if _encloses(g.root, members)), None):
+        elif home := next((g for first, last, g in homes if first <= start and end <= last), None):
             home.members += members
         else:
             strays.append(Group(top, None, members))
@@ -125,10 +127,9 @@ def _length(run: Group) -> float:
     return run.root.seconds if run.root else 0
 
 
-def _encloses(root: Span | None, members: list[Span]) -> bool:
-    if root is None or not root.parent_id:
-        return root is not None
-    return all(root.start_ns <= span.start_ns and span.end_ns <= root.end_ns for span in members)
+def _reach(root: Span) -> tuple[int, int]:
+    """The times that a run's spans lie between. The top of a trace is above all of them."""
+    return (root.start_ns, root.end_ns) if root.parent_id else (0, 2**64)
 
 
 def _cycle_order(span: Span) -> tuple[int, int, bytes]:

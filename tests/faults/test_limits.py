@@ -1,0 +1,124 @@
+"""Costly requests and stalled clients, against a daemon with a cap on its memory and CPU time."""
+
+import contextlib
+import resource
+import socket
+import threading
+
+import grpc
+import pytest
+
+from faults import bombs
+from faults.bombs import MIB
+from harness.daemon import Daemon
+from harness.spans import request, run
+from sidewatch import http_server
+from sidewatch.otlp import grpc_receiver
+from sidewatch.otlp.messages import GRPC_SERVICE
+
+pytestmark = pytest.mark.xdist_group("limits")
+MAX_RESIDENT_MIB = 512
+QUICK = ("empty envelopes", "empty attributes", "JSON empty spans", "gzip of empty members")
+
+
+@pytest.fixture(scope="module")
+def capped(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("limits")) as daemon:
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (1536 * MIB,) * 2)
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_CPU, (300, 300))
+        yield daemon
+        assert "Traceback" not in daemon.log(), daemon.log()[-8000:]
+
+
+def check_still_serving(daemon):
+    labels = {"status": "failure", "failure_class": "refusal"}
+    before = daemon.value("runs_total", **labels)
+    daemon.export(request(run(failure="refusal")))
+    assert daemon.post(request(run(failure="refusal")).SerializeToString()).status == 200
+    daemon.wait(lambda: daemon.value("runs_total", **labels) == before + 2, "two runs", 120)
+    with open(f"/proc/{daemon.process.pid}/status") as status:
+        [peak] = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
+    assert peak < MAX_RESIDENT_MIB * 1024
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+@pytest.mark.parametrize(
+    ("name", "mib"), [*((name, 4) for name in QUICK), *(long(name, 64) for name in bombs.REFUSED)]
+)
+def test_a_request_of_too_many_parts_is_refused_for_good(capped, name, mib):
+    body, kind, encoding = bombs.REFUSED[name](mib * MIB)
+    malformed = name in ("JSON endless string", "gzip with padding")
+
+    assert capped.post(body, kind, content_encoding=encoding).status == (400 if malformed else 413)
+    check_still_serving(capped)
+
+
+@pytest.mark.parametrize("mib", [65, long(600)])
+def test_grpc_stops_inflating_at_the_limit(capped, mib):
+    with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
+        capped.export(bytes(mib * MIB), compression=grpc.Compression.Gzip)
+    check_still_serving(capped)
+
+
+def test_one_span_over_the_limit_of_a_request_is_refused(capped):
+    answer = capped.post(bombs.in_scope(b"\x12\x00" * 100_001))
+
+    assert answer.status == 413
+    assert b"100,000 spans" in answer.data
+
+
+@pytest.mark.parametrize("count", [1000, long(100_000)])
+@pytest.mark.parametrize("name", bombs.TANGLED)
+def test_a_tangled_trace_is_accepted_and_holds_nothing_up(capped, name, count):
+    assert capped.post(request(bombs.TANGLED[name](count)).SerializeToString()).status == 200
+    check_still_serving(capped)
+
+
+def connect(stack, address, data):
+    host, port = address.split(":")
+    client = stack.enter_context(socket.create_connection((host, int(port)), timeout=30))
+    client.sendall(data)
+    return client
+
+
+def upload(length):
+    head = "POST /v1/traces HTTP/1.1\r\nHost: x\r\nContent-Type: application/x-protobuf\r\n"
+    return f"{head}Content-Length: {length}\r\n\r\n".encode()
+
+
+def test_stalled_http_clients_and_scrapers_lock_nobody_out(capped, stack):
+    for _ in range(http_server.MAX_CONNECTIONS + 10):
+        connect(stack, capped.http, upload(1000) + b"half")
+        connect(stack, capped.metrics, b"GET /metr")
+    scraper = connect(stack, capped.metrics, b"")
+    scraper.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+    scraper.sendall(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n" * 200)  # And never reads.
+
+    check_still_serving(capped)
+    assert capped.value("dropped_total", reason="http_connection") >= 20
+
+
+def test_a_large_upload_that_stalls_leaves_room_for_small_ones_and_frees_its_own(capped):
+    large = bombs.field(15, bytes(8 * MIB))
+    with contextlib.ExitStack() as stalled:
+        connect(stalled, capped.http, upload(64 * MIB) + bytes(64 * MIB - 1))
+        capped.wait(lambda: capped.post(bombs.field(15, bytes(2 * MIB))).status == 503)
+        check_still_serving(capped)
+
+    capped.wait(lambda: capped.post(large).status == 200)
+
+
+def test_stalled_grpc_calls_lock_nobody_out(capped, stack):
+    channel, silent = stack.enter_context(grpc.insecure_channel(capped.grpc)), threading.Event()
+    stack.callback(silent.set)
+    export = channel.stream_unary(f"/{GRPC_SERVICE}/Export")
+    calls = [
+        export.future(iter(silent.wait, True)) for _ in range(grpc_receiver.MAX_OPEN_CALLS + 1)
+    ]
+
+    [evicted, *_] = capped.wait(lambda: [call for call in calls if call.done()])
+    assert evicted.code() is grpc.StatusCode.UNAVAILABLE
+    check_still_serving(capped)
