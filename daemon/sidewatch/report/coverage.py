@@ -1,0 +1,91 @@
+"""What is being watched now, so that an empty report is not taken for a healthy one."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from sidewatch.config import Address, Settings
+from sidewatch.doctor import running
+from sidewatch.journal.archive import Archive, daemon_runs
+from sidewatch.memory import limits
+from sidewatch.memory.roots import expand
+from sidewatch.report import charts
+from sidewatch.review.survey import StoreFacts, Survey
+from sidewatch.text import from_path
+
+SOON_DAYS = 7
+
+
+class Store(NamedTuple):
+    facts: StoreFacts
+    growth: charts.Growth | None
+    blind: list[str]
+    """The daemon's own reasons for not seeing all of it."""
+    in_use: bool
+    """Mounted now, or at some time in the period."""
+
+    @property
+    def is_filling(self) -> bool:
+        days = self.facts.days_left
+        return self.facts.fill >= limits.NEAR or (days is not None and days < SOON_DAYS)
+
+    @property
+    def is_unwatched(self) -> bool:
+        return self.facts.mounted and not self.facts.evidence
+
+    @property
+    def is_troubled(self) -> bool:
+        facts = self.facts
+        return bool(
+            self.is_filling or self.blind or facts.at_risk or facts.stuck or facts.unreadable
+        )
+
+
+class Coverage(msgspec.Struct, kw_only=True):
+    daemon_runs: bool
+    daemon_fault: str | None = None
+    daemon_answered: bool = False
+    blind: dict[str, list[str]] = {}
+    """By store. One that is outside the roots is not among `stores`."""
+    missing_roots: list[str] = []
+    unreadable_roots: list[str] = []
+    stores: list[Store] = []
+    """Those in trouble first."""
+
+    @property
+    def in_use(self) -> list[Store]:
+        return [store for store in self.stores if store.in_use]
+
+
+def check(settings: Settings, archive: Archive, since: float) -> Coverage:
+    coverage = Coverage(daemon_runs=daemon_runs(Path(settings.state_dir)))
+    # With port 0 the daemon chose its own, and cannot be asked.
+    if coverage.daemon_runs and Address.parse("metrics.listen", settings.metrics.listen).port:
+        _ask_daemon(coverage, settings)
+    survey = Survey(settings.memory, archive.memory, coverage.daemon_runs)
+    for facts in survey.stores():
+        growth = charts.growth(survey.history(facts), facts.max_files)
+        in_use = facts.mounted or (facts.last_seen or 0) >= since
+        coverage.stores.append(Store(facts, growth, coverage.blind.get(facts.store, []), in_use))
+    coverage.stores.sort(key=lambda s: (not s.is_troubled, not s.facts.mounted, s.facts.store))
+    # A glob that matches nothing is a host between sessions.
+    absent = [path for path in expand(settings.memory.roots)[0] if not os.path.isdir(path)]
+    unreadable = {*coverage.unreadable_roots, *map(from_path, survey.unreadable_roots)}
+    coverage.unreadable_roots = sorted(unreadable)
+    coverage.missing_roots = [path for path in map(from_path, absent) if path not in unreadable]
+    return coverage
+
+
+def _ask_daemon(coverage: Coverage, settings: Settings) -> None:
+    """Stalled loops and blind spots are in no journal."""
+    daemon = running.find(settings)
+    if daemon.report is None:
+        coverage.daemon_fault = daemon.state.message
+        return
+    coverage.daemon_answered = True
+    for labels in daemon.report.labels("memory_blind"):
+        coverage.blind.setdefault(labels["store"], []).append(labels["reason"])
+    roots = daemon.report.roots
+    coverage.unreadable_roots = [path for path in roots if roots[path] == "unreadable"]
