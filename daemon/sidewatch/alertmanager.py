@@ -111,6 +111,8 @@ class Pusher(Loop):
         paged = self._paged_by_rule() if self._pause or findings[0].time < self._late_before else ()
         alerts = [self._alert(f, label_value(f.store or "") in paged) for f in findings]
         if (reply := self._post(alerts)).ok:
+            if not self._firing:
+                self._next_resend = time.monotonic() + RESEND_SECONDS
             self._firing += alerts
             self._taken(findings, paged)
         else:

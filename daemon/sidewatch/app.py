@@ -5,12 +5,16 @@ import contextlib
 import ipaddress
 import math
 import signal
+import sqlite3
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import sidewatch.libraries  # noqa: F401
+
+# isort: split
 import structlog
 
 from sidewatch import __version__, config_sources, credentials, http_server, log, service_manager
@@ -89,8 +93,10 @@ class Daemon:
         recorder = Recorder(
             settings, rules, self._spans, MemoryReader.open(state), metrics, reporter
         )
-        self._intake = Intake(settings, recorder, self._spans, self._forwarders, metrics, reporter)
+        self._cursors: dict[str, Callable[[], float]] = {}
         self._pushers = self._build_pushers(state, memory)
+        self._intake = Intake(settings, recorder, self._spans, self._forwarders, metrics, reporter)
+        self._keep_cursors()
         for finding in memory.latest_findings(time.time() - STORE_MEMORY_SECONDS):
             reporter.restore(finding)
         self._gate = Gate(
@@ -189,8 +195,15 @@ class Daemon:
 
         spans = SpanReader.open(state)
         pusher = alertmanager.Pusher(settings, spans, memory, self._metrics, self._reporter)
-        self._intake.cursors[alertmanager.CURSOR] = lambda: pusher.position
+        self._cursors[alertmanager.CURSOR] = lambda: pusher.position
         return [pusher]
+
+    def _keep_cursors(self) -> None:
+        """A new intake drops the cursors it does not know, and this start may yet fail."""
+        self._intake.cursors |= self._cursors
+        positions = self._spans.cursors() | {name: at() for name, at in self._cursors.items()}
+        with contextlib.suppress(sqlite3.Error), database.transaction(self._spans.db):
+            self._spans.save_cursors(positions)
 
     def _receivers(self) -> dict[str, Address]:
         receivers = {"grpc": self._grpc, "http": self._http}

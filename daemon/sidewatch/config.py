@@ -129,10 +129,10 @@ class Remote(Table, frozen=True):
 
     def __post_init__(self) -> None:
         url = urlsplit(self.endpoint)
+        if "@" in self.endpoint:  # First, as the error for a bad port would quote the password.
+            raise ValueError("`endpoint` must not hold credentials; use `header_files`")
         if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
             raise ValueError("`endpoint` must be a URL that starts with http:// or https://")
-        if url.username or url.password:
-            raise ValueError("`endpoint` must not hold credentials; use `header_files`")
         if bool(self.cert_file) != bool(self.key_file):
             raise ValueError("`cert_file` and `key_file` go together")
         if url.scheme == "http" and (self.ca_file or self.cert_file):
