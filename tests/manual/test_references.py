@@ -1,0 +1,98 @@
+"""The manual's references, held against the code."""
+
+import re
+import shlex
+import tomllib
+
+import click
+import msgspec
+
+from alerting.stack import alert_rules
+from harness.needs import REPOSITORY
+from manual import generate
+from manual.pages import DOCS, PAGES, code, prose, rows, section
+from sidewatch import cli, config, config_sources
+from sidewatch.findings import RULES, Finding
+from sidewatch.metrics.catalog import Catalog
+
+ALERTS, SETTINGS = DOCS / "alerts.md", DOCS / "settings.md"
+EXAMPLE = REPOSITORY / "config" / "sidewatch.toml"
+
+
+def defaults():
+    remote = {"endpoint": "http://127.0.0.1:1"}
+    settings = config.Settings(alertmanager=config.Alertmanager(**remote))
+    data = msgspec.json.decode(msgspec.json.encode(settings))
+    data["forward"] = msgspec.to_builtins(config.Forward(**remote))
+    state_dir = {"state_dir": data.pop("state_dir")}
+    return state_dir | {f"{t}.{key}": v for t, keys in data.items() for key, v in keys.items()}
+
+
+def test_the_metrics_page_is_current():
+    assert generate.TARGET.read_text() == generate.page(), "run `make generate`"
+
+
+def test_each_metric_that_the_manual_names_exists():
+    known = {family.name for family in Catalog(1).families} | {"sidewatch_runbook_base"}
+    for page in PAGES:
+        named = re.findall(r"\bsidewatch_\w*[a-z]\b", page.read_text())
+        assert {re.sub("_(bucket|sum|count)$", "", name) for name in named} <= known, page.name
+
+
+def test_each_setting_is_listed_with_its_default_and_how_to_change_it():
+    listed = {}
+    for name, default, change, _ in [r for r in rows(prose(SETTINGS)) if len(r) == 4]:
+        for table in ("forward", "alertmanager"):
+            listed[name.strip("`").replace("*", table)] = default, change
+    actual = defaults()
+
+    assert listed.keys() == actual.keys()
+    for name, (default, change) in listed.items():
+        fixed = {name, name.partition(".")[0]} & set(config_sources.NEED_RESTART)
+        assert change == ("restart" if fixed else "reload"), name
+        if name.rpartition(".")[2] not in ("state_dir", "hook_socket", "endpoint"):
+            assert tomllib.loads(f"value = {default.strip('`')}")["value"] == actual[name], name
+
+
+def test_the_variables_in_the_manual_are_accepted():
+    lines = re.findall(r"^SIDEWATCH_.*", SETTINGS.read_text(), re.M)
+    environ = dict(shlex.split(line)[0].split("=", 1) for line in lines)
+    assert config_sources.load(EXAMPLE, None, environ).memory.read_only == ("policy", "shared-*")
+
+
+def test_the_example_file_has_the_defaults():
+    assert config_sources.load(EXAMPLE, None, {}) == config.Settings()
+
+
+def test_the_example_file_is_valid_with_its_comments_turned_on(tmp_path):
+    (file := tmp_path / "all.toml").write_text(re.sub(r"(?m)^#(?=\S)", "", EXAMPLE.read_text()))
+    settings = config_sources.load(file, None, {})
+    assert settings.forward and settings.alertmanager and settings.otlp.client_ca_file
+
+
+def test_each_alert_has_a_runbook_in_the_part_for_its_severity():
+    runbooks = {}
+    for part in re.split(r"(?m)^## ", prose(ALERTS)):
+        severity = "page" if part.startswith("Pages") else "ticket"
+        runbooks |= dict.fromkeys(re.findall(r"(?m)^### (Sidewatch\w+)\n\n[^#]", part), severity)
+    assert runbooks == {name: rule["labels"]["severity"] for name, rule in alert_rules().items()}
+
+
+def test_the_runbooks_use_only_commands_options_and_settings_that_exist():
+    settings, mentions = defaults(), code(prose(ALERTS))
+    commands = [each.split()[1:] for each in mentions if each.startswith("sidewatch ")]
+    assert commands
+    for name, *words in commands:
+        command = cli.main.get_command(click.Context(cli.main), name)
+        options = {option for parameter in command.params for option in parameter.opts}
+        assert {word for word in words if word.startswith("-")} <= options, name
+    for mention in mentions:
+        if named := re.match(r"(memory|metrics|journal|runs|otlp|alertmanager)\.\w+", mention):
+            assert named[0] in settings
+
+
+def test_each_rule_and_each_field_of_a_finding_is_listed():
+    rules = {code(rule)[0]: severity for rule, severity, _ in rows(section(ALERTS, "Rules"))}
+    fields = [name for names, _ in rows(section(ALERTS, "Fields")) for name in code(names)]
+    assert rules == RULES
+    assert sorted(fields) == sorted(Finding.__struct_fields__)
