@@ -32,7 +32,10 @@ def held_against_stock(payload):
         values, error = attributes_of(plain), plain.status.code == STATUS_ERROR
         shape = dialects.shape_of(plain.name, error, values, plain.dropped_attributes_count, RULES)
         assert repr(fast.shape) == repr(shape)
-        assert repr(fast.own or {}) == repr({f: values[k] for f, k in shape.own_keys.items()})
+        whole = msgspec.structs.replace(fast, own={f: values[k] for f, k in shape.own_keys.items()})
+        assert (fast.own or {}).keys() == whole.own.keys()
+        for field in whole.own:
+            assert (fast.text(field), fast.count(field)) == (whole.text(field), whole.count(field))
         assert (fast.trace_id, fast.span_id) == (plain.trace_id, plain.span_id)
         assert fast.parent_id == (plain.parent_span_id if any(plain.parent_span_id) else b"")
         assert fast.start_ns == plain.start_time_unix_nano

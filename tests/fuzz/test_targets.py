@@ -1,4 +1,4 @@
-"""The fuzz targets on their seeds, on simple damage to those, and on each input that once failed."""
+"""The fuzz targets on their seeds, whole and damaged, and on each input that once failed."""
 
 from pathlib import Path
 

@@ -154,12 +154,20 @@ def test_advice_is_counted_and_is_no_finding(pipeline, name, attributes, failure
     assert pipeline.value("convention_advice_total") == advised
 
 
-def test_advice_is_logged_once(daemon):
+def test_advice_is_logged_once_and_a_reload_can_make_it_a_requirement(daemon, tmp_path):
     for _ in range(3):
         daemon.export(request(run(root={"agent.tools_available": None})))
 
     assert daemon.value("convention_advice_total") == 3
     assert [line["attribute"] for line in daemon.events("advice")] == ["agent.tools_available"]
+
+    rule = '[spans."agent.run".attributes]\n"agent.tools_available".level = "required"'
+    (tmp_path / "ours.toml").write_text(rule)
+    daemon.reload(conventions={"files": ["ours.toml"], "mode": "reject"})
+    daemon.wait(
+        lambda: daemon.export(request(run(root={"agent.tools_available": None}))).ListFields()
+    )
+    assert [each["attribute"] for each in daemon.findings()] == ["agent.tools_available"]
 
 
 def test_a_level_under_the_wrong_parent_is_misplaced(pipeline):

@@ -1,4 +1,4 @@
-"""Seeded properties: arrival order plays no part, and the fast decoder agrees with the stock one."""
+"""Seeded properties: arrival order plays no part, and the fast and stock decoders agree."""
 
 import tempfile
 from pathlib import Path

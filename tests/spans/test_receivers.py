@@ -149,6 +149,7 @@ HTTP_REFUSALS = {
     "oversize": (bytes(LIMIT + 1), PROTOBUF, {}, 413, "otlp.max_request_bytes"),
     "oversize in chunks": ([bytes(LIMIT), b"x"], PROTOBUF, {}, 413, "otlp.max_request_bytes"),
     "oversize inflated": (gzip.compress(bytes(LIMIT + 1)), PROTOBUF, GZIP, 413, "200,000 bytes"),
+    "oversize repaired": (in_value(field(1, b"\xff" * (LIMIT // 2))), PROTOBUF, {}, 413, "200,000"),
     "form": (b"a=b", "application/x-www-form-urlencoded", {}, 415, "Content-Type"),
     "zstd": (b"", PROTOBUF, {"content_encoding": "zstd"}, 415, "Content-Encoding"),
     "no path": (b"", PROTOBUF, {"path": "/"}, 404, "/v1/traces"),

@@ -124,6 +124,15 @@ def test_a_run_past_the_span_limit_keeps_its_outcome(pipeline, monkeypatch):
     assert pipeline.value("runs_total", failure_class="timeout") == 1
 
 
+def test_an_open_run_keeps_no_long_value_in_memory(pipeline):
+    root = span("invoke_agent")
+    call = span("execute_tool x", root, {"tool.call_id": "x" * 10**6, "session.id": ("y" * 10**6,)})
+    pipeline.send([call])
+
+    [held] = pipeline.recorder.traces.by_id[root.trace_id].spans.values()
+    assert held.own == {"call_id": "x" * 256, "session_id": None}
+
+
 def test_foreign_spans_and_lone_model_calls_open_no_run(pipeline):
     top = span("GET /", error=True)
     chat = span("chat m", top, {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 4})

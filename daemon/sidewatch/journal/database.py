@@ -108,13 +108,20 @@ def bytes_used(db: sqlite3.Connection) -> int:
 
 
 class RetentionClock:
-    """The time of day, except that a jump forward does not age the journal until a restart."""
+    """The time of day, except that a jump forward does not age the journal until a restart.
+
+    That includes the jump that corrects a slow clock, whose records look older than they are.
+    """
 
     def __init__(self) -> None:
         self._offset = time.time() - time.monotonic()
 
+    def look(self) -> None:
+        self._offset = min(self._offset, time.time() - time.monotonic())
+
     def days_ago(self, days: float) -> float:
-        return min(time.time(), self._offset + time.monotonic()) - days * 86_400
+        self.look()
+        return self._offset + time.monotonic() - days * 86_400
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:

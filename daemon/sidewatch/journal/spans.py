@@ -85,6 +85,7 @@ class SpanJournal(SpanReader):
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
+        self._clock.look()
         last_batch = self.last_batch
         try:
             with database.transaction(self.db):

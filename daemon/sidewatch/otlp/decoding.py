@@ -35,7 +35,7 @@ def decode(body: Body, limit: int, redacted: Callable[[str], object] | None = No
     try:
         request = Request.FromString(data)
     except DecodeError:
-        data, repaired = _repair_strings(data)
+        data, repaired = _repair_strings(data, limit)
         request = _parse(Request, data)
     if redacted and _redact(request, redacted):
         data = request.SerializeToString()
@@ -71,15 +71,18 @@ def _parse(kind: Any, data: bytes) -> Any:
         raise Undecodable(message) from error
 
 
-def _repair_strings(data: bytes) -> tuple[bytes, int]:
+def _repair_strings(data: bytes, limit: int) -> tuple[bytes, int]:
     """SDKs cut long values in mid-character. That should spoil the value, not the batch."""
     request = _parse(LenientRequest, data)
-    repaired = 0
+    repaired, size = 0, len(data)
 
     def mended(text: bytes) -> bytes:
-        nonlocal repaired
+        nonlocal repaired, size
         valid = text.decode(errors="replace").encode()
         repaired += valid != text
+        size += len(valid) - len(text)  # A bad byte becomes three.
+        if size > limit:
+            raise TooLarge(limit)
         return valid
 
     def mend(message: Any, descriptor: Descriptor) -> None:

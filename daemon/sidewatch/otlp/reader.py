@@ -42,6 +42,8 @@ class _Attribute(msgspec.Struct, gc=False):
     value: Value
     pattern: bytes | str
     """Equal for two attributes that lead to the same shape."""
+    brief: Value
+    """The value, cut to what a span may keep in memory while its run is open."""
 
 
 class _Attributes(dict[bytes, _Attribute]):
@@ -55,11 +57,13 @@ class _Attributes(dict[bytes, _Attribute]):
         pattern: bytes | str = encoded
         if key not in self._value_keys and value and type(value) in (str, int):
             pattern = ("s" if type(value) is str else "i") + key
-        attribute = _Attribute(key, value, pattern)
+        attribute = _Attribute(key, value, pattern, value)
         if len(encoded) <= _MAX_CACHED_ATTRIBUTE_BYTES:
             if len(self) >= _MAX_CACHED_ATTRIBUTES:
                 self.clear()
             self[encoded] = attribute
+        else:
+            attribute.brief = value[:256] if type(value) is str else None
         return attribute
 
 
@@ -120,7 +124,7 @@ class Reader:
             if picks:
                 own = {}
                 for field, position in picks:
-                    own[field] = attributes[position].value
+                    own[field] = attributes[position].brief
             if parent_id == _ZERO_SPAN:
                 parent_id = b""
             start, end = encoded.start_time_unix_nano, encoded.end_time_unix_nano
