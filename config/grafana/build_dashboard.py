@@ -148,9 +148,8 @@ def rows() -> dict[str, list]:
         "Stores": [
             fill("Files against the limit", "A full store takes no new memories.", "files"),
             fill("Largest file against the limit", "A file over it stops syncing.", "file_bytes"),
-            graph("Files that cannot sync", "By the reason that the server would give.", "short",
-                  {"{{store}} {{reason}}":
-                   f"max by (store, reason) ({stored('unsyncable_files')}) > 0"}),
+            graph("Files that cannot sync", "`sidewatch stores STORE` lists them.", "short",
+                  {"{{store}}": f"sum by (store) ({stored('unsyncable_files')})"}),
             graph("Files", "In each mounted store.", "short",
                   {"{{store}}": f"max by (store) ({stored('files')})"}),
             graph("Size", "Of each mounted store.", "bytes",

@@ -97,7 +97,7 @@ def test_a_push_outlasts_an_outage_and_a_crash_and_still_pages_once(
 
     alertmanager.start()
 
-    daemon.wait_value("alertmanager_pushes_total", 1, status="ok")
+    prometheus.wait_query('sidewatch_alertmanager_pushes_total{status="ok"} > 0')
     assert only_page(alertmanager)["labels"]["store"] == "policy"
     assert finding["id"] in [alert["labels"].get("finding") for alert in alertmanager.alerts()]
 
