@@ -108,7 +108,7 @@ def _stores(coverage: Coverage) -> Iterator[Concern]:
         detail = f"The next session with {_names(stuck)} will fail until the folder is deleted."
         yield Concern("warning", plural(len(stuck), "stuck mount"), detail, "stores")
     if filling := [store.facts for store in stores if store.is_filling]:
-        names = _names(f"{facts.store} is at {facts.fill:.0%}" for facts in filling)
+        names = _names(f"{facts.store} is at {facts.fill:.1%}" for facts in filling)
         title = f"{plural(len(filling), 'store')} nearly full, or full within {SOON_DAYS} days"
         yield Concern("warning", title, f"{names}. A full store takes no new memories.", "stores")
 
@@ -116,7 +116,7 @@ def _stores(coverage: Coverage) -> Iterator[Concern]:
 def _runs(outcomes: Outcomes) -> Iterator[Concern]:
     if count := outcomes.statuses["failure"]:
         causes = (cause for cause in outcomes.causes if cause.kind != "abandoned")
-        names = _names(f"{cause.count:,} {cause.name} ({cause.kind})" for cause in causes)
+        names = _names(f"{cause.name} ({cause.count:,}, {cause.kind})" for cause in causes)
         title = f"{count:,} of {plural(outcomes.decided, 'run')} failed"
         yield Concern("warning", title, f"{names}.", "failures")
     if count := outcomes.statuses["abandoned"]:

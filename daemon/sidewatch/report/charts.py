@@ -1,6 +1,7 @@
 """The geometry of the charts, in percent, so that they fit any width and their text stays sharp."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
@@ -14,6 +15,8 @@ MIN_COLUMNS = 8
 MAX_TICKS = 8
 MIN_HEIGHT = 2
 """One failure among 100,000 runs must still show."""
+DAY = 86_400
+_TICK_MINUTES = (1, 5, 15, 30, 60, 120, 240, 720)
 STATUSES = ("failure", "abandoned", "unknown", "success")
 DISPOSITIONS = ("bug", "user", "retry")
 
@@ -46,9 +49,17 @@ def over_time(outcomes: Outcomes) -> Columns:
     seconds, slots = outcomes.slot_seconds, outcomes.slots
     labels = [_time(outcomes.start + i * seconds, "%b %d %H:%M") for i in range(len(slots))]
     length = seconds * len(slots)
-    form = "%H:%M" if length < 2 * 86_400 else "%b %d" if length < 300 * 86_400 else "%Y-%m"
-    ticks = [(x, _time(outcomes.start + length * x / 100, form)) for x in (10, 30, 50, 70, 90)]
+    ticks = _round_times(outcomes.start, length)
     return _columns([f"From {label}" for label in labels], slots, STATUSES, ticks)
+
+
+def _round_times(start: float, length: float) -> list[tuple[float, str]]:
+    fitting = (minutes * 60 for minutes in _TICK_MINUTES if length <= minutes * 60 * 6)
+    step = next(fitting, math.ceil(length / 5 / DAY) * DAY)
+    form = "%H:%M" if step < DAY else "%b %d" if length < 300 * DAY else "%Y-%m"
+    first = -(start + time.localtime(start).tm_gmtoff) % min(step, DAY)
+    offsets = (first + i * step for i in range(7))
+    return [(at * 100 / length, _time(start + at, form)) for at in offsets if at < length * 0.97]
 
 
 def by_cycle(cycles: Counter[tuple[int, str]]) -> Columns:

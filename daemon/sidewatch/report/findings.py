@@ -8,6 +8,7 @@ import msgspec
 
 from sidewatch.findings import SPAN_RULES, Finding
 from sidewatch.journal.archive import Archive, Filter
+from sidewatch.otlp.messages import Request, spans_of, to_value
 from sidewatch.review import diffs
 
 MAX_DIFFS = 20
@@ -28,6 +29,8 @@ class Write(NamedTuple):
     """Empty without --content."""
     more_lines: int
     note: str
+    arguments: str | None
+    """Of the tool call, with --content."""
 
 
 class Loss(NamedTuple):
@@ -91,7 +94,19 @@ def _write(finding: Finding, archive: Archive, content: bool) -> Write:
     lines = diff.lines[2 * (1 + (finding.path or "").count("\n")) :]
     added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
     shown = lines[:MAX_DIFF_LINES] if content else []
-    return Write(finding, added, removed, shown, len(lines) - len(shown), diff.note)
+    arguments = _arguments(finding, archive) if content and finding.link == "tool_call" else None
+    return Write(finding, added, removed, shown, len(lines) - len(shown), diff.note, arguments)
+
+
+def _arguments(finding: Finding, archive: Archive) -> str | None:
+    """From the spans, since the call's run may not have closed."""
+    payloads = archive.spans.payloads(bytes.fromhex(finding.trace_id or ""))
+    spans = (span for data in payloads for span in spans_of(Request.FromString(data)))
+    call = next((span for span in spans if span.span_id.hex() == finding.span_id), None)
+    for item in call.attributes if call else ():
+        if item.key == "gen_ai.tool.call.arguments":
+            return str(to_value(item.value))
+    return None
 
 
 def _copy_bytes(finding: Finding, archive: Archive) -> int | None:

@@ -1,6 +1,7 @@
 """Facts as HTML. Every value passes through `_as_text`, so no template can forget to escape one."""
 
 import base64
+import functools
 import hashlib
 import math
 from datetime import datetime
@@ -39,6 +40,7 @@ def render(facts: Facts) -> str:
     )
 
 
+@functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),

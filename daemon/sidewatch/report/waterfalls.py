@@ -12,6 +12,8 @@ from sidewatch.traces.runs import Run
 
 MAX_STEPS = 40
 MAX_INDENT = 4
+MIN_WIDTH = 0.6
+FOLDED_SHARE = 0.2
 
 
 class Row(NamedTuple):
@@ -47,9 +49,8 @@ def draw(story: Story, content: bool) -> Waterfall:
         return Waterfall(story.run, headline, advice, [], 0, None, [])
     trail = _trail(story, root)
     wrote = {change.span_id: f"changed {change.store}" for change in story.changes}
-    shown = _choose(root, trail, wrote)
-    rows = list(_Layout(root, shown, wrote).rows(root, 0))
-    folded = sum(step.span_id not in shown for step in root.walk())
+    rows = list(_rows(root, _choose(root, trail, wrote), wrote))
+    folded = len(list(root.walk())) - sum(row.kind != "folded" for row in rows)
     thrower = next((step for step in reversed(trail) if step.exception), None)
     exception = thrower.exception if thrower and content else None
     excerpts = list(_excerpts(trail, thrower)) if content else []
@@ -93,42 +94,64 @@ def _choose(root: Step, trail: list[Step], wrote: dict[str | None, str]) -> set[
     return shown
 
 
-class _Layout:
-    def __init__(self, root: Step, shown: set[str], wrote: dict[str | None, str]) -> None:
-        self._shown, self._wrote = shown, wrote
-        # A child may outlast its parent.
-        self._start = min(step.started for step in root.walk())
-        self._length = max(step.started + step.seconds for step in root.walk()) - self._start
+class _Axis:
+    """Time as percent of the lane. Folded stretches shrink, or a long run's steps would be dots."""
 
-    def rows(self, step: Step, depth: int) -> Iterator[Row]:
-        failure = (step.error_type or "failed") if step.failed else None
-        note = ", ".join(filter(None, (failure, self._wrote.get(step.span_id))))
-        yield self._row(step.kind, step.label, depth, [step], note, step.failed)
-        if not any(child.span_id in self._shown for child in step.steps):
-            return
-        for is_shown, group in groupby(step.steps, lambda child: child.span_id in self._shown):
-            if is_shown:
-                for child in group:
-                    yield from self.rows(child, depth + 1)
-            else:
-                yield self._folded(list(group), depth + 1)
+    def __init__(self, root: Step, folds: list[list[Step]]) -> None:
+        self._start, end = _extent(list(root.walk()))  # A child may outlast its parent.
+        self._stretches: list[tuple[float, float]] = []
+        reached = self._start
+        for first, last in sorted(map(_extent, folds)):
+            if last > reached:
+                self._stretches.append((max(first, reached), last))
+                reached = last
+        folded = sum(last - first for first, last in self._stretches)
+        rest = end - self._start - folded
+        room = rest * FOLDED_SHARE / (1 - FOLDED_SHARE)
+        self._cut = 1 - room / folded if 0 < room < folded else 0
+        self._length = rest + folded * (1 - self._cut)
 
-    def _folded(self, steps: list[Step], depth: int) -> Row:
-        label = steps[0].label if len(steps) == 1 else f"{len(steps):,} steps"
-        if len(steps) > 1 and all(step.kind == "cycle" for step in steps):
-            label = f"cycles {steps[0].cycle_index} to {steps[-1].cycle_index}"
-        errors = sum(_errors(step) for step in steps)
-        return self._row("folded", label, depth, steps, plural(errors, "error") if errors else "")
+    def percent(self, when: float) -> float:
+        folded = sum(max(0, min(when, last) - first) for first, last in self._stretches)
+        passed = when - self._start - folded * self._cut
+        return passed * 100 / self._length if self._length > 0 else 0
 
-    def _row(
-        self, kind: str, label: str, depth: int, steps: list[Step], note: str, failed: bool = False
-    ) -> Row:
-        start = min(step.started for step in steps)
-        seconds = max(0, *(step.started - start + step.seconds for step in steps))
-        scale = 100 / self._length if self._length > 0 else 0
-        width = min(100, max(0.6, seconds * scale))
-        x = min((start - self._start) * scale, 100 - width)
-        return Row(kind, label, min(depth, MAX_INDENT), x, width, seconds, failed, note)
+
+def _rows(root: Step, shown: set[str], wrote: dict[str | None, str]) -> Iterator[Row]:
+    groups = list(_groups(root, shown, 0))
+    axis = _Axis(root, [steps for _, steps in groups if len(steps) > 1])
+    for depth, steps in groups:
+        step, errors = steps[0], sum(map(_errors, steps))
+        if len(steps) > 1:
+            kind, label, failed = "folded", f"{len(steps):,} steps", False
+            if all(each.kind == "cycle" for each in steps):
+                label = f"cycles {step.cycle_index} to {steps[-1].cycle_index}"
+            note = plural(errors, "error") if errors else ""
+        else:
+            kind, label, failed = step.kind, "run" if step is root else step.label, step.failed
+            failure = (step.error_type or "failed") if failed else None
+            note = ", ".join(filter(None, (failure, wrote.get(step.span_id))))
+        start, end = _extent(steps)
+        width = min(100, max(MIN_WIDTH, axis.percent(end) - axis.percent(start)))
+        x = min(axis.percent(start), 100 - width)
+        yield Row(kind, label, min(depth, MAX_INDENT), x, width, end - start, failed, note)
+
+
+def _groups(step: Step, shown: set[str], depth: int) -> Iterator[tuple[int, list[Step]]]:
+    """The depth and the steps of each row. Neighbours that are not shown share one."""
+    yield depth, [step]
+    if not any(child.span_id in shown for child in step.steps):
+        return
+    for is_shown, children in groupby(step.steps, lambda child: child.span_id in shown):
+        if is_shown:
+            for child in children:
+                yield from _groups(child, shown, depth + 1)
+        else:
+            yield depth + 1, list(children)
+
+
+def _extent(steps: list[Step]) -> tuple[float, float]:
+    return min(s.started for s in steps), max(s.started + max(0, s.seconds) for s in steps)
 
 
 def _errors(step: Step) -> int:
