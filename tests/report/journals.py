@@ -58,7 +58,8 @@ class Journal:
             self.spans.add_batch(payload, len(made), traces, now)
             for trace in traces.values():
                 outcome = run_rules.close(*runs.group(trace), trace, self._reader.convention, now)
-                self.spans.save_runs(outcome.runs, True, now)
+                if outcome.runs:
+                    self.spans.save_runs(outcome.runs, True, now)
                 broken = [(span, p) for span in trace.values() for p in span.shape.violations]
                 for found in outcome.findings + [run_rules.span_finding(*b, now) for b in broken]:
                     tables.add_finding(self.spans.db, found)
