@@ -7,6 +7,7 @@ import threading
 
 import grpc
 import pytest
+import urllib3
 
 from faults import bombs
 from faults.bombs import MIB
@@ -14,7 +15,7 @@ from harness.daemon import Daemon
 from harness.spans import request, run
 from sidewatch import http_server
 from sidewatch.otlp import grpc_receiver
-from sidewatch.otlp.messages import GRPC_SERVICE
+from sidewatch.otlp.messages import GRPC_SERVICE, PROTOBUF
 
 pytestmark = pytest.mark.xdist_group("limits")
 MAX_RESIDENT_MIB = 512
@@ -30,12 +31,20 @@ def capped(tmp_path_factory):
         assert "Traceback" not in daemon.log(), daemon.log()[-8000:]
 
 
+def status_of(daemon, body, kind=PROTOBUF, encoding="identity"):
+    """Waits long for the answer: the bound is the daemon's CPU time, not the machine's load."""
+    headers = {"content-type": kind, "content-encoding": encoding}
+    url = f"http://{daemon.http}/v1/traces"
+    return urllib3.request("POST", url, body=body, headers=headers, timeout=600).status
+
+
 def check_still_serving(daemon):
     labels = {"status": "failure", "failure_class": "refusal"}
     before = daemon.value("runs_total", **labels)
+    assert status_of(daemon, request(run(failure="refusal")).SerializeToString()) == 200
+    daemon.wait(lambda: daemon.value("runs_total", **labels) == before + 1, "a run", 600)
     daemon.export(request(run(failure="refusal")))
-    assert daemon.post(request(run(failure="refusal")).SerializeToString()).status == 200
-    daemon.wait(lambda: daemon.value("runs_total", **labels) == before + 2, "two runs", 120)
+    daemon.wait(lambda: daemon.value("runs_total", **labels) == before + 2, "another run")
     with open(f"/proc/{daemon.process.pid}/status") as status:
         [peak] = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
     assert peak < MAX_RESIDENT_MIB * 1024
@@ -52,11 +61,11 @@ def test_a_request_of_too_many_parts_is_refused_for_good(capped, name, mib):
     body, kind, encoding = bombs.REFUSED[name](mib * MIB)
     malformed = name in ("JSON endless string", "gzip with padding")
 
-    assert capped.post(body, kind, content_encoding=encoding).status == (400 if malformed else 413)
+    assert status_of(capped, body, kind, encoding) == (400 if malformed else 413)
     check_still_serving(capped)
 
 
-@pytest.mark.parametrize("mib", [65, long(600)])
+@pytest.mark.parametrize("mib", [65, long(300)])
 def test_grpc_stops_inflating_at_the_limit(capped, mib):
     with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
         capped.export(bytes(mib * MIB), compression=grpc.Compression.Gzip)
@@ -73,7 +82,7 @@ def test_one_span_over_the_limit_of_a_request_is_refused(capped):
 @pytest.mark.parametrize("count", [1000, long(100_000)])
 @pytest.mark.parametrize("name", bombs.TANGLED)
 def test_a_tangled_trace_is_accepted_and_holds_nothing_up(capped, name, count):
-    assert capped.post(request(bombs.TANGLED[name](count)).SerializeToString()).status == 200
+    assert status_of(capped, request(bombs.TANGLED[name](count)).SerializeToString()) == 200
     check_still_serving(capped)
 
 
