@@ -35,8 +35,10 @@ ANTHROPIC_WORK_SECRET=$secret docker run --rm --init \
 container=$!
 
 # Pass a stop on, and wait for the worker's last sync and teardown. A signal cuts `wait` short.
-trap 'kill -TERM "$container" 2>/dev/null || true' TERM INT
-until wait "$container"; do
-    status=$?
-    kill -0 "$container" 2>/dev/null || exit "$status"
+trap 'interrupted=true; kill -TERM "$container" 2>/dev/null || true' TERM INT
+interrupted=true
+while $interrupted; do
+    interrupted=false status=0
+    wait "$container" || status=$?
 done
+exit "$status"

@@ -76,13 +76,10 @@ def test_a_read_only_container_with_the_workers_uid_catches_a_bypass(
     for path in (store, *store.iterdir()):
         os.chown(path, WORKER_UID, WORKER_UID)
     run = ["run", "--isolation=chroot", "--network=host", f"--user={WORKER_UID}", "--cap-drop=all"]
-    # buildah has no --read-only, so each of the image's folders is bound over itself.
-    for folder in tree.iterdir():
-        if not (folder.is_symlink() or folder.name in ("dev", "proc", "sys")):
-            run.append(f"--volume={folder}:/{folder.name}:ro")
-    (tree / "mnt/memory").mkdir(exist_ok=True)
-    for mount_point in ("run/.containerenv", "etc/hosts", "etc/hostname", "etc/resolv.conf"):
-        (tree / mount_point).touch()
+    # buildah has no --read-only, so the image's folders are bound over themselves. It needs to
+    # write in /run and /etc, where this uid cannot.
+    for folder in ("opt", "usr", "var", "tmp", "run/lock"):
+        run.append(f"--volume={tree / folder}:/{folder}:ro")
     run.append(f"--volume={memory}:/mnt/memory:ro")
     for number, volume in enumerate(image["Volumes"]):  # As Docker fills a new volume.
         run.append(
