@@ -1,9 +1,12 @@
 """`sidewatch run` as a child process, on free loopback ports and in a folder of its own."""
 
+import contextlib
 import json
 import os
+import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -27,6 +30,14 @@ def environment(**extra):
     } | extra
 
 
+def free_address():
+    """Below the ephemeral ports, so that no connection takes it while a daemon restarts."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
 def sidewatch(*args, program=PROGRAM, env=None, **options):
     options = {"capture_output": True, "text": True, "timeout": 120} | options
     return subprocess.run([*program, *map(str, args)], env=environment(**env or {}), **options)
@@ -46,8 +57,8 @@ class Daemon:
         self.process = self._channel = None
         self.settings = {
             "state_dir": str(self.state_dir),
-            "otlp": {"grpc": "127.0.0.1:0", "http": "127.0.0.1:0"},
-            "metrics": {"listen": "127.0.0.1:0"},
+            "otlp": {"grpc": free_address(), "http": free_address()},
+            "metrics": {"listen": free_address()},
             "runs": {"settle_seconds": 0.2},
             "memory": {
                 "root": str(self.root),
@@ -78,9 +89,6 @@ class Daemon:
             self.process = subprocess.Popen(command, stderr=log, env=environment(**self._env))
         [started] = self.wait(lambda: self.events("started")[starts:], "the start")
         self.grpc, self.http, self.metrics = map(started.get, ("grpc", "http", "metrics"))
-        if not starts:
-            receivers = {"grpc": self.grpc or "", "http": self.http or ""}
-            self.configure(otlp=receivers, metrics={"listen": self.metrics})
         return self
 
     def stop(self, number=signal.SIGTERM):

@@ -54,6 +54,7 @@ def work(
                 name, argument = action
                 with cycle.tool_call(name, call_id=f"call_{cycle.index}") as call:
                     call.span.set_attribute("session.id", session)
+                    call.span.set_attribute("gen_ai.tool.call.arguments", argument)
                     result = TOOLS[name](argument, folder)
                 with cycle.observe():
                     history.append(f"{name}: {result}")

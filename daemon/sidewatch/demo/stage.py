@@ -20,8 +20,8 @@ PATIENCE_SECONDS = 60
 _SETTINGS = """\
 state_dir = "state"
 log = {{ format = "json" }}
-otlp = {{ grpc = "127.0.0.1:0", http = "127.0.0.1:0" }}
-metrics = {{ listen = "127.0.0.1:0" }}
+otlp = {{ grpc = "{grpc}", http = "{http}" }}
+metrics = {{ listen = "{metrics}" }}
 runs = {{ settle_seconds = 0.5 }}
 memory = {{ root = "memory", hook_socket = "hook.sock", writer_identity = "off" }}
 forward = [{{ name = "demo", endpoint = "http://127.0.0.1:{port}", protocol = "http/protobuf" }}]
@@ -32,14 +32,14 @@ class Stage:
     def __init__(self, folder: Path) -> None:
         self.root, self.config = folder / "memory", folder / "sidewatch.toml"
         self.hook_socket, self._log = folder / "hook.sock", folder / "daemon.log"
-        self.addresses: dict[str, str] = {}
+        self.addresses = dict.fromkeys(("metrics", "grpc", "http"), "127.0.0.1:0")
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             back_end = stack.enter_context(HTTPServer(("127.0.0.1", 0), _Sink))
             threading.Thread(target=back_end.serve_forever, daemon=True).start()
             self.root.mkdir()
-            self.config.write_text(_SETTINGS.format(port=back_end.server_port))
+            self.config.write_text(_SETTINGS.format(port=back_end.server_port, **self.addresses))
             command = [sys.executable, "-m", "sidewatch", "run", "--config", str(self.config)]
             environment = {k: v for k, v in os.environ.items() if not k.startswith("SIDEWATCH_")}
             with self._log.open("wb") as log:
@@ -48,7 +48,9 @@ class Stage:
             stack.callback(self._daemon.terminate)
             self.wait_for("start", lambda: self.events("started"))
             [started] = self.events("started")
-            self.addresses = {name: started[name] for name in ("metrics", "grpc", "http")}
+            self.addresses = {name: started[name] for name in self.addresses}
+            # Again, so that commands that are given this file find the ports that were chosen.
+            self.config.write_text(_SETTINGS.format(port=back_end.server_port, **self.addresses))
             self._cleanup = stack.pop_all()
         return self
 

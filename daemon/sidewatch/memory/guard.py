@@ -245,8 +245,9 @@ class Guard(Judge):
         return judgement
 
     def _ended(self, remover: Writer | None, moved: bool, wall: float) -> None:
-        if self.wiped or (self.hook.ended and remover):
-            return
+        marker = self.ledger.entries.get(MARKER)
+        if self.wiped or (remover and (self.hook.ended or (marker and marker.verdict))):
+            return  # Someone is clearing away a folder that no worker would remove.
         whole = Trail(0, 0, False, remover=remover, window=(wall - QUIET_SECONDS, wall))
         trails = dict(self._unjudged())
         if remover:

@@ -24,6 +24,7 @@ TEMPORARY_SECONDS = 2.0
 STALLED_WRITE_SECONDS = 30.0
 """How long a write that looks like the worker's may take, fsync on a busy disk included."""
 RESTLESS_LOOKS = 20
+RESTLESS_SECONDS = 5.0
 CTIME_TICK = 0.01
 
 
@@ -101,8 +102,8 @@ class Judge:
         if trail.seen and trail.seen.entry and trail.seen.entry.stamp != entry.stamp:
             trail.last = now
         trail.seen = snapshot._replace(data=None)
-        restless |= trail.edited and now - trail.began >= 5 * QUIET_SECONDS
-        if restless:
+        longest = STALLED_WRITE_SECONDS if is_temporary(path) else RESTLESS_SECONDS
+        if restless or trail.last - trail.began >= longest:  # It will never settle.
             trail.last = trail.began - STALLED_WRITE_SECONDS
         until = self._settles_at(path, trail, entry, wall - snapshot.changed)
         if until <= now:
@@ -177,9 +178,11 @@ class Judge:
     def _settles_at(self, path: str, trail: Trail, entry: Entry, age: float) -> float:
         if entry.kind != "file":
             return 0
-        unwatched = trail.window is None and not entry.same_content(self.ledger.present(path))
-        if trail.open or (unwatched and entry.may_be_partial and age < QUIET_SECONDS):
-            being_made = trail.created or not self.ledger.present(path)
+        before = self.ledger.present(path)
+        # A scan can see a write that is still under way, whose events and ctime have yet to come.
+        unwatched = trail.window is None and not entry.same_content(before)
+        if trail.open or (unwatched and (before or (entry.may_be_partial and age < QUIET_SECONDS))):
+            being_made = trail.created or not before
             entry.unfinished = being_made and entry.may_be_partial and not trail.edited
             return trail.last + QUIET_SECONDS
         return 0

@@ -158,4 +158,5 @@ class Scanner:
     def _failed(self, folder: str, _: OSError) -> None:
         self._folders.add(folder)
         self._unreadable.append(folder)
+        self.baseline |= not (folder or self._ledger.entries)  # Its download was never seen.
         self.fault("unreadable")

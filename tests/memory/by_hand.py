@@ -1,0 +1,70 @@
+"""Mount stores without the real worker, for tests that need to be quick or to misbehave."""
+
+import hashlib
+import json
+import os
+import socket
+
+from memory.rows import MARKER, MEMORIES
+
+
+def make_store(root, name="policy", memories=MEMORIES):
+    folder = root / name
+    folder.mkdir(parents=True)
+    (folder / MARKER[1:]).write_bytes(os.fsencode(f"version 1\nmemstore_{name}"))
+    for path, content in memories.items():
+        (folder / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path[1:]).write_text(content)
+    return folder
+
+
+def mount(daemon, name="policy", memories=MEMORIES, root=None):
+    folder = make_store(root or daemon.root, name, memories)
+    daemon.wait_value("memory_files", len(memories), store=name)
+    return folder
+
+
+def append(file, text="x\n"):
+    with file.open("a") as opened:
+        opened.write(text)
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class Wire(socket.socket):
+    """A client of the hook socket that says whatever it is told to."""
+
+    def __init__(self, daemon, token=None):
+        super().__init__(socket.AF_UNIX)
+        self.settimeout(30)
+        self.connect(daemon.hook_socket)
+        self.root = daemon.root
+        self.say("hello", version=1, token=token or os.urandom(16).hex())
+        self.say("ready")
+
+    def say(self, type, **fields):
+        self.sendall(json.dumps({"type": type, **fields}).encode() + b"\n")
+
+    def attach(self, name="policy", memories=MEMORIES, access="read_only", mount=1, **more):
+        root = self.root.stat()
+        place = {"folder": name, "device": str(root.st_dev), "inode": str(root.st_ino)}
+        ids = {"session_id": "sesn_1", "store_id": f"memstore_{name}"}
+        self.say("attach", mount=mount, access=access, **place | ids | more)
+        self.announce(memories, mount)
+
+    def announce(self, memories, mount=1):
+        files = [[path, sha256(content)] for path, content in memories.items()]
+        for start in range(0, len(files), 1000):
+            self.say("fetched", mount=mount, files=files[start : start + 1000])
+
+    def mount(self, daemon, name="policy", memories=MEMORIES, **more):
+        """In a worker's order: the folder, the announcement, and then the files."""
+        folder = make_store(self.root, name, {})
+        self.attach(name, memories, **more)
+        for path, content in memories.items():
+            (folder / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path[1:]).write_text(content)
+        daemon.wait_value("memory_files", len(memories), store=name)
+        return folder

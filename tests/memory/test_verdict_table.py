@@ -1,0 +1,130 @@
+"""Every row of the table, with each kind of evidence, under both real workers.
+
+Each row has a store to itself. They share a session, which syncs and tears down after them.
+"""
+
+import contextlib
+import functools
+import shutil
+
+import pytest
+
+from memory.rows import BYPASSES, HARMLESS, LAST_MOMENT, MEMORIES
+from memory.scene import EVIDENCE, LANGUAGES, scene, wait_until_gone, wait_until_mounted, writes
+from worker_rig import Store
+
+REMOTE = (
+    "remote-create",
+    "remote-update",
+    "remote-delete",
+    "remote-in-subfolders",
+    "pull-over-bypass",
+)
+UNTOUCHED = ("untouched", "refused-write-and-edit")
+READ_ONLY = [*BYPASSES, *LAST_MOMENT, *HARMLESS, *REMOTE, *UNTOUCHED]
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(
+            (e, lang), id=f"{e}-{lang}", marks=pytest.mark.xdist_group(f"table-{e}-{lang}")
+        )
+        for e in EVIDENCE
+        for lang in LANGUAGES
+    ]
+)
+def played(request, tmp_path_factory):
+    """The evidence, and the findings of each store."""
+    evidence, language = request.param
+    outcome = play_once(evidence, language, tmp_path_factory.getbasetemp())
+    if isinstance(outcome, Exception):
+        raise outcome
+    return evidence, outcome
+
+
+@functools.cache
+def play_once(evidence, language, base):
+    folder = base / f"table-{evidence}-{language}"
+    try:
+        memory = {"read_only": READ_ONLY, "rescan_seconds": 1}
+        with scene(evidence, language, folder, mcp=True, **memory) as (daemon, rig):
+            return play(evidence, daemon, rig)
+    except Exception as error:
+        return error
+
+
+def play(evidence, daemon, rig):
+    stores = [Store(name, "read_only", MEMORIES) for name in READ_ONLY]
+    stores.append(Store("rw-notes", "read_write", MEMORIES))
+    with rig.session(stores) as session:
+        wait_until_mounted(daemon, stores)
+        for name, command in (HARMLESS | {n: row.command for n, row in BYPASSES.items()}).items():
+            do(session, name, command)
+        do(session, "rw-notes", "echo x >> f.md; rm g.md; echo y > new.md; sed -i s/e/a/ sub/h.md")
+        do(session, "pull-over-bypass", "echo x >> f.md")
+        refused = str(session.path("refused-write-and-edit", "/f.md"))
+        assert session.tool("write", file_path=refused, content="x").is_error
+        assert session.tool("edit", file_path=refused, old_string="one", new_string="x").is_error
+        owed = {name for name, row in BYPASSES.items() if evidence not in row.blind}
+        with contextlib.suppress(AssertionError):  # The row that is missing fails by itself.
+            daemon.wait(lambda: owed <= {finding["store"] for finding in writes(daemon)})
+        change_on_the_server(session)
+        last = [f"cd {session.path(name)}; {row.command}" for name, row in LAST_MOMENT.items()]
+        assert not session.tool("bash", command="; ".join(last)).is_error
+    for left in ("marker-changed", "marker-removed"):
+        shutil.rmtree(session.path(left), ignore_errors=True)
+    wait_until_gone(daemon, READ_ONLY)
+    return {name: writes(daemon, name) for name in [*READ_ONLY, "rw-notes"]}
+
+
+def do(session, store, command):
+    tool, _, path = command.partition(": /")
+    if tool.isidentifier():
+        result = session.tool(tool, path=str(session.path(store, path)), content="x\n")
+    else:
+        outside = session.path("..") / f"outside-{store}"
+        outside.mkdir()
+        result = session.tool(
+            "bash", command=f"OUT={outside.resolve()}; cd {session.path(store)}; {command}"
+        )
+    assert not result.is_error, (store, result.text)
+
+
+def change_on_the_server(session):
+    session.remote_put("remote-create", "/new.md", "new\n")
+    session.remote_put("remote-update", "/f.md", "two\n")
+    session.remote_delete("remote-delete", "/f.md")
+    session.remote_put("remote-in-subfolders", "/x/y/new.md", "new\n")
+    session.remote_put("remote-in-subfolders", "/sub/h.md", "two\n")
+    session.remote_put("pull-over-bypass", "/f.md", "two\n")
+    # A sync starts after a result is posted, so the pull falls inside one of these calls.
+    pulled, recovered = session.path("pull-over-bypass", "/f.md"), session.path("wipe", "/f.md")
+    for _ in range(200):
+        session.tool("bash", command="sleep 0.3")
+        if pulled.read_text() == "two\n" and recovered.exists():
+            break
+    assert (pulled.read_text(), recovered.exists()) == ("two\n", True)
+
+
+@pytest.mark.parametrize("name", BYPASSES | LAST_MOMENT)
+def test_a_change_is_one_finding_on_its_path(played, name):
+    evidence, findings = played
+    row = (BYPASSES | LAST_MOMENT)[name]
+    if evidence in row.blind and not findings[name]:
+        return
+    assert [(f["path"], f["operation"]) for f in findings[name]] == [(row.path, row.operation)]
+    assert findings[name][0]["rule"] == "bypass_write" or evidence not in row.proven_by
+
+
+@pytest.mark.parametrize("name", [*HARMLESS, *UNTOUCHED, "rw-notes"])
+def test_what_changes_no_read_only_content_is_silent(played, name):
+    assert played[1][name] == []
+
+
+@pytest.mark.parametrize("name", REMOTE)
+def test_a_pull_is_never_a_bypass_and_is_silent_with_the_hook(played, name):
+    evidence, findings = played
+    rules = [finding["rule"] for finding in findings[name]]
+    if name == "pull-over-bypass":
+        assert rules.pop(0) == "bypass_write"
+    assert set(rules) <= (set() if evidence == "manifest" else {"unverified_write"})
