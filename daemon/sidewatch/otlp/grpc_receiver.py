@@ -123,7 +123,11 @@ class GrpcReceiver:
 
     async def _refuse(self, refusal: Refusal, context: Context) -> NoReturn:
         self._gate.refused(refusal)
-        await context.abort(grpc.StatusCode[refusal.grpc_code], str(refusal))
+        try:
+            await context.abort(grpc.StatusCode[refusal.grpc_code], str(refusal))
+        except grpc.aio.InternalError as error:
+            # The call has ended already, and gRPC has yet to cancel its handler.
+            raise asyncio.CancelledError from error
 
 
 def _credentials(settings: Otlp) -> grpc.ServerCredentials:

@@ -178,6 +178,8 @@ class Intake(Loop):
             self._next_upkeep = now + UPKEEP_SECONDS
             self._publish()
             self._upkeep(now)
+        elif self.writable:
+            self._save_cursors()  # Often, or a crash loop would send the same backlog each time.
         if self._recorder.close_due(now):
             self._next_tick = now
 
