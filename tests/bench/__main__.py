@@ -1,0 +1,58 @@
+"""Measure sidewatch against its targets, and print the tables of docs/performance.md."""
+
+import argparse
+import functools
+import os
+import platform
+import sys
+import time
+
+from bench import footprint, growth, hook, ingest
+from bench.results import Effort, Results
+
+GROWTH = {
+    "open-runs": growth.open_runs,
+    "stored-runs": growth.stored_runs,
+    "files": growth.files,
+    "cycles": growth.cycles,
+}
+ROWS = (*ingest.CASES, *footprint.ROWS, "hook", *GROWTH)
+
+
+def steps(rows, rivals):
+    for case in ingest.CASES:
+        if case in rows:
+            yield case, functools.partial(ingest.measure, case, rivals=rivals)
+    if shared := set(footprint.ROWS) & set(rows):
+        yield ", ".join(sorted(shared)), functools.partial(footprint.measure, shared)
+    yield from (
+        (row, step) for row, step in {"hook": hook.measure, **GROWTH}.items() if row in rows
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--quick", action="store_true", help="tiny sizes: figures mean nothing")
+    parser.add_argument("--no-rivals", action="store_true", help="only the plain receiver")
+    given = parser.parse_args()
+    if unknown := set(given.rows) - set(ROWS):
+        parser.error(f"there is no row {min(unknown)}; choose from {', '.join(ROWS)}")
+    if given.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    effort = Effort(1, 0.02) if given.quick else Effort(given.rounds, 1)
+    results, began, busy = Results(), time.monotonic(), os.getloadavg()[0]
+    try:
+        for name, step in steps(given.rows or ROWS, () if given.no_rivals else ingest.RIVALS):
+            print(f"{time.monotonic() - began:4.0f} s  {name}", file=sys.stderr)
+            step(effort, results)
+    finally:
+        print(
+            f"{results}\n\nPython {platform.python_version()}, {os.cpu_count()} cores,"
+            f" load average {busy:.1f} at the start, {time.monotonic() - began:.0f} s in all."
+        )
+
+
+if __name__ == "__main__":
+    main()
