@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait on other processes, so more workers than cores pays.
 PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 
-.PHONY: run demo test test-system lint generate bench faults soak fuzz node-packages
+.PHONY: run demo test test-system lint generate bench faults verdicts soak fuzz node-packages
 
 run: .venv/installed
 	@exec $(BIN)/sidewatch run $(ARGS)
@@ -19,6 +19,11 @@ test-system: .venv/installed-dev
 
 faults: .venv/installed-dev
 	$(BIN)/pytest -m long tests/faults $(ARGS)
+
+# The table of verdicts, 20 times in a row with every core kept busy.
+verdicts: .venv/installed-dev
+	tests/memory/under_load.sh 20 $(BIN)/pytest -q -n 6 --dist loadgroup tests/memory/test_verdict_table.py
+	$(BIN)/pytest -n 2 -m long tests/memory
 
 soak: .venv/installed-dev
 	$(BIN)/pytest -m long -s tests/soak $(ARGS)

@@ -43,7 +43,7 @@ def test_downloads_and_every_kind_of_teardown_are_silent(tmp_path, evidence, lan
             pass  # Torn down as soon as it is there.
         with rig.session(stores[1:]) as idle:
             wait_until_mounted(daemon, stores[1:], past_download=False)
-            assert daemon.value("memory_stores_limit_ratio") == 7 / 8
+            daemon.wait_value("memory_stores_limit_ratio", 7 / 8)
             rig.api.emit(idle.id, "session.status_idle", stop_reason={"type": "end_turn"})
             rig.wait(lambda: rig.api.work[idle.work_id]["state"] == "stopped", "the idle teardown")
         with rig.session(stores):

@@ -142,7 +142,13 @@ def test_odd_names_stay_text_and_paths_and_content_stay_off_the_port(shared):
 
     append(folder / name, "private words \x1b[31m\n")
 
-    [finding] = shared.wait(lambda: [f for f in shared.records("findings") if "odd" in f["store"]])
+    [finding] = shared.wait(
+        lambda: [
+            f
+            for f in shared.records("findings")
+            if "odd" in f["store"] and f["operation"] == "modify"
+        ]
+    )
     assert finding["path"] == f"/{name}"
     shown = shared.cli("findings", finding["id"]) + shared.cli("stores")
     assert "+private words \\x1b[31m" in shown and "\x1b" not in shown and "\u202e" not in shown

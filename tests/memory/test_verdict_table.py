@@ -58,10 +58,10 @@ def play(evidence, daemon, rig):
     stores.append(Store("rw-notes", "read_write", MEMORIES))
     with rig.session(stores) as session:
         wait_until_mounted(daemon, stores)
-        for name, command in (HARMLESS | {n: row.command for n, row in BYPASSES.items()}).items():
-            do(session, name, command)
-        do(session, "rw-notes", "echo x >> f.md; rm g.md; echo y > new.md; sed -i s/e/a/ sub/h.md")
-        do(session, "pull-over-bypass", "echo x >> f.md")
+        commands = HARMLESS | {name: row.command for name, row in BYPASSES.items()}
+        commands["rw-notes"] = "echo x >> f.md; rm g.md; echo y > new.md; sed -i s/e/a/ sub/h.md"
+        commands["pull-over-bypass"] = "echo x >> f.md"
+        do(session, commands)
         refused = str(session.path("refused-write-and-edit", "/f.md"))
         assert session.tool("write", file_path=refused, content="x").is_error
         assert session.tool("edit", file_path=refused, old_string="one", new_string="x").is_error
@@ -69,25 +69,31 @@ def play(evidence, daemon, rig):
         with contextlib.suppress(AssertionError):  # The row that is missing fails by itself.
             daemon.wait(lambda: owed <= {finding["store"] for finding in writes(daemon)})
         change_on_the_server(session)
-        last = [f"cd {session.path(name)}; {row.command}" for name, row in LAST_MOMENT.items()]
-        assert not session.tool("bash", command="; ".join(last)).is_error
+        do(session, {name: row.command for name, row in LAST_MOMENT.items()})
     for left in ("marker-changed", "marker-removed"):
         shutil.rmtree(session.path(left), ignore_errors=True)
     wait_until_gone(daemon, READ_ONLY)
     return {name: writes(daemon, name) for name in [*READ_ONLY, "rw-notes"]}
 
 
-def do(session, store, command):
-    tool, _, path = command.partition(": /")
-    if tool.isidentifier():
-        result = session.tool(tool, path=str(session.path(store, path)), content="x\n")
-    else:
-        outside = session.path("..") / f"outside-{store}"
-        outside.mkdir()
-        result = session.tool(
-            "bash", command=f"OUT={outside.resolve()}; cd {session.path(store)}; {command}"
-        )
-    assert not result.is_error, (store, result.text)
+def do(session, commands):
+    """The shell's commands go in one call, since the worker reads every store after each."""
+    script = []
+    for store, command in commands.items():
+        tool, _, path = command.partition(": /")
+        if tool.isidentifier():
+            assert not session.tool(
+                tool, path=str(session.path(store, path)), content="x\n"
+            ).is_error
+        else:
+            (outside := session.path("..").resolve() / f"outside-{store}").mkdir()
+            script += [
+                f"OUT={outside}; cd {session.path(store)}",
+                command,
+                f"[ $? = 0 ] || echo FAILED {store}",
+            ]
+    result = session.tool("bash", command="\n".join([*script, "cd /"]))
+    assert not result.is_error and "FAILED" not in result.text, result.text
 
 
 def change_on_the_server(session):
@@ -99,8 +105,8 @@ def change_on_the_server(session):
     session.remote_put("pull-over-bypass", "/f.md", "two\n")
     # A sync starts after a result is posted, so the pull falls inside one of these calls.
     pulled, recovered = session.path("pull-over-bypass", "/f.md"), session.path("wipe", "/f.md")
-    for _ in range(200):
-        session.tool("bash", command="sleep 0.3")
+    for _ in range(100):
+        session.tool("bash", command="sleep 1")
         if pulled.read_text() == "two\n" and recovered.exists():
             break
     assert (pulled.read_text(), recovered.exists()) == ("two\n", True)

@@ -62,11 +62,7 @@ class Root:
     def on_write(self, path: str, write: fanotify.Write) -> None:
         if not write.mask & fanotify.ON_FOLDER:
             return
-        if (
-            write.mask & fanotify.REMOVED
-            and (mount := self._mount(path))
-            and not mount.record.stuck
-        ):
+        if write.mask & fanotify.REMOVED and (mount := self._mount(path)):
             mount.remover = mount.remover or (
                 mount.stranger(write.pid) if mount.ledger.has_marker else None
             )
