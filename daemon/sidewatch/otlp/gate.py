@@ -50,6 +50,7 @@ class Gate:
         self._room += size
 
     def refused(self, refusal: Refusal) -> None:
+        refusal.detach()
         self._metrics.requests_refused.add((refusal.reason,))
         about = str(refusal) if refusal.reason == "wrong_signal" else refusal.reason
         self._reporter.notice("request_refused", str(refusal), about, reason=refusal.reason)

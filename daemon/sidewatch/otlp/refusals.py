@@ -10,6 +10,10 @@ class Refusal(Exception):
     grpc_code: str
     http_headers: dict[str, str] = {}
 
+    def detach(self) -> None:
+        """Let go of the frames that raised it, which hold the request until a collection."""
+        self.__traceback__ = self.__cause__ = self.__context__ = None
+
 
 class Undecodable(Refusal):
     reason, http_status, grpc_code = "undecodable", 400, "INVALID_ARGUMENT"

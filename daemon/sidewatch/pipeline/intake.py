@@ -162,6 +162,7 @@ class Intake(Loop):
                 answers.append(admission.admit(decoded.payload))
                 repaired += decoded.strings_repaired
             except Refusal as refusal:
+                refusal.detach()
                 answers.append(refusal)
         self._recorder.commit(admission)
         self.writable |= bool(admission.fresh)
