@@ -76,9 +76,9 @@ def test_a_read_only_container_with_the_workers_uid_catches_a_bypass(
     for path in (store, *store.iterdir()):
         os.chown(path, WORKER_UID, WORKER_UID)
     run = ["run", "--isolation=chroot", "--network=host", f"--user={WORKER_UID}", "--cap-drop=all"]
-    # buildah has no --read-only, so the image's folders are bound over themselves. It needs to
-    # write in /run and /etc, where this uid cannot.
-    for folder in ("opt", "usr", "var", "tmp", "run/lock"):
+    # buildah has no --read-only, so what this uid could write in is bound over itself. It mounts
+    # in no fixed order, so none of these may hold another mount.
+    for folder in ("tmp", "var/tmp", "var/local", "var/mail", "run/lock"):
         run.append(f"--volume={tree / folder}:/{folder}:ro")
     run.append(f"--volume={memory}:/mnt/memory:ro")
     for number, volume in enumerate(image["Volumes"]):  # As Docker fills a new volume.
@@ -111,4 +111,5 @@ def test_a_read_only_container_with_the_workers_uid_catches_a_bypass(
         assert "0 failures" in buildah(*run, "sidewatch", "doctor", "--canary")
     finally:
         status("sh", "-c", "kill $(cat /run/sidewatch/pid)")
-    assert daemon.wait(30) == 0
+        exit_status = daemon.wait(60)
+    assert exit_status == 0

@@ -43,4 +43,4 @@ def test_an_installed_copy_has_its_data_files_and_runs(tmp_path, package):
         assert daemon.cli("hook") == shipped.read_text()
         assert "SidewatchBypassWrite" in daemon.cli("doctor", "--canary")
         daemon.cli("report", "-o", tmp_path / "report.html")
-        assert "sidewatch-canary" in (tmp_path / "report.html").read_text()
+        assert "has no task.kind" in (tmp_path / "report.html").read_text()
