@@ -5,7 +5,6 @@ import contextlib
 import ipaddress
 import math
 import signal
-import sqlite3
 import sys
 import time
 from collections.abc import Callable
@@ -95,8 +94,9 @@ class Daemon:
         )
         self._cursors: dict[str, Callable[[], float]] = {}
         self._pushers = self._build_pushers(state, memory)
-        self._intake = Intake(settings, recorder, self._spans, self._forwarders, metrics, reporter)
-        self._keep_cursors()
+        self._intake = Intake(
+            settings, recorder, self._spans, self._forwarders, self._cursors, metrics, reporter
+        )
         for finding in memory.latest_findings(time.time() - STORE_MEMORY_SECONDS):
             reporter.restore(finding)
         self._gate = Gate(
@@ -197,13 +197,6 @@ class Daemon:
         pusher = alertmanager.Pusher(settings, spans, memory, self._metrics, self._reporter)
         self._cursors[alertmanager.CURSOR] = lambda: pusher.position
         return [pusher]
-
-    def _keep_cursors(self) -> None:
-        """A new intake drops the cursors it does not know, and this start may yet fail."""
-        self._intake.cursors |= self._cursors
-        positions = self._spans.cursors() | {name: at() for name, at in self._cursors.items()}
-        with contextlib.suppress(sqlite3.Error), database.transaction(self._spans.db):
-            self._spans.save_cursors(positions)
 
     def _receivers(self) -> dict[str, Address]:
         receivers = {"grpc": self._grpc, "http": self._http}

@@ -44,14 +44,13 @@ class Intake(Loop):
         recorder: Recorder,
         journal: SpanJournal,
         forwarders: list[Forwarder],
+        cursors: dict[str, Callable[[], float]],
         metrics: Catalog,
         reporter: Reporter,
     ) -> None:
         super().__init__("intake", metrics)
         self.writable = True
-        self.cursors: dict[str, Callable[[], float]] = {
-            linking.CURSOR: lambda: recorder.linking.findings_sent
-        }
+        self._cursors = cursors | {linking.CURSOR: lambda: recorder.linking.findings_sent}
         """Positions to save, by name."""
         self._recorder, self._journal, self._reporter = recorder, journal, reporter
         self._forwarders = forwarders
@@ -216,7 +215,7 @@ class Intake(Loop):
                 journal.trim_by_age(limits, forwarded)
 
     def _save_cursors(self) -> None:
-        positions = {name: read() for name, read in self.cursors.items()}
+        positions = {name: read() for name, read in self._cursors.items()}
         positions |= {forwarder.name: forwarder.position for forwarder in self._forwarders}
         if positions != self._saved_cursors:
             with self._journal.transaction():
