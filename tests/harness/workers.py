@@ -15,7 +15,14 @@ def worker(daemon, language="python", hook=True, root=None, env=None, **options)
         if hook:
             env["RIG_HOOK_MODULE"] = str(_compiled_hook(daemon.folder.parent))
     endpoint = f"http://{daemon.grpc}"
-    return Rig(root or daemon.root, otlp_endpoint=endpoint, worker=language, env=env, **options)
+    return Rig(
+        root or daemon.root,
+        otlp_endpoint=endpoint,
+        worker=language,
+        env=env,
+        timeout=240,
+        **options,
+    )
 
 
 @functools.cache

@@ -6,6 +6,7 @@ Each row has a store to itself. They share a session, which syncs and tears down
 import contextlib
 import functools
 import shutil
+import traceback
 
 import pytest
 
@@ -37,8 +38,8 @@ def played(request, tmp_path_factory):
     """The evidence, and the findings of each store."""
     evidence, language = request.param
     outcome = play_once(evidence, language, tmp_path_factory.getbasetemp())
-    if isinstance(outcome, Exception):
-        raise outcome
+    if isinstance(outcome, str):
+        pytest.fail(outcome, pytrace=False)
     return evidence, outcome
 
 
@@ -49,8 +50,8 @@ def play_once(evidence, language, base):
         memory = {"read_only": READ_ONLY, "rescan_seconds": 1}
         with scene(evidence, language, folder, mcp=True, **memory) as (daemon, rig):
             return play(evidence, daemon, rig)
-    except Exception as error:
-        return error
+    except Exception:
+        return traceback.format_exc()
 
 
 def play(evidence, daemon, rig):
