@@ -76,15 +76,11 @@ def test_a_read_only_container_with_the_workers_uid_catches_a_bypass(
     for path in (store, *store.iterdir()):
         os.chown(path, WORKER_UID, WORKER_UID)
     run = ["run", "--isolation=chroot", "--network=host", f"--user={WORKER_UID}", "--cap-drop=all"]
-    # buildah has no --read-only, so what this uid could write in is bound over itself. It mounts
-    # in no fixed order, so none of these may hold another mount.
+    # buildah has no --read-only, so what this uid could write in is bound over itself.
+    # The image's two volumes are left to buildah, which keeps them with the container.
     for folder in ("tmp", "var/tmp", "var/local", "var/mail", "run/lock"):
         run.append(f"--volume={tree / folder}:/{folder}:ro")
     run.append(f"--volume={memory}:/mnt/memory:ro")
-    for number, volume in enumerate(image["Volumes"]):  # As Docker fills a new volume.
-        run.append(
-            f"--volume={shutil.copytree(f'{tree}{volume}', tmp_path / str(number))}:{volume}"
-        )
     for name in ("OTLP_GRPC", "OTLP_HTTP", "METRICS_LISTEN"):
         run.append(f"--env=SIDEWATCH_{name}=127.0.0.1:{free_port()}")
     run += ["--env=SIDEWATCH_MEMORY_READ_ONLY=policy", container, "--"]
