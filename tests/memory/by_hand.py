@@ -1,8 +1,10 @@
 """Mount stores without the real worker, for tests that need to be quick or to misbehave."""
 
+import contextlib
 import hashlib
 import json
 import os
+import signal
 import socket
 
 from memory.rows import MARKER, MEMORIES
@@ -27,6 +29,16 @@ def mount(daemon, name="policy", memories=MEMORIES, root=None):
 def append(file, text="x\n"):
     with file.open("a") as opened:
         opened.write(text)
+
+
+@contextlib.contextmanager
+def frozen(daemon):
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
+        yield
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
 
 
 def sha256(text):

@@ -1,9 +1,7 @@
 """Whatever keeps sidewatch from seeing is shown while it lasts, and a rescan makes up for it."""
 
-import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -13,7 +11,7 @@ import pytest
 from harness import needs
 from harness.daemon import sidewatch
 from harness.waiting import wait_for
-from memory.by_hand import Wire, append, make_store, mount
+from memory.by_hand import Wire, append, frozen, make_store, mount
 from memory.rows import MEMORIES
 from memory.scene import writes
 from sidewatch.config import Memory, Settings
@@ -29,16 +27,6 @@ NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.ge
 
 def paths(daemon):
     return [(finding["path"], finding["rule"]) for finding in writes(daemon)]
-
-
-@contextlib.contextmanager
-def frozen(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
-        os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
-        yield
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
 
 
 def test_a_change_whose_events_overflowed_is_found_by_a_rescan(start):
@@ -106,6 +94,21 @@ def test_a_store_that_cannot_be_read_is_blind_and_never_shows_zero_files(start):
     daemon.wait_value("memory_blind", None)
     append(folder / "f.md")
     assert daemon.wait(lambda: paths(daemon)) == [("/f.md", "bypass_write")]
+
+
+def test_an_edit_that_clears_a_setuid_bit_or_cannot_be_read_is_a_bypass(start):
+    daemon = start(memory=POLICY, prefix=NO_CAPABILITIES)
+    folder = mount(daemon)
+    (folder / "g.md").chmod(0o4600)
+    (folder / "f.md").chmod(0o200)
+
+    subprocess.run(
+        [*NO_CAPABILITIES, "sh", "-c", "echo x >> f.md; : > g.md"], cwd=folder, check=True
+    )
+
+    daemon.wait(lambda: len(paths(daemon)) == 2)
+    assert sorted(paths(daemon)) == [("/f.md", "bypass_write"), ("/g.md", "bypass_write")]
+    daemon.wait_value("memory_blind", 1, reason="unreadable")
 
 
 def test_a_lost_hook_shows_and_what_happened_meanwhile_is_judged_when_it_is_back(start):

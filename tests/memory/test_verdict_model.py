@@ -108,7 +108,8 @@ class Store(RuleBasedStateMachine):
             self.put(path, self.fresh(), *events.get(how, ()), by=SHELL)
         self.touched[path] += 1
         self.hidden |= how == "hard link"
-        differs = path in self.disk or path in self.server
+        # Removing a file that the daemon has not seen yet is for the hook to tell.
+        differs = path in self.disk or (path in self.server and self.ledger.present(path))
         (self.owed.add if differs else self.owed.discard)(path)
 
     @rule()
@@ -144,9 +145,13 @@ class Store(RuleBasedStateMachine):
                 self.must_scan = True
                 continue
             path, event, by = item
-            trail = self.ledger.note(path, event, self.now, (self.now, self.now))
+            self.ledger.note(path, event, self.now, (self.now, self.now))
             if by and self.evidence == "writer":
-                setattr(trail, "remover" if event is Event.DELETED else "stranger", by)
+                setattr(
+                    self.ledger.trails[path],
+                    "remover" if event is Event.DELETED else "stranger",
+                    by,
+                )
         for path, version in self.messages * (self.evidence == "manifest"):
             self.guard.hook.manifest.announce(path, version)
         self.events, self.messages = [], []
@@ -181,7 +186,11 @@ class Store(RuleBasedStateMachine):
             assert self.owed <= bypasses.keys()
         if self.evidence == "manifest":
             assert {j.verdict for j in found} <= {"bypass"}
-            assert self.owed == {p for p, e in self.ledger.entries.items() if e.verdict == "bypass"}
+            diverged = {p for p, entry in self.ledger.entries.items() if entry.verdict == "bypass"}
+            assert self.owed <= diverged
+            assert all(
+                p not in self.disk or self.disk[p].data != self.server.get(p) for p in diverged
+            )
 
 
 TestStore = Store.TestCase

@@ -19,7 +19,7 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 config = click.option(
     "--config",
-    type=click.Path(path_type=Path),
+    type=click.Path(path_type=Path, readable=False),  # Its check ignores capabilities.
     metavar="FILE",
     help=f"Settings file.  [default: {config_sources.DEFAULT_FILE}, if it exists]",
 )

@@ -70,6 +70,10 @@ class MemoryReader:
         query = "SELECT seq FROM changes WHERE time < ? ORDER BY time DESC LIMIT 1"
         return int((self.db.execute(query, (when,)).fetchone() or [0])[0])
 
+    def has_finding(self, finding_id: str) -> bool:
+        query = "SELECT 1 FROM findings WHERE id = ?"
+        return self.db.execute(query, (finding_id,)).fetchone() is not None
+
     def last_finding(self) -> int:
         query = "SELECT seq FROM sqlite_sequence WHERE name = 'findings'"
         return int((self.db.execute(query).fetchone() or [0])[0])

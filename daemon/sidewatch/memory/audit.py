@@ -10,7 +10,14 @@ from sidewatch.memory.trails import Trail
 
 class Audit(Judge):
     def wants_copy(self, path: str, entry: Entry) -> bool:
-        return path != MARKER and self._problem(path, entry, is_new=True) is not None
+        if path == MARKER:
+            return False
+        awaits_upload = self.hook.complete and not self._is_on_server(path, entry)
+        return awaits_upload or self._problem(path, entry, is_new=True) is not None
+
+    def _is_on_server(self, path: str, entry: Entry) -> bool:
+        hook = self.hook
+        return hook.manifest.has(path, entry.sha256) or hook.uploaded.get(path) == entry.sha256
 
     def _present(self, path: str, trail: Trail, entry: Entry, now: float, wall: float) -> float:
         ledger, hook = self.ledger, self.hook
@@ -31,8 +38,7 @@ class Audit(Judge):
             return until
         change_id = self._judged(path, trail, "local", entry, wall).id if local else None
         refusal = self._refusal(path, trail, entry)
-        if entry.problem:
-            entry.finding_id = change_id or (before.finding_id if before else None)
+        entry.finding_id = change_id or (before.finding_id if before and not changed else None)
         if entry.problem and entry.problem != (before and before.problem):
             notice = FileNotice("file_unsyncable", path, entry, entry.problem, refusal, change_id)
             self.outcomes.append(notice)
@@ -103,14 +109,20 @@ class Audit(Judge):
     def _ended(self, remover: Writer | None, moved: bool, wall: float) -> None:
         if moved:
             return
+        unread = {path for path, trail in self._unjudged() if trail.replaced or trail.edited}
         for path, entry in self.ledger.entries.items():
-            if entry.problem:
-                notice = FileNotice("file_lost", path, entry, entry.problem, "", entry.finding_id)
-                self.outcomes.append(notice)
+            problem = entry.problem
+            # Its uploads failed for some passing reason, up to and with the final sync.
+            is_latest = entry.finding_id and path not in unread and path not in self.hook.refused
+            if is_latest and self.hook.complete and not self._is_on_server(path, entry):
+                problem = problem or "not_uploaded"
+            if problem:
+                self.outcomes.append(
+                    FileNotice("file_lost", path, entry, problem, "", entry.finding_id)
+                )
         for path, (_, reason) in self.hook.refused.items():
-            known, trail = self.ledger.present(path), dict(self._unjudged()).get(path)
+            known, on_disk = self.ledger.present(path), path in unread
             if not (known and known.problem):
-                on_disk = trail is not None and (trail.replaced or trail.edited)
                 notice = FileNotice(
                     "file_lost" if on_disk else "upload_refused", path, None, "refused", reason
                 )

@@ -1,16 +1,16 @@
 """Which hook may speak for which mount, and what its messages mean there."""
 
 import time
-from collections.abc import Callable
 
-from sidewatch.findings import Finding
+from sidewatch.memory import hearsay, manifest, processes, wording
 from sidewatch.memory import hook_wire as wire
-from sidewatch.memory import manifest, processes, wording
 from sidewatch.memory.guard import Guard
 from sidewatch.memory.hook_listener import Client, HookListener
 from sidewatch.memory.judge import Hook
+from sidewatch.memory.keeper import Keeper
 from sidewatch.memory.mount import Mount
 from sidewatch.memory.roots import HOOK_SECONDS, Roots
+from sidewatch.metrics.catalog import Catalog
 from sidewatch.reporter import Reporter
 
 MAX_CLAIMS_PER_HOOK = 512
@@ -24,7 +24,21 @@ class Claim:
         self.hook = Hook(complete=client.ready)
         self.mount: Mount | None = None
         self.watched = True
-        self.refused = False
+        self.refused = self.was_bound = False
+        self.missing: dict[str, float] = {}
+        """What the hook found gone, and when that was heard, while there was no folder to see."""
+
+    @property
+    def root(self) -> tuple[int, int]:
+        return int(self.attach.device), int(self.attach.inode)
+
+    @property
+    def needs_folder(self) -> bool:
+        """A folder that was put in the place of a wiped one is still this session's."""
+        if self.mount is None:
+            return not self.was_bound
+        judge = self.mount.judge
+        return judge.gone and (judge.wiped if isinstance(judge, Guard) else True)
 
 
 class Claims:
@@ -32,11 +46,12 @@ class Claims:
         self,
         listener: HookListener,
         roots: Roots,
-        raise_finding: Callable[[Finding], None],
+        keeper: Keeper,
+        metrics: Catalog,
         reporter: Reporter,
     ) -> None:
         self._listener, self._roots = listener, roots
-        self._raise, self._reporter = raise_finding, reporter
+        self._keeper, self._metrics, self._reporter = keeper, metrics, reporter
         self._claims: dict[Client, dict[int, Claim]] = {}
 
     @property
@@ -53,10 +68,17 @@ class Claims:
         """Mounts that are gone while their work item goes on."""
         return [c.mount for c in self._all if c.mount and c.mount.judge.gone]
 
-    def retry_unwatched(self) -> None:
+    def retry_unbound(self) -> None:
         for claim in self._all:
-            if not claim.watched:
+            if claim.needs_folder:
                 self._bind(claim)
+
+    def start_over(self) -> None:
+        """Messages may have been lost, so have every hook repeat what it knows."""
+        for client in list(self._listener.clients):
+            self._listener.disconnect(client)
+        for client in list(self._claims):
+            self._disconnected(client)
 
     def apply(self, client: Client, message: wire.Message | None) -> None:
         if message is None:
@@ -83,8 +105,7 @@ class Claims:
 
     def _bind(self, claim: Claim) -> None:
         attach, client = claim.attach, claim.client
-        root = int(attach.device), int(attach.inode)
-        claim.watched, mount = self._roots.mount_at(root, attach.folder)
+        claim.watched, mount = self._roots.mount_at(claim.root, attach.folder)
         if not claim.watched:
             message = f"a worker mounted {attach.folder} outside memory.root, so it is not watched"
             self._reporter.notice("store_not_watched", message, attach.folder, store=attach.folder)
@@ -93,17 +114,18 @@ class Claims:
         if (objection := self._objection(client, mount)) is not None:
             claim.refused = True
             if objection:
-                self._raise(
+                self._keeper.raise_finding(
                     wording.conflict_finding(mount.record, objection, client.pid, time.time())
                 )
             return
-        if claim.mount and isinstance(claim.mount.judge, Guard):  # The worker is recovering.
+        if claim.mount and isinstance(claim.mount.judge, Guard):
             claim.mount.judge.store_gone_mid_session(time.time())
             self._roots.leaving.append(claim.mount)
         for other in self._all:
             if other.mount is mount:
                 other.mount = None
-        claim.mount, mount.judge.hook, client.has_mounts = mount, claim.hook, True
+        claim.mount, mount.judge.hook = mount, claim.hook
+        claim.was_bound = client.has_mounts = True
         record = mount.record
         record.token_sha256, record.hook_process = (
             client.token_sha256,
@@ -119,7 +141,7 @@ class Claims:
             claim.hook.expected_until = time.monotonic() + HOOK_SECONDS
         if attach.access != "read_only" and mount.named_read_only and not record.mismatch_reported:
             record.mismatch_reported = True
-            self._raise(wording.mismatch_finding(record, time.time()))
+            self._keeper.raise_finding(wording.mismatch_finding(record, time.time()))
 
     def _objection(self, client: Client, mount: Mount) -> str | None:
         """Why this client may not have the mount. Empty if that is not worth a finding."""
@@ -162,6 +184,10 @@ class Claims:
                     mount.judge.hook_saw_missing(message.missing, message.wiped, now, time.time())
                 if claim.client.ready:  # Otherwise the message may be older than it looks.
                     _session_goes_on(mount)
+            case wire.Result() if len(claim.missing) < hearsay.MAX_PATHS:
+                claim.missing |= dict.fromkeys(
+                    ["/"] if message.wiped else message.missing, time.time()
+                )
 
     def _ready(self, client: Client) -> None:
         client.ready = True
@@ -179,6 +205,21 @@ class Claims:
             claim.hook.ended = True
             if claim.mount and claim.mount.judge.gone:
                 self._roots.leaving.append(claim.mount)
+            elif claim.watched and not (claim.was_bound or claim.refused):
+                self._missed(claim)
+
+    def _missed(self, claim: Claim) -> None:
+        """The folder came and went while the daemon lagged. The hook's word is all there is."""
+        client = claim.client
+        if not (client.has_mounts or client.uid in (0, self._roots.owner_of(claim.root))):
+            return
+        record = hearsay.record(claim.attach)
+        self._metrics.recoveries.add(("mount_missed",))
+        message = f"{record.store} was mounted and removed before sidewatch could look at it"
+        self._reporter.notice("mount_missed", message, record.store, store=record.store)
+        self._keeper.take(record, hearsay.outcomes(record, claim.hook, claim.missing))
+        if hearsay.is_mismatch(record, self._roots.settings):
+            self._keeper.raise_finding(wording.mismatch_finding(record, time.time()))
 
     def _disconnected(self, client: Client) -> None:
         """This means that sidewatch is blind, not that the session ended."""

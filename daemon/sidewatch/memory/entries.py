@@ -11,7 +11,14 @@ PAGE_BYTES = 4096
 
 Verdict = Literal["local", "unverified", "bypass"]
 Problem = Literal[
-    "too_large", "not_utf8", "not_regular", "bad_path", "temporary_name", "store_full", "refused"
+    "too_large",
+    "not_utf8",
+    "not_regular",
+    "bad_path",
+    "temporary_name",
+    "store_full",
+    "refused",
+    "not_uploaded",
 ]
 
 _TEMPORARY = re.compile(r"/(\.secure-fs-tmp-[0-9a-f]{16}|\.fs-[0-9a-f]{16}\.tmp)\Z")
@@ -31,7 +38,7 @@ class Entry(msgspec.Struct, gc=False, array_like=True):
     """Whoever created the file may still have it open, so one more write is not an edit."""
     verdict: Verdict | None = None
     finding_id: str | None = None
-    """The id of the change that made it a bypass or a problem."""
+    """The id of the local change that left this content."""
     problem: Problem | None = None
 
     def same_content(self, other: "Entry | None") -> bool:

@@ -12,7 +12,7 @@ import structlog
 from sidewatch.config import Memory
 from sidewatch.errors import SidewatchError
 from sidewatch.memory import fanotify
-from sidewatch.memory.inotify import EVENTS, IN, Inotify
+from sidewatch.memory.inotify import IN, Inotify, events_in
 from sidewatch.memory.trails import Event
 from sidewatch.metrics.catalog import Catalog
 
@@ -42,7 +42,8 @@ class Events:
         self._drained = time.time()
         self.fanotify = _open_fanotify(settings)
         metrics.writer_identity.set((), self.fanotify is not None)
-        # Two queues, so that a flood in a writable store cannot overflow a read_only store's.
+        # Two queues, so that a flood elsewhere cannot overflow that of the stores which the
+        # settings call read_only. One that only a hook does has a manifest, and needs no events.
         self._queues: list[Inotify] = []
         try:
             while len(self._queues) < 2:
@@ -100,10 +101,11 @@ class Events:
                     self._overflowed(queue)
                 elif name and (route := self._routes.get((queue, watch))):
                     watcher, path = route[0], f"{route[1]}/{os.fsdecode(name)}"
-                    if mask & IN.IN_ISDIR:
-                        watcher.on_folder(path, EVENTS[mask & ~IN.IN_ISDIR])
-                    else:
-                        watcher.on_file(path, EVENTS[mask], cookie, window)
+                    for event in events_in(mask):
+                        if mask & IN.IN_ISDIR:
+                            watcher.on_folder(path, event)
+                        else:
+                            watcher.on_file(path, event, cookie, window)
         for write in self.fanotify.drain() if self.fanotify else ():
             if not write.folder:
                 self._metrics.recoveries.add(("writer_overflow",))

@@ -11,8 +11,8 @@ import stat
 from collections.abc import Callable, Iterator
 
 from sidewatch.memory.entries import Entry, Snapshot
+from sidewatch.memory.limits import MAX_READ_BYTES
 
-MAX_READ_BYTES = 8 * 1024 * 1024
 MAX_DEPTH = 32
 """A folder this deep counts as one special file. The API allows 20 segments."""
 SCAN_CHUNK = 256

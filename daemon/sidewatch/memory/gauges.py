@@ -50,7 +50,7 @@ class Gauges:
         metrics.stuck.replace(((r.store,), bool(r.stuck)) for r in records)
         metrics.forget_stores({record.store for record in records})
         # No figures at all for a store that was not read in full, sooner than "0 files".
-        read = [m for m in mounts if m.record.scanned and "unreadable" not in m.scanner.faults]
+        read = [m for m in mounts if m.record.scanned and "unreadable" not in m.blind_spots()]
         self._sizes(read)
         self._room(read, now)
 
@@ -67,6 +67,7 @@ class Gauges:
             for mount in mounts
             if not mount.is_guarded
             for problem in get_args(Problem)
+            if problem != "not_uploaded"  # That is known only at teardown.
         )
         for mount in guarded:
             for operation in get_args(Operation):

@@ -6,6 +6,7 @@ rename, and only logs when it runs out of watches.
 """
 
 import ctypes
+import functools
 import os
 from collections.abc import Iterator
 
@@ -20,7 +21,7 @@ from watchdog.observers.inotify_c import (
 from sidewatch.memory.trails import Event
 
 IN = InotifyConstants
-EVENTS: dict[int, Event] = {
+_EVENTS: dict[int, Event] = {
     IN.IN_CREATE: Event.CREATED,
     IN.IN_MOVED_TO: Event.MOVED_IN,
     IN.IN_MODIFY: Event.WRITTEN,
@@ -29,10 +30,16 @@ EVENTS: dict[int, Event] = {
     IN.IN_MOVED_FROM: Event.MOVED_OUT,
     IN.IN_ATTRIB: Event.TOUCHED,
 }
-_MASK = sum(EVENTS) | IN.IN_ONLYDIR | IN.IN_EXCL_UNLINK
+_MASK = sum(_EVENTS) | IN.IN_ONLYDIR | IN.IN_EXCL_UNLINK
 _READ_BYTES = 256 * 1024
 _MAX_READS = 24
 """Enough for a full kernel queue of the default 16,384 events, with the longest names."""
+
+
+@functools.cache
+def events_in(mask: int) -> list[Event]:
+    """Mostly one. A write that also clears a setuid bit is two."""
+    return [event for bit, event in _EVENTS.items() if mask & bit]
 
 
 class Inotify(InotifyFD):

@@ -191,7 +191,10 @@ class Judge:
         ledger = self.ledger
         del ledger.trails[path]
         before = ledger.present(path)
-        if self.hook.manifest.match(path, None) is Match.ARRIVED:
+        # A worker keeps a file that it could not upload, also if the server has deleted its own.
+        if self.hook.manifest.match(path, None) is Match.ARRIVED and not (
+            before and before.problem
+        ):
             ledger.put(path, None)
             return
         earliest, latest = trail.window or (changed or wall, wall)
@@ -200,7 +203,7 @@ class Judge:
         trail.window = earliest, latest
         if before and trail.renamed_to:  # No teardown renames.
             self._removed({path: trail})
-        elif before or not (trail.moved_out or trail.window is None):
+        elif before or not trail.moved_out:
             ledger.missing[path] = trail
             ledger.last_removal = now
 

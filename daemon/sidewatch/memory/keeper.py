@@ -10,7 +10,7 @@ from sidewatch.config import Settings
 from sidewatch.findings import Finding
 from sidewatch.journal.memory import MemoryJournal, Update
 from sidewatch.memory import limits, wording
-from sidewatch.memory.judge import FileNotice, Judgement, Overwritten
+from sidewatch.memory.judge import FileNotice, Judgement, Outcome, Overwritten
 from sidewatch.memory.mount import Mount
 from sidewatch.memory.records import MountRecord
 from sidewatch.metrics.catalog import Catalog
@@ -56,6 +56,10 @@ class Keeper:
             )
         ledger.unsaved.clear()
         outcomes, mount.judge.outcomes = mount.judge.outcomes, []
+        self.take(record, outcomes)
+
+    def take(self, record: MountRecord, outcomes: list[Outcome]) -> None:
+        update = self._update
         for outcome in outcomes:
             match outcome:
                 case Judgement():
@@ -113,7 +117,9 @@ class Keeper:
     def _noticed(self, record: MountRecord, notice: FileNotice) -> None:
         memory = self.settings.memory
         if notice.kind != "near_limit":
-            self.raise_finding(wording.file_finding(record, notice, memory, time.time()))
+            finding = wording.file_finding(record, notice, memory, time.time())
+            if notice.kind != "upload_refused" or not self._journal.has_finding(finding.id):
+                self.raise_finding(finding)
             return
         path = from_path(notice.path)
         message = (

@@ -85,7 +85,7 @@ class Ledger:
         (self._urgent if entry else self._dirty)[path] = None
         return trail
 
-    def note(self, path: str, event: Event, now: float, window: tuple[float, float]) -> Trail:
+    def note(self, path: str, event: Event, now: float, window: tuple[float, float]) -> None:
         trail = self.suspect(path, now)
         trail.note(event)
         if event is not Event.TOUCHED:
@@ -94,7 +94,6 @@ class Ledger:
                 trail.window = window
         if trail.removed:
             self.last_removal = now
-        return trail
 
     def note_folder_writer(self, folder: str, writer: Writer, now: float) -> None:
         """Files in a folder that was just made or moved have no events of their own."""

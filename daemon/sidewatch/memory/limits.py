@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from sidewatch.memory.entries import Entry, Problem, is_temporary
 
 MAX_FILE_BYTES = 102_400
+MAX_READ_BYTES = 8 * 1024 * 1024
+"""Of one file, sidewatch reads no more than this."""
 MAX_STORES = 8
 MAX_INSTRUCTIONS = 4096
 MAX_PATH_BYTES = 1024

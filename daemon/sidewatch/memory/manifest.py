@@ -33,6 +33,9 @@ class Manifest:
             versions.append(version)
             del versions[:-MAX_PENDING_VERSIONS]
 
+    def has(self, path: str, version: bytes) -> bool:
+        return self._current.get(path) == version or version in self._pending.get(path, ())
+
     def awaits(self, path: str) -> bool:
         return any(self._pending.get(path, ()))
 

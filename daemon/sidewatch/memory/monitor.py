@@ -49,7 +49,7 @@ class Monitor(Loop):
         self.listener = HookListener(settings.memory.hook_socket, metrics, reporter)
         self.roots = Roots(settings.memory, canary, self._events, journal, metrics)
         self._keeper = Keeper(settings, journal, metrics, reporter)
-        self._claims = Claims(self.listener, self.roots, self._keeper.raise_finding, reporter)
+        self._claims = Claims(self.listener, self.roots, self._keeper, metrics, reporter)
         self._gauges = Gauges(metrics, journal)
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
         self._poll = select.poll()
@@ -69,6 +69,7 @@ class Monitor(Loop):
 
     def recover(self) -> None:
         self._metrics.recoveries.add(("error",))
+        self._claims.start_over()
         for mount in self.roots.mounts:
             mount.scanner.restart()
             for path in list(mount.ledger.trails):
@@ -149,7 +150,7 @@ class Monitor(Loop):
 
     def _upkeep(self, now: float) -> None:
         self.listener.upkeep(now)
-        self._claims.retry_unwatched()
+        self._claims.retry_unbound()
         for mount in self.roots.mounts:
             if mount.newly_stuck(now):
                 self._keeper.raise_finding(wording.stuck_finding(mount.record, time.time()))

@@ -48,7 +48,8 @@ class Mount:
         """Hashes and contents for the journal."""
         self.to_hash: list[str] = []
         self.remover: Writer | None = None
-        self.moved = False
+        self.moved = self.is_removed = False
+        self._unreadable: set[str] = set()
         self._move: tuple[int, str] = (0, "")
         self._writers: dict[int, Writer | None] = {}
         self._orphaned_since: float | None = None
@@ -193,6 +194,8 @@ class Mount:
 
     def blind_spots(self) -> set[str]:
         reasons, hook = set(self.scanner.faults), self.hook
+        if self._unreadable:
+            reasons.add("unreadable")
         if self.ledger.overflowed:
             reasons.add("too_many_files")
         if self.record.token_sha256 and not (hook.complete or hook.ended or self.record.stuck):
@@ -228,10 +231,14 @@ class Mount:
                 continue
             try:
                 snapshot = self.folder.read(path)
+                self._unreadable.discard(path)
             except OSError:
-                self.scanner.fault("unreadable")
-                self.ledger.wait(path, now + 1)
-                continue
+                self._unreadable.add(path)
+                if not (self.is_guarded and self.ledger.trails[path].edited):
+                    self.ledger.wait(path, now + 1)
+                    continue
+                snapshot = Snapshot(Entry("special", sha256=b"unreadable"), time.time())
+                self.scanner.requested = True  # Which finds the path again, to be read when it can.
             size += snapshot.entry.size if snapshot.entry else 0
             if arrivals and snapshot.entry:
                 came = [at for top, at in arrivals.items() if path.startswith(top + "/")]

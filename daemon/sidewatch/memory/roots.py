@@ -47,10 +47,11 @@ class Root:
         self.identity = identity(os.fstat(self.fd))
         self.mounts: dict[str, Mount] = {}
         self.changed = self.is_new = True
-        self.watched = False
+        self.watched = self.unreadable = False
+        self.skipped = 0
         self.makers: dict[str, Process | None] = {}
         self.heirs: dict[str, Process] = {}
-        """The workers whose folders were wiped. Whoever makes the next one is not the worker."""
+        """Workers whose folders were wiped. Their shell, if it makes the next, is no worker."""
         self.leaving: dict[str, Mount] = {}
 
     def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None:
@@ -62,11 +63,12 @@ class Root:
     def on_write(self, path: str, write: fanotify.Write) -> None:
         if not write.mask & fanotify.ON_FOLDER:
             return
-        if write.mask & fanotify.REMOVED and (mount := self._mount(path)):
-            mount.remover = mount.remover or (
-                mount.stranger(write.pid) if mount.ledger.has_marker else None
-            )
-            if mount.remover and mount.record.worker:
+        mount = self.leaving.get(path[1:]) or self.mounts.get(path[1:])
+        # Only the first removal is this folder's. A later one is of another under the same name.
+        if write.mask & fanotify.REMOVED and mount and not mount.is_removed:
+            mount.is_removed = True
+            mount.remover = mount.stranger(write.pid) if mount.ledger.has_marker else None
+            if mount.remover and mount.record.worker and not mount.record.stuck:
                 self.heirs[path[1:]] = mount.record.worker
         if write.mask & fanotify.CREATE and len(self.makers) < MAX_MOUNTS:
             self.makers[path[1:]] = processes.identify(write.pid)
@@ -74,8 +76,11 @@ class Root:
     def on_events_lost(self) -> None:
         self.changed = True
 
-    def _mount(self, path: str) -> Mount | None:
-        return self.leaving.get(path[1:]) or self.mounts.get(path[1:])
+    def worker_of(self, name: str) -> Process | None:
+        heir, maker = self.heirs.pop(name, None), self.makers.pop(name, None)
+        if heir and processes.is_alive(heir):
+            return heir if maker is None or heir.pid in processes.ancestors(maker.pid) else maker
+        return maker
 
 
 class Roots:
@@ -96,7 +101,15 @@ class Roots:
         """Gone from the disk, and yet to be judged for the last time."""
         self.saved = journal.live_mounts()
         """Mounts from before a restart that have not been found again."""
-        self.skipped = 0
+
+    @property
+    def skipped(self) -> int:
+        """Folders that are not watched, for MAX_MOUNTS."""
+        return sum(root.skipped for root in self._roots.values())
+
+    def owner_of(self, root_id: tuple[int, int]) -> int | None:
+        root = self._roots.get(root_id)
+        return os.fstat(root.fd).st_uid if root else None
 
     @property
     def mounts(self) -> list[Mount]:
@@ -120,7 +133,7 @@ class Roots:
                 root = self._roots.get(key) or Root(path, path == self._canary)
                 current[root.identity] = self._roots[root.identity] = root
                 self._watch(root)
-                states[path] = "watched"
+                states[path] = "unreadable" if root.unreadable else "watched"
             except (FileNotFoundError, NotADirectoryError):
                 states[path] = "missing"
             except OSError:
@@ -177,8 +190,9 @@ class Roots:
             root.changed = os.fstat(root.fd).st_nlink > 0  # A folder went during the listing.
             return
         except OSError:
-            self.states[root.path] = "unreadable"
+            root.unreadable = True
             return
+        root.unreadable, root.skipped = False, 0
         for name, mount in list(root.mounts.items()):
             if found.get(name) != mount.folder.identity:
                 mount.moved = mount.folder.has_contents
@@ -187,7 +201,7 @@ class Roots:
         if new := found.keys() - root.mounts.keys():
             self._events.drain()  # Who made them is in the queue.
             room = MAX_MOUNTS - len(self.mounts)
-            self.skipped = max(0, len(new) - room)
+            root.skipped = max(0, len(new) - room)
             for name in sorted(new)[: max(0, room)]:
                 self._open(root, name)
         root.is_new = False
@@ -200,13 +214,12 @@ class Roots:
         record = self.saved.pop(key := mount_id(name, folder), None)
         known = self._journal.files(key) if record else {}
         if record is None:
-            heir, maker = root.heirs.pop(name, None), root.makers.pop(name, None)
             record = MountRecord(
                 id=key,
                 root=from_path(root.path),
                 store=from_path(name),
                 started=time.time(),
-                worker=heir if heir and processes.is_alive(heir) else maker,
+                worker=root.worker_of(name),
                 is_canary=root.is_canary,
             )
         elif not fanotify.handle(folder.fd):  # Its inode number may be another session's by now.

@@ -84,10 +84,13 @@ def file_finding(mount: MountRecord, notice: FileNotice, settings: Memory, wall:
     assert notice.problem
     path = from_path(notice.path)
     cause, remedy = explain(notice.problem, notice.path, notice.entry, settings, notice.detail)
-    finding_id = stable_id(mount.id, notice.kind, notice.path, wall)
+    # A hook repeats its refusals when it reconnects.
+    occasion = notice.detail if notice.kind == "upload_refused" else wall
+    finding_id = stable_id(mount.id, notice.kind, notice.path, occasion)
     if notice.kind == "file_lost":
         message = f"{path} in {mount.store} was lost at teardown: {cause}."
-        if _hash(notice.entry) and settings.keep_content_bytes:
+        largest_copy = min(settings.keep_content_bytes, limits.MAX_READ_BYTES)
+        if notice.entry and _hash(notice.entry) and 0 < notice.entry.size <= largest_copy:
             message += f" `sidewatch recover {finding_id}` writes out the journal's copy."
     elif notice.kind == "upload_refused":
         message = f"{path} was not saved to {mount.store}: {cause}. {remedy}."
@@ -127,6 +130,7 @@ def explain(
             "the server refused it" + (f" ({detail})" if detail else ""),
             "Mend what the server names, then save it again",
         ),
+        "not_uploaded": ("its last change never reached the server", "Save it again"),
     }[problem]
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from sidewatch.findings import Change, Finding
 from sidewatch.journal.archive import Archive
-from sidewatch.otlp.messages import Request, spans_of, to_value
+from sidewatch.otlp.messages import Request, SlimRequest, spans_of, to_value
 from sidewatch.otlp.reader import Reader
 from sidewatch.traces import runs
 from sidewatch.traces.convention import Convention
@@ -83,8 +83,16 @@ class Stories:
 
     def open_runs(self) -> Iterator[Run]:
         """Runs that are under way or settling, as they would be if they closed now."""
-        for _, trace_id in sorted(self._archive.spans.open_traces())[-MAX_OPEN_TRACES:]:
-            spans = self._spans(trace_id)
+        journal = self._archive.spans
+        newest = [trace_id for _, trace_id in sorted(journal.open_traces())[-MAX_OPEN_TRACES:]]
+        found: dict[bytes, list[Span]] = {trace_id: [] for trace_id in newest}
+        # Open traces share their batches, so each batch is read once for all of them.
+        for batch_id in sorted({each for key in found for each in journal.batches_of(key)}):
+            request = SlimRequest.FromString(journal.payload(batch_id) or b"")
+            wanted = [span for span in spans_of(request) if span.trace_id in found]
+            for span in self._reader.read_encoded(wanted):
+                found[span.trace_id].append(span)
+        for spans, _ in map(bounded, found.values()):
             for group in runs.group(spans)[0]:
                 yield runs.summarize(group, group.cycles, spans, self._reader.convention)
 

@@ -8,7 +8,7 @@
  * slow holds a request up for 50 ms at the most.
  */
 import { createHash, randomBytes } from "node:crypto";
-import { readdirSync, statSync } from "node:fs";
+import { existsSync, readdirSync, statSync } from "node:fs";
 import { createConnection, type Socket } from "node:net";
 import { basename, dirname, join, resolve } from "node:path";
 
@@ -28,7 +28,13 @@ type Answer = Memory & {
   resources?: Store[];
   error?: { message?: string };
 };
-type Session = { id: string; stores: Map<string, Store>; mounts: Map<string, Mount>; hasGap?: true };
+type Session = {
+  id: string;
+  stores: Map<string, Store>;
+  mounts: Map<string, Mount>;
+  heard: number;
+  hasGap?: true;
+};
 type Call = { method: string; route: string; query: URLSearchParams; body: unknown };
 type Request = { url: string; method?: string; body?: unknown };
 
@@ -39,7 +45,7 @@ const MAX_OPEN_LISTINGS = 8;
 const MAX_BACKLOG_BYTES = 32 * 1024 * 1024;
 const [SEND_MS, RETRY_MS, REFUSED_MS, CTIME_SLACK_MS] = [50, 250, 30_000, 50];
 const REFUSALS = [400, 403, 413, 422];
-const LEASE_LOST = 412;
+const SILENT_MS = 900_000;
 
 const POLL = /^environments\/[^/]+\/work\/poll$/;
 const WORK = /^environments\/[^/]+\/work\/([^/]+)\/(heartbeat|stop)$/;
@@ -186,6 +192,11 @@ class Sessions {
     const [, workId, action] = WORK.exec(route) ?? [];
     if (workId && action === "stop") yield* this.#endWork(workId);
     else if (workId && !this.#work.has(workId)) this.#began(workId, undefined);
+    const held = this.#sessions.get(this.#work.get(workId ?? "") ?? "");
+    if (held) held.heard = performance.now();
+    for (const each of POLL.test(route) ? [...this.#sessions.values()] : []) {
+      if (isOver(each)) yield* this.#end(each.id);
+    }
     const session = this.#sessions.get(SESSION.exec(route)?.[1] ?? "");
     if (!session?.mounts.size) return;
     const events: Message[] = (method === "POST" && parsed(body).events) || [];
@@ -205,7 +216,7 @@ class Sessions {
     } else if (method === "POST") {
       for (const mount of this.#mounts(storeId)) yield mount.uploaded(answer);
     } else if (memoryId) {
-      for (const mount of this.#mounts(storeId)) yield* mount.fetched([answer]);
+      for (const mount of this.#mounts(storeId)) yield* mount.retrieved(answer);
     } else if (["path_prefix", "depth"].every((name) => /^[/0]?$/.test(query.get(name) ?? ""))) {
       const [page, full] = [query.get("page") ?? "", query.get("view") === "full"];
       if (full && !page) yield* this.#downloadBegins(storeId);
@@ -217,8 +228,6 @@ class Sessions {
   }
 
   *failed({ method, route, body }: Call, status: number, answer: Answer | null): Iterable<Message> {
-    const [, workId] = WORK.exec(route) ?? [];
-    if (workId && status === LEASE_LOST) yield* this.#endWork(workId);
     const [, storeId, memoryId] = MEMORIES.exec(route) ?? [];
     if (!storeId || method !== "POST" || !REFUSALS.includes(status)) return;
     const { path, content } = parsed(body);
@@ -236,7 +245,8 @@ class Sessions {
   #retrieved(id: string, resources: Store[]): void {
     const attached = resources.filter(({ type }) => type === "memory_store");
     const stores = new Map(attached.map((store) => [store.memory_store_id, store]));
-    if (!this.#sessions.has(id)) this.#sessions.set(id, { id, stores, mounts: new Map() });
+    const fresh = { id, stores, mounts: new Map(), heard: performance.now() };
+    if (!this.#sessions.has(id)) this.#sessions.set(id, fresh);
     // A process that is handed its work item never polls. Its heartbeat comes first.
     const unclaimed = [...this.#work].filter(([, held]) => !held).pop();
     if (unclaimed && !this.#isWorkedOn(id)) this.#work.set(unclaimed[0], id);
@@ -251,10 +261,16 @@ class Sessions {
     const store = session?.stores.get(storeId);
     if (!session || !store) return;
     const folder = resolve(store.mount_path || join("memory", store.name || storeId));
-    if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory()) return;
+    if (!existsSync(folder)) return;
     for (const other of having) {
       const holdsFolder = other.mounts.get(storeId)?.folder === folder;
       if (other !== session && holdsFolder) yield* this.#end(other.id);
+    }
+    // An empty folder is a new one: the session's next work item, or the recovery after a wipe.
+    const earlier = session.mounts.get(storeId);
+    if (earlier && readdirSync(folder).every((name) => `/${name}` === MARKER)) {
+      session.mounts.delete(storeId);
+      yield earlier.end();
     }
     const mount =
       session.mounts.get(storeId) ??
@@ -290,6 +306,12 @@ class Sessions {
   }
 }
 
+/** A worker that loses its lease tears down, and sends no stop. */
+function isOver({ hasGap, heard, mounts }: Session): boolean {
+  const doubtful = hasGap || performance.now() - heard > SILENT_MS;
+  return doubtful && ![...mounts.values()].some(({ folder }) => existsSync(folder));
+}
+
 function parsed(body: unknown): { events?: Message[]; path?: string; content?: string } {
   return typeof body === "string" ? JSON.parse(body) : {};
 }
@@ -305,8 +327,9 @@ class Mount {
   #number: number;
   #facts: Record<string, unknown>;
   #current = new Map<string, string>();
-  /** Versions that were replaced since the last listing, and may still be on disk. */
+  /** Versions that were replaced, and may still be on disk. */
   #previous = new Map<string, string>();
+  #replacing = new Set<string>();
   #writes = new Map<string, Message>();
   #pathsById = new Map<string, string>();
   #unlisted = new Map<string, Set<string>>();
@@ -328,24 +351,24 @@ class Mount {
     yield* this.#missing([...this.#presence.reported]);
   }
 
-  /** The first one, or the recovery after a wipe. */
   downloadBegins(): Message {
     const root = statSync(dirname(this.folder), { bigint: true });
     this.#facts = { ...this.#facts, device: String(root.dev), inode: String(root.ino) };
-    this.#presence = new Presence(this.folder);
     return this.#message("attach", this.#facts);
   }
 
   /** One page of an unfiltered listing. Only the last one can show that a memory is gone. */
   *listed(page: string, nextPage: string, memories: Memory[], full: boolean): Iterable<Message> {
     if (!page) {
-      this.#previous.clear();
+      // A worker that could not write a version fetches it again at each sync.
+      this.#previous = new Map([...this.#previous].filter(([path]) => this.#replacing.has(path)));
+      this.#replacing.clear();
       if (this.#unlisted.size >= MAX_OPEN_LISTINGS) this.#unlisted.clear();
       this.#unlisted.set("", new Set([...this.#current.keys(), ...this.#writes.keys()]));
       if (!full) yield* [...this.#newlyMissing(), this.#message("listed")];
     }
     for (const { id, path } of memories) this.#pathsById.set(id, path);
-    if (full) yield* this.fetched(memories);
+    if (full) yield* this.#fetched(memories);
     const unlisted = this.#unlisted.get(page);
     if (!unlisted) return;
     this.#unlisted.delete(page);
@@ -358,7 +381,14 @@ class Mount {
     yield* this.#chunks("fetched", "files", gone.map((path) => [path, null]));
   }
 
-  fetched(memories: Memory[]): Iterable<Message> {
+  retrieved(memory: Memory): Iterable<Message> {
+    // A worker writes to the path that was listed, also if the memory was renamed since.
+    const path = this.#pathsById.get(memory.id) ?? memory.path;
+    this.#replacing.add(path);
+    return this.#fetched([{ ...memory, path }]);
+  }
+
+  #fetched(memories: Memory[]): Iterable<Message> {
     for (const { path, content_sha256 } of memories) {
       if (this.#current.get(path) !== content_sha256) this.#retire(path);
       this.#current.set(path, content_sha256);
@@ -406,6 +436,7 @@ class Mount {
     if (this.#writes.get(path)?.type === "uploaded") this.#writes.delete(path);
     else if (!this.#current.has(path)) return false;
     this.#retire(path);
+    this.#replacing.add(path);
     this.#presence.forget(path);
     return true;
   }

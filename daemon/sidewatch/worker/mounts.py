@@ -22,7 +22,8 @@ class Mount:
         self._number, self._facts = number, facts
         self._current: dict[str, str] = {}
         self._previous: dict[str, str] = {}
-        """Versions that were replaced since the last listing, and may still be on disk."""
+        """Versions that were replaced, and may still be on disk."""
+        self._replacing: set[str] = set()
         self._writes: dict[str, Message] = {}
         self._paths_by_id: dict[str, str] = {}
         self._unlisted: dict[str | None, set[str]] = {}
@@ -37,10 +38,8 @@ class Mount:
         yield from self._missing(sorted(self._presence.reported))
 
     def download_begins(self) -> Message:
-        """The first one, or the recovery after a wipe."""
         root = os.stat(os.path.dirname(self.folder))
         self._facts |= {"device": str(root.st_dev), "inode": str(root.st_ino)}
-        self._presence = _Presence(self.folder)
         return self._message("attach", **self._facts)
 
     def listed(
@@ -48,7 +47,9 @@ class Mount:
     ) -> Iterator[Message]:
         """One page of an unfiltered listing. Only the last one can show that a memory is gone."""
         if page is None:
-            self._previous.clear()
+            # A worker that could not write a version fetches it again at each sync.
+            self._previous = {p: v for p, v in self._previous.items() if p in self._replacing}
+            self._replacing.clear()
             if len(self._unlisted) >= MAX_OPEN_LISTINGS:
                 self._unlisted.clear()
             self._unlisted[None] = {*self._current, *self._writes}
@@ -57,7 +58,7 @@ class Mount:
                 yield self._message("listed")
         self._paths_by_id.update((memory["id"], memory["path"]) for memory in memories)
         if full:
-            yield from self.fetched(memories)
+            yield from self._fetched(memories)
         if (unlisted := self._unlisted.pop(page, None)) is None:
             return
         unlisted.difference_update(memory["path"] for memory in memories)
@@ -67,7 +68,13 @@ class Mount:
         gone = [path for path in sorted(unlisted) if self._forget(path)]
         yield from self._chunks("fetched", "files", [(path, None) for path in gone])
 
-    def fetched(self, memories: list[Memory]) -> Iterator[Message]:
+    def retrieved(self, memory: Memory) -> Iterator[Message]:
+        # A worker writes to the path that was listed, also if the memory was renamed since.
+        path: str = self._paths_by_id.get(memory["id"]) or memory["path"]
+        self._replacing.add(path)
+        return self._fetched([memory | {"path": path}])
+
+    def _fetched(self, memories: list[Memory]) -> Iterator[Message]:
         files = [(memory["path"], memory["content_sha256"]) for memory in memories]
         for path, sha256 in files:
             if self._current.get(path, sha256) != sha256:
@@ -109,6 +116,7 @@ class Mount:
             return False
         if path in self._current:
             self._previous.setdefault(path, self._current.pop(path))
+            self._replacing.add(path)
         self._presence.forget(path)
         return True
 

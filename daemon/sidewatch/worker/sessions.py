@@ -3,17 +3,18 @@
 import hashlib
 import itertools
 import os
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from sidewatch.worker.connection import Message
-from sidewatch.worker.mounts import Mount
+from sidewatch.worker.mounts import MARKER, Mount
 
 MAX_IDLE = 64
 """Of sessions that have no mount, and of work items, that are remembered."""
 REFUSALS = (400, 403, 413, 422)
-LEASE_LOST = 412
+SILENT_SECONDS = 900
 _RESULTS = ("user.tool_result", "user.custom_tool_result")
 _FILTERS = ("path_prefix", "depth")
 
@@ -44,6 +45,13 @@ class _Session:
     stores: dict[str, Json]
     mounts: dict[str, Mount] = field(default_factory=dict)
     has_gap: bool = False
+    heard: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_over(self) -> bool:
+        """A worker that loses its lease tears down, and sends no stop."""
+        doubtful = self.has_gap or time.monotonic() - self.heard > SILENT_SECONDS
+        return doubtful and not any(os.path.isdir(m.folder) for m in self.mounts.values())
 
 
 class Sessions:
@@ -66,9 +74,14 @@ class Sessions:
 
     def before(self, call: Call) -> Iterator[Message]:
         match call.method, call.route:
+            case "GET", ["environments", _, "work", "poll"]:
+                for session in [s for s in self._sessions.values() if s.is_over]:
+                    yield from self._end(session.id)
             case "POST", ["environments", _, "work", work_id, "heartbeat"]:
                 if work_id not in self._work:
                     self._began(work_id, None)
+                elif held := self._sessions.get(self._work[work_id] or ""):
+                    held.heard = time.monotonic()
             case "POST", ["environments", _, "work", work_id, "stop"]:
                 yield from self._end(self._work.pop(work_id, None))
             case _, ["sessions", session_id, *_] if session_id in self._sessions:
@@ -93,14 +106,12 @@ class Sessions:
             case ["memory_stores", store_id, "memories", *_]:
                 for mount in self._mounts(store_id):
                     if call.method == "GET":
-                        yield from mount.fetched([answer])
+                        yield from mount.retrieved(answer)
                     else:
                         yield mount.uploaded(answer)
 
     def failed(self, call: Call, status: int, answer: Any) -> Iterator[Message]:
         match call.method, call.route:
-            case "POST", ["environments", _, "work", work_id, "heartbeat"] if status == LEASE_LOST:
-                yield from self._end(self._work.pop(work_id, None))
             case "POST", ["memory_stores", store_id, "memories", *memory_id] if status in REFUSALS:
                 content = str(call.body.get("content")).encode(errors="replace")
                 sha256 = hashlib.sha256(content).hexdigest()
@@ -151,6 +162,9 @@ class Sessions:
             held = other.mounts.get(store_id)
             if other is not session and held and held.folder == folder:
                 yield from self._end(other.id)
+        # An empty folder is a new one: the session's next work item, or the recovery after a wipe.
+        if store_id in session.mounts and set(os.listdir(folder)) <= {MARKER[1:]}:
+            yield session.mounts.pop(store_id).end()
         if store_id not in session.mounts:
             facts = {
                 "session_id": session.id,
