@@ -16,10 +16,15 @@ from memory.scene import (
 )
 from worker_rig import Store
 
-pytestmark = [
-    pytest.mark.parametrize("language", LANGUAGES),
-    pytest.mark.parametrize("evidence", EVIDENCE),
-]
+# The Python worker takes seconds to import, so without the hook it waits for `make verdicts`.
+pytestmark = pytest.mark.parametrize(
+    ("evidence", "language"),
+    [
+        pytest.param(e, lang, marks=[pytest.mark.long] * (lang == "python" and e != "manifest"))
+        for e in EVIDENCE
+        for lang in LANGUAGES
+    ],
+)
 
 
 def policy(files=None, name="policy"):

@@ -194,4 +194,4 @@ class Store(RuleBasedStateMachine):
 
 
 TestStore = Store.TestCase
-TestStore.settings = settings(max_examples=300, stateful_step_count=40, phases=[Phase.generate])
+TestStore.settings = settings(max_examples=400, stateful_step_count=40, phases=[Phase.generate])

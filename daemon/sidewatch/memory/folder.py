@@ -9,6 +9,8 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
+from itertools import islice
+from operator import attrgetter
 
 from sidewatch.memory.entries import Entry, Snapshot
 from sidewatch.memory.limits import MAX_READ_BYTES
@@ -20,11 +22,14 @@ SCAN_CHUNK = 256
 _DIRECTORY = os.O_DIRECTORY | os.O_NOFOLLOW
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
 
-Listing = list[tuple[str, os.stat_result]]
+_stamped = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+
+Listing = dict[str, int]
+"""The stamp of each path."""
 
 
 def stamp(status: os.stat_result) -> int:
-    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return hash(_stamped(status))
 
 
 def identity(status: os.stat_result) -> tuple[int, int]:
@@ -100,20 +105,19 @@ def _opened(name: str, flags: int, dir_fd: int | None) -> Iterator[int]:
 
 def _list(folder: str, fd: int, subfolders: list[str]) -> Iterator[Listing]:
     prefix, may_descend = folder + "/", folder.count("/") + 1 < MAX_DEPTH
-    chunk: Listing = []
     with os.scandir(fd) as listing:
-        for item in listing:
-            if may_descend and item.is_dir(follow_symlinks=False):
-                subfolders.append(prefix + item.name)
-                continue
-            try:
-                chunk.append((prefix + item.name, item.stat(follow_symlinks=False)))
-            except FileNotFoundError:
-                continue
-            if len(chunk) >= SCAN_CHUNK:
-                yield chunk
-                chunk = []
-    yield chunk
+        while items := [*islice(listing, SCAN_CHUNK)]:
+            chunk: Listing = {}
+            for item in items:  # Most of what an idle daemon does, so `stamp` is written out.
+                try:
+                    if may_descend and item.is_dir(follow_symlinks=False):
+                        subfolders.append(prefix + item.name)
+                    else:
+                        chunk[prefix + item.name] = hash(_stamped(item.stat(follow_symlinks=False)))
+                except FileNotFoundError:
+                    continue
+            yield chunk
+    yield {}  # A pause even in a tree of empty folders.
 
 
 def _read(folder_fd: int, name: str, too_deep: bool) -> Snapshot:

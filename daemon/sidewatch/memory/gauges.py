@@ -5,6 +5,7 @@ from collections import Counter
 from typing import get_args
 
 import structlog
+from msgspec.structs import astuple
 
 from sidewatch.findings import Operation
 from sidewatch.journal.memory import MemoryReader
@@ -35,7 +36,7 @@ class Gauges:
         blind += [(store, "outside_root") for store in unwatched]
         blind += [("_overflow", "too_many_stores")] * bool(roots.skipped)
         state = [
-            (repr(m.record), m.ledger.diverged, +m.ledger.problems, m.scanner.completed_at)
+            (astuple(m.record), m.ledger.diverged, +m.ledger.problems, m.scanner.completed_at)
             for m in mounts
         ]
         # Rebuilding every series is most of what an idle daemon would otherwise do.

@@ -140,8 +140,7 @@ class Guard(Judge):
         problem = limits.problem(path, entry, max(self.max_file_bytes, limits.MAX_FILE_BYTES))
         if ledger.has_marker and problem not in (None, "temporary_name") and not entry.unfinished:
             return _REFUSABLE
-        last = ledger.entries.get(path)
-        if (last and last.unfinished) or self._is_download(path, trail):
+        if self._is_download(path, trail):
             return None
         return _UNSETTLED if ledger.has_marker else _UNMANAGED
 

@@ -180,10 +180,12 @@ class Judge:
             return 0
         before = self.ledger.present(path)
         # A scan can see a write that is still under way, whose events and ctime have yet to come.
-        unwatched = trail.window is None and not entry.same_content(before)
-        if trail.open or (unwatched and (before or (entry.may_be_partial and age < QUIET_SECONDS))):
-            being_made = trail.created or not before
+        told = trail.window is not None and (trail.intact or trail.open)
+        unwatched = not (told or entry.same_content(before))
+        being_made = trail.created or unwatched or not before
+        if trail.open or (unwatched and age < STALLED_WRITE_SECONDS):
             entry.unfinished = being_made and entry.may_be_partial and not trail.edited
+        if trail.open or (unwatched and (before or (entry.unfinished and age < QUIET_SECONDS))):
             return trail.last + QUIET_SECONDS
         return 0
 
@@ -214,7 +216,7 @@ class Judge:
         if not is_temporary(path):
             return trail.last + NEW_FILE_SECONDS
         workers = entry.sha256 == self.marker or self.hook.manifest.awaits_content(entry.sha256)
-        stalled = trail.open or workers or not self.ledger.has_marker
+        stalled = trail.open or entry.unfinished or workers or not self.ledger.has_marker
         return trail.last + (STALLED_WRITE_SECONDS if stalled else TEMPORARY_SECONDS)
 
     def _is_download(self, path: str, trail: Trail) -> bool:

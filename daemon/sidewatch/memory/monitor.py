@@ -58,6 +58,8 @@ class Monitor(Loop):
         self._next_discovery = self._next_upkeep = 0.0
         self._last_step = time.monotonic()
         self._streak = 0
+        self._stirred = True
+        """Whether anything may have changed since the last record."""
         for reason in ("overflow", "root_replaced", "error"):
             metrics.recoveries.add((reason,), 0)
 
@@ -83,12 +85,14 @@ class Monitor(Loop):
             for mount in self.roots.mounts:
                 mount.ledger.last_removal = max(mount.ledger.last_removal, now - 0.25)
         self._streak = self._streak + 1 if self._catch_up() else 0
+        self._stirred |= bool(self._streak) or now >= self._next_upkeep or self._has_work
         self._look_around(now)
         for mount in sorted(self.roots.mounts, key=lambda mount: not mount.is_guarded):
             self._advance(mount, now)
         for mount in self._claims.departed:
             self._keeper.collect(mount)
-        if self._keeper.is_due:
+        if self._stirred and self._keeper.is_due:
+            self._stirred = False
             self._record(now)
         self._last_step = time.monotonic()
 
@@ -107,10 +111,15 @@ class Monitor(Loop):
         self._events.close()
         self._journal.db.close()
 
+    @property
+    def _has_work(self) -> bool:
+        busy = (m.ledger.busy or m.scanner.busy or m.to_hash for m in self.roots.mounts)
+        return bool(self.roots.leaving) or any(busy)
+
     def _wait(self) -> None:
-        mounts = self.roots.mounts
-        if self.roots.leaving or any(m.ledger.busy or m.scanner.busy or m.to_hash for m in mounts):
+        if self._has_work:
             return
+        mounts = self.roots.mounts
         if self._streak > 2:
             time.sleep(GATHER_SECONDS)
         due = min([self._next_discovery, *filter(None, (m.ledger.next_due for m in mounts))])
@@ -181,6 +190,7 @@ class Monitor(Loop):
 
     def _judge_due(self, mount: Mount, now: float) -> None:
         if snapshots := mount.read_due(now):
+            self._stirred = True
             self._catch_up()
             mount.observe(snapshots)
         self._keeper.collect(mount)
@@ -194,6 +204,7 @@ class Monitor(Loop):
             self._keeper.note(mount.record)
             log.info("store_removed", store=mount.record.store, root=mount.record.root)
         self._keeper.collect(mount)
+        self._stirred = True
 
     def _record(self, now: float) -> None:
         mounts = self.roots.mounts

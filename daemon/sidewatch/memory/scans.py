@@ -7,7 +7,7 @@ from itertools import islice
 
 from sidewatch.memory.entries import PAGE_BYTES
 from sidewatch.memory.events import Events, Watcher
-from sidewatch.memory.folder import Folder, stamp
+from sidewatch.memory.folder import Folder
 from sidewatch.memory.ledger import Ledger
 
 RETRY_SECONDS = 2.0
@@ -103,21 +103,19 @@ class Scanner:
             path = next(iter(self._new_folders))
             if self._new_folders.pop(path):
                 self.arrivals[path] = self._folder.read(path).changed
-            yield from self._scan(path, [])
+            yield from self._scan(path, set())
 
     def _scan_whole(self) -> Iterator[None]:
         ledger, began, arrivals = self._ledger, time.monotonic(), list(self.arrivals)
         self.requested, ledger.overflowed = False, False
         self._folders, self._unreadable, self._new_faults = set(), [], set()
-        known = len(ledger.entries)
-        seen: list[str] = []
-        yield from self._scan("", seen)
+        unseen = set(ledger.entries)
+        yield from self._scan("", unseen)
         hidden = tuple(folder + "/" for folder in self._unreadable)
-        if known:
-            for path in ledger.entries.keys() - seen:
-                unnoticed = path not in ledger.trails and path not in ledger.missing
-                if unnoticed and ledger.present(path) and not path.startswith(hidden):
-                    ledger.suspect(path, time.monotonic())
+        for path in unseen:
+            unnoticed = path not in ledger.trails and path not in ledger.missing
+            if unnoticed and ledger.present(path) and not path.startswith(hidden):
+                ledger.suspect(path, time.monotonic())
         self._events.keep_only(self._watcher, self._folders)
         if not ledger.trails:
             for path in arrivals:
@@ -130,19 +128,18 @@ class Scanner:
         self.baseline &= "unreadable" in self.faults
         self.completed_from, self.completed_at = began, time.time()
 
-    def _scan(self, top: str, seen: list[str]) -> Iterator[None]:
+    def _scan(self, top: str, unseen: set[str]) -> Iterator[None]:
         ledger = self._ledger
         entry_of = ledger.entries.get
         for listing in self._folder.walk(top, self._watch, self._failed):
-            for path, status in listing:
-                entry = entry_of(path)
-                if entry is not None:
-                    seen.append(path)
-                    if entry.stamp == stamp(status) and path not in ledger.missing:
-                        continue
+            unseen.difference_update(listing)
+            changed = [
+                p for p, stamp in listing.items() if not (e := entry_of(p)) or e.stamp != stamp
+            ]
+            for path in (*changed, *ledger.missing.keys() & listing.keys()):
                 if path not in ledger.trails:
                     trail = ledger.suspect(path, time.monotonic())
-                    trail.baseline = self.baseline and entry is None
+                    trail.baseline = self.baseline and path not in ledger.entries
             yield
 
     def _watch(self, folder: str, fd: int) -> None:

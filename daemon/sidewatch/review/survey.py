@@ -195,7 +195,7 @@ def _read(folder: Folder, unreadable: list[str]) -> Iterator[tuple[str, Entry]]:
         unreadable.append(from_path(path) or "/")
 
     for listing in folder.walk("", lambda *_: None, failed):
-        for path, _ in listing:
+        for path in listing:
             try:
                 if path != MARKER and (entry := folder.read(path).entry):
                     yield path, entry
