@@ -106,7 +106,7 @@ def _walk(store: str) -> tuple[int, bool]:
             for listing in top.walk(
                 "", lambda path, _: folders.append(path), lambda path, _: errors.append(path)
             ):
-                for path, _ in listing[:1]:  # A worker gives all of its files one mode.
+                for path in [*listing][:1]:  # A worker gives all of its files one mode.
                     top.read(path)
     except FileNotFoundError:
         return 0, True
