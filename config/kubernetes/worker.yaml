@@ -11,6 +11,9 @@ data:
     # Two scrapes of podmonitor.yaml, so that a bypass in the pod's last seconds still pages.
     last_scrape_seconds = 35
 
+    [otlp]
+    max_request_bytes = 16_777_216  # What a burst of requests can take fits the memory limit.
+
     [memory]
     read_only = ["policy"]
 
