@@ -1,6 +1,6 @@
 """Which tool call was running when a file changed. The change is usually known first."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping
 
 from sidewatch.findings import Call, Change, Link
@@ -23,8 +23,10 @@ _GUARDED_TOOLS = {f"anthropic.tool_use {t}" for t in ("read", "write", "edit", "
 
 
 class _Waiting:
-    def __init__(self, change: Change, link: Link | None, now: float) -> None:
+    def __init__(self, change: Change, link: Link | None, now: float, horizon: float) -> None:
         self.change, self.link, self.since = change, link, now
+        self.horizon_ns = (horizon + CLOCK_SLACK) * 1e9
+        """A call that starts later made neither this change nor one that has waited longer."""
         self.running: dict[bytes, Span] = {}
         self.earlier: list[Span] = []
         self.cycles: dict[bytes, int | None] = {}
@@ -37,6 +39,7 @@ class Attribution:
         self.dropped = 0
         self._traces = traces
         self._waiting: OrderedDict[str, _Waiting] = OrderedDict()
+        self._by_session: dict[str | None, dict[str, _Waiting]] = {}
         self._unsettled: dict[str, _Waiting] = {}
         self._recent: deque[Span] = deque(maxlen=MAX_RECENT_CALLS)
         self._stores: OrderedDict[bytes, set[str]] = OrderedDict()
@@ -46,17 +49,20 @@ class Attribution:
         if not changes:
             return
         since = min(change.window[0] for change, _ in changes) - WAIT_SECONDS
-        calls = sorted((s for s in self._recent if s.end_ns / 1e9 > since), key=runs.end_order)
+        calls = self._calls_since(since, {change.session_id or None for change, _ in changes})
         for change, link in changes:
-            waiting = _Waiting(change, link, now)
+            self._forget(change.id)
+            self._latest, session = max(self._latest, change.window[1]), change.session_id or None
+            waiting = _Waiting(change, link, now, self._latest)
             self._waiting[change.id] = self._unsettled[change.id] = waiting
-            self._latest = max(self._latest, change.window[1])
-            self._look_back(waiting, calls)
+            self._by_session.setdefault(session, {})[change.id] = waiting
+            self._look_back(waiting, calls[session])
         while len(self._waiting) > MAX_WAITING:
             # The audit trail of a busy store must not push out a bypass.
             local = (key for key, w in self._waiting.items() if w.change.verdict == "local")
-            oldest = self._waiting.pop(next(local, next(iter(self._waiting))))
-            self.dropped += self._unsettled.pop(oldest.change.id, None) is not None
+            oldest = next(local, next(iter(self._waiting)))
+            self.dropped += oldest in self._unsettled
+            self._forget(oldest)
 
     def saw_store(self, span: Span) -> None:
         """A worker's listing ties its trace, and so its tool calls, to a store."""
@@ -72,17 +78,20 @@ class Attribution:
         self._recent.extend(calls)
         if not self._waiting:
             return
-        latest_ns = (self._latest + CLOCK_SLACK) * 1e9
+        by_session, of_any_session = self._by_session, self._by_session.get(None)
         for span in calls:
-            if span.start_ns <= latest_ns:
-                for waiting in self._waiting.values():
+            session = span.text("session_id")
+            for changes in (of_any_session, session and by_session.get(session)):
+                for waiting in reversed(changes.values()) if changes else ():
+                    if span.start_ns > waiting.horizon_ns:
+                        break
                     if self._offer(waiting, span):
                         self._unsettled[waiting.change.id] = waiting
 
     def links(self, now: float) -> Iterator[tuple[Change, Link]]:
         """The links that are new, or that say more than they did."""
         while self._waiting and now - next(iter(self._waiting.values())).since > WAIT_SECONDS:
-            self._unsettled.pop(self._waiting.popitem(last=False)[0], None)
+            self._forget(next(iter(self._waiting)))
         for key, waiting in list(self._unsettled.items()):
             overdue = now - waiting.since >= SPAN_DELAY_SECONDS
             link = self._link(waiting, overdue)
@@ -97,6 +106,24 @@ class Attribution:
             )
             if (overdue or waiting.running) and not needs_cycle:
                 del self._unsettled[key]
+
+    def _forget(self, change_id: str) -> None:
+        self._unsettled.pop(change_id, None)
+        if waiting := self._waiting.pop(change_id, None):
+            session = waiting.change.session_id or None
+            del self._by_session[session][change_id]
+            if not self._by_session[session]:
+                del self._by_session[session]
+
+    def _calls_since(self, since: float, sessions: set[str | None]) -> dict[str | None, list[Span]]:
+        """The calls of each of these sessions as they ended, and under None those of all."""
+        recent = [span for span in self._recent if span.end_ns / 1e9 > since]
+        calls: defaultdict[str | None, list[Span]] = defaultdict(list)
+        for span in recent:
+            if "session_id" in span.shape.own_keys:
+                calls[span.text("session_id")].append(span)
+        calls[None] = recent
+        return {session: sorted(calls[session], key=runs.end_order) for session in sessions}
 
     def _look_back(self, waiting: _Waiting, calls: list[Span]) -> None:
         for span in reversed(calls):
