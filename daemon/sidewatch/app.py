@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import ipaddress
 import math
 import signal
@@ -50,6 +51,9 @@ def run(load_settings: Callable[[], Settings]) -> None:
     """Serve until SIGTERM or SIGINT. Raises SidewatchError if the daemon cannot start."""
     # A thread that calls stat() in a loop gets the interpreter back this soon after each call.
     sys.setswitchinterval(0.0005)
+    # A batch holds thousands of objects for a moment, none of which needs the collector.
+    gc.freeze()
+    gc.set_threshold(10_000)
     asyncio.run(_serve(load_settings))
 
 

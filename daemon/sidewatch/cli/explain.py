@@ -149,7 +149,7 @@ def _tree(
     skipped = 0
     for position, child in enumerate(step.steps):
         in_middle = FIRST_STEPS <= position < len(step.steps) - LAST_STEPS
-        if in_middle and not (whole or any(each.span_id in notes for each in child.walk())):
+        if in_middle and not (whole or (notes and any(s.span_id in notes for s in child.walk()))):
             skipped += 1
             continue
         if skipped:

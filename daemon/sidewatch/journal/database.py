@@ -131,6 +131,7 @@ def _connect(path: Path, mode: str) -> sqlite3.Connection:
         uri=True,
         isolation_level=None,
         check_same_thread=False,
+        cached_statements=256,  # `tables.with_rows` makes one for each number of rows.
     )
 
 

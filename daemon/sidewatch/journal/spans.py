@@ -43,21 +43,31 @@ class SpanReader:
         )
         return (payload for [payload] in self.db.execute(query, (trace_id,)))
 
+    def batches_of(self, trace_id: bytes) -> list[int]:
+        query = "SELECT batch_id FROM trace_batches WHERE trace_id = ? ORDER BY batch_id"
+        return [batch_id for [batch_id] in self.db.execute(query, (trace_id,))]
+
+    def payload(self, batch_id: int) -> bytes | None:
+        """None if retention has dropped it."""
+        row = self.db.execute("SELECT payload FROM batches WHERE id = ?", (batch_id,)).fetchone()
+        return row[0] if row else None
+
     def unsent(self, after: int, max_bytes: int) -> Unsent:
         """The next batches to forward: as many as fit, and at least one."""
         payloads: list[bytes] = []
         spans, size, oldest = 0, 0, 0.0
-        query = "SELECT id, received, spans, held, payload FROM batches WHERE id > ? ORDER BY id"
-        rows = self.db.execute(query, (after,))
-        for batch_id, received, count, held, payload in rows:
-            if not held:
-                size += len(payload)
-                if payloads and size > max_bytes:
-                    break
-                payloads.append(payload)
-                spans, oldest = spans + count, oldest or received
-            after = batch_id
-        rows.close()
+        query = "SELECT id, received, spans, held, length(payload) FROM batches WHERE id > ?"
+        with contextlib.closing(self.db.execute(f"{query} ORDER BY id", (after,))) as rows:
+            for batch_id, received, count, held, length in rows:
+                if not held:
+                    size += length
+                    if payloads and size > max_bytes:
+                        break
+                    if (payload := self.payload(batch_id)) is None:
+                        break
+                    payloads.append(payload)
+                    spans, oldest = spans + count, oldest or received
+                after = batch_id
         return Unsent(payloads, spans, after, oldest)
 
     def open_traces(self) -> list[tuple[int, bytes]]:
@@ -77,6 +87,7 @@ class SpanJournal(SpanReader):
     def __init__(self, state_dir: Path) -> None:
         super().__init__(database.open_writer(state_dir, formats.SPANS))
         self.db.execute("PRAGMA wal_autocheckpoint = 2000")
+        self.db.execute("PRAGMA cache_size = -8192")  # Or each large batch evicts the indexes.
         self.db.execute("PRAGMA secure_delete = OFF")
         self._clock = database.RetentionClock()
         [newest] = self.db.execute("SELECT max(id) FROM batches").fetchone()
@@ -93,14 +104,6 @@ class SpanJournal(SpanReader):
         except BaseException:
             self.last_batch = last_batch
             raise
-
-    def batches_of(self, trace_id: bytes) -> list[int]:
-        query = "SELECT batch_id FROM trace_batches WHERE trace_id = ? ORDER BY batch_id"
-        return [batch_id for [batch_id] in self.db.execute(query, (trace_id,))]
-
-    def payload(self, batch_id: int) -> bytes:
-        [row] = self.db.execute("SELECT payload FROM batches WHERE id = ?", (batch_id,))
-        return bytes(row[0])
 
     def span_ids(self, trace_id: bytes) -> set[bytes]:
         query = (
@@ -128,23 +131,23 @@ class SpanJournal(SpanReader):
         tables.insert(self.db, "INSERT OR IGNORE INTO open_traces", traces)
 
     def mark_closed(self, traces: list[tuple[int, bytes]]) -> None:
-        self.db.executemany(
-            "DELETE FROM open_traces WHERE first_batch = ? AND trace_id = ?", traces
-        )
+        closed = "(first_batch, trace_id) IN (SELECT * FROM (VALUES {}))"
+        tables.with_rows(self.db, f"DELETE FROM open_traces WHERE {closed}", traces)
 
-    def save_runs(self, runs: list[Run], whole_trace: bool, now: float) -> list[Run]:
-        """Save runs of one trace. Returns those whose outcome was not known before."""
-        query = "SELECT run_id, seq, status FROM runs WHERE trace_id = ?"
-        known = {row[0]: row[1:] for row in self.db.execute(query, (runs[0].trace_id,))}
-        news = []
-        for run in runs:
-            seq, status = known.pop(run.run_id, (None, None))
+    def save_runs(self, runs: list[Run], whole_traces: bool, now: float) -> list[Run]:
+        """Returns those whose outcome was not known before."""
+        query = "SELECT trace_id, run_id, seq, status FROM runs WHERE trace_id IN ({})"
+        saved = tables.with_rows(self.db, query, list({(run.trace_id,) for run in runs}))
+        known = {row[:2]: row[2:] for row in saved}
+        news, rows = [], []
+        for key, run in {(run.trace_id, run.run_id): run for run in runs}.items():
+            seq, status = known.pop(key, (None, None))
             keys = run.ended, run.status, run.task_id, run.session_id, tables.body(run)
-            row = seq, run.trace_id, run.run_id, now, *keys
-            self.db.execute("INSERT OR REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?)", row)
+            rows.append((seq, *key, now, *keys))
             if status is None or (status == "abandoned" and run.status != status):
                 news.append(run)
-        if whole_trace and known:  # What looked like a run of its own has found its root since.
+        tables.insert(self.db, "INSERT OR REPLACE INTO runs", rows)
+        if whole_traces and known:  # What looked like a run of its own has found its root since.
             stale = [(seq,) for seq, status in known.values() if status == "abandoned"]
             self.db.executemany("DELETE FROM runs WHERE seq = ?", stale)
         return news

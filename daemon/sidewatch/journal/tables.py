@@ -1,5 +1,6 @@
 """What the two databases have in common: JSON bodies, filters, and the findings table."""
 
+import functools
 import sqlite3
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -11,7 +12,7 @@ from sidewatch.findings import Finding
 
 T = TypeVar("T")
 
-_ROWS_PER_INSERT = 32
+_ROWS_PER_STATEMENT = 32
 
 
 def body(record: msgspec.Struct) -> str:
@@ -36,11 +37,25 @@ def starts_with(column: str) -> str:
 
 
 def insert(db: sqlite3.Connection, verb_and_table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Many rows to a statement. `executemany` gives up the interpreter lock for each row."""
-    for start in range(0, len(rows), _ROWS_PER_INSERT):
-        some = rows[start : start + _ROWS_PER_INSERT]
-        row = f"({','.join('?' * len(some[0]))})"
-        db.execute(f"{verb_and_table} VALUES {','.join([row] * len(some))}", [*chain(*some)])
+    with_rows(db, f"{verb_and_table} VALUES {{}}", rows)
+
+
+def with_rows(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """Run a statement with rows in place of its `{}`, and return what it selects.
+
+    Many rows go to one statement, as `executemany` gives up the interpreter lock for each.
+    """
+    selected = []
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        query = _filled(statement, len(some), len(some[0]))
+        selected += db.execute(query, [*chain(*some)]).fetchall()
+    return selected
+
+
+@functools.cache
+def _filled(statement: str, rows: int, columns: int) -> str:
+    return statement.format(",".join([f"({','.join('?' * columns)})"] * rows))
 
 
 def add_finding(db: sqlite3.Connection, finding: Finding) -> bool:

@@ -17,6 +17,7 @@ MAX_FIELDS = 2_000_000
 MAX_JSON_VALUES = 1_000_000
 
 _SMALLEST_FIELD = 2
+_STRIDE = 64 * 1024
 _DEEPER_THAN_THE_PARSER = 110
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _JSON_STRING = re.compile(rb'"[^"]*"?')
@@ -44,8 +45,18 @@ def check_protobuf(data: bytes) -> None:
     most_fields = len(data) // _SMALLEST_FIELD
     if most_fields <= MAX_ITEMS:
         return
-    if most_fields > MAX_FIELDS or len(data.translate(None, _STARTS_NO_ITEM)) > MAX_ITEMS:
+    if most_fields > MAX_FIELDS or _may_hold_too_many(data):
         _Count(data).walk(0, len(data), _REQUEST, 0)
+
+
+def _may_hold_too_many(data: bytes) -> bool:
+    """Counts the bytes that could start an item, until the rest is too short to matter."""
+    starts = 0
+    for at in range(0, len(data), _STRIDE):
+        if starts + (len(data) - at) // _SMALLEST_FIELD <= MAX_ITEMS:
+            return False
+        starts += len(data[at : at + _STRIDE].translate(None, _STARTS_NO_ITEM))
+    return starts > MAX_ITEMS
 
 
 def check_json(data: bytes) -> None:

@@ -46,7 +46,7 @@ SlimRequest = _request_class(lambda field: field.name in ("attributes", "events"
 def spans_of(request: Any) -> Iterator[Any]:
     for resource in request.resource_spans:
         for scope in resource.scope_spans:
-            yield from scope.spans
+            yield from scope.spans[:]  # A slice is made in one call, and an iterator is slow.
 
 
 def by_trace(payload: bytes) -> dict[bytes, list[Any]]:

@@ -4,13 +4,13 @@ Agents send the same few patterns over and over. So each distinct attribute is d
 the convention is run once for each distinct pattern of name, status and attributes.
 """
 
-from operator import attrgetter
+from collections.abc import Sequence
+from itertools import accumulate, chain
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-import msgspec
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
-
-from sidewatch.otlp.messages import STATUS_ERROR, SlimRequest, key_value, spans_of, to_value
+from sidewatch.otlp.attributes import Attribute, Attributes
+from sidewatch.otlp.messages import STATUS_ERROR, SlimRequest, key_value, spans_of
 from sidewatch.otlp.refusals import TooLarge
 from sidewatch.traces import dialects
 from sidewatch.traces.convention import Convention
@@ -20,9 +20,21 @@ MAX_ATTRIBUTES = 1024
 MAX_SPANS_PER_REQUEST = 100_000
 VIOLATIONS_KEY = "sidewatch.violations"
 
-_MAX_CACHED_ATTRIBUTES, _MAX_CACHED_ATTRIBUTE_BYTES = 20_000, 256
 _MAX_CACHED_SHAPES, _MAX_CACHED_SHAPE_BYTES = 5000, 4096
 _ZERO_TRACE, _ZERO_SPAN = bytes(16), bytes(8)
+_SPANS_AT_ONCE = 256
+_FIELDS = attrgetter(
+    "trace_id",
+    "span_id",
+    "parent_span_id",
+    "start_time_unix_nano",
+    "end_time_unix_nano",
+    "name",
+    "status.code",
+    "dropped_attributes_count",
+    "attributes",
+)
+_as_list, _pattern = itemgetter(slice(None)), attrgetter("pattern")
 
 
 class Batch(NamedTuple):
@@ -37,45 +49,14 @@ class Batch(NamedTuple):
         return [span for position, span in enumerate(self.spans) if position not in self.invalid]
 
 
-class _Attribute(msgspec.Struct, gc=False):
-    key: str
-    value: Value
-    pattern: bytes | str
-    """Equal for two attributes that lead to the same shape."""
-    brief: Value
-    """The value, cut to what a span may keep in memory while its run is open."""
-
-
-class _Attributes(dict[bytes, _Attribute]):
-    def __init__(self, value_keys: frozenset[str]) -> None:
-        self._value_keys = value_keys
-
-    def __missing__(self, encoded: bytes) -> _Attribute:
-        message = KeyValue.FromString(encoded)
-        key = message.key
-        value: Value = message.value.string_value or to_value(message.value)
-        pattern: bytes | str = encoded
-        if key not in self._value_keys and value and type(value) in (str, int):
-            pattern = ("s" if type(value) is str else "i") + key
-        attribute = _Attribute(key, value, pattern, value)
-        if len(encoded) <= _MAX_CACHED_ATTRIBUTE_BYTES:
-            if len(self) >= _MAX_CACHED_ATTRIBUTES:
-                self.clear()
-            self[encoded] = attribute
-        else:
-            attribute.brief = value[:256] if type(value) is str else None
-        return attribute
-
-
 _Known = tuple[Shape, tuple[tuple[str, int], ...]]
 """A shape, and the position of the attribute for each field of `Span.own`."""
-_UNUSABLE = Shape(name="")
 
 
 class Reader:
     def __init__(self, convention: Convention) -> None:
         self.convention = convention
-        self._attributes = _Attributes(dialects.value_keys(convention))
+        self._attributes = Attributes(dialects.value_keys(convention))
         self._shapes: dict[tuple[Any, ...], _Known] = {}
 
     def read(self, payload: bytes) -> Batch:
@@ -87,11 +68,6 @@ class Reader:
                 self._read_spans(scope.spans[:], batch)
         return batch
 
-    def read_trace(self, payload: bytes, trace_id: bytes) -> list[Span]:
-        """The usable spans of one trace."""
-        request = SlimRequest.FromString(payload)
-        return self.read_encoded([s for s in spans_of(request) if s.trace_id == trace_id])
-
     def read_encoded(self, encoded_spans: list[Any]) -> list[Span]:
         """The usable ones among spans of a SlimRequest."""
         batch = Batch(None, [], {})
@@ -99,39 +75,50 @@ class Reader:
         return batch.usable
 
     def _read_spans(self, encoded_spans: list[Any], batch: Batch) -> None:
-        """The hot loop of the daemon; `make bench` shows what a change here costs."""
-        spans, shapes = batch.spans, self._shapes
-        attribute_of, pattern_of = self._attributes.__getitem__, attrgetter("pattern")
-        for encoded in encoded_spans:
-            trace_id, span_id = encoded.trace_id, encoded.span_id
-            parent_id, pairs = encoded.parent_span_id, encoded.attributes
-            if len(pairs) > MAX_ATTRIBUTES:
-                batch.invalid[len(spans)] = "too_many_attributes"
-                spans.append(Span(trace_id, span_id, parent_id, 0, 0, _UNUSABLE, None))
-                continue
-            ids_fit = len(trace_id) == 16 and len(span_id) == 8 and len(parent_id) in (0, 8)
-            if not ids_fit or span_id == _ZERO_SPAN or trace_id == _ZERO_TRACE:
-                batch.invalid[len(spans)] = "invalid_id"
-            attributes = [*map(attribute_of, pairs[:])]
-            key = (
-                encoded.name,
-                encoded.status.code,
-                encoded.dropped_attributes_count,
-                *map(pattern_of, attributes),
-            )
-            shape, picks = shapes.get(key) or self._learn(key, attributes)
-            own = None
-            if picks:
-                own = {}
-                for field, position in picks:
-                    own[field] = attributes[position].brief
-            if parent_id == _ZERO_SPAN:
-                parent_id = b""
-            start, end = encoded.start_time_unix_nano, encoded.end_time_unix_nano
-            spans.append(Span(trace_id, span_id, parent_id, start, end, shape, own))
+        for start in range(0, len(encoded_spans), _SPANS_AT_ONCE):
+            self._read_columns(encoded_spans[start : start + _SPANS_AT_ONCE], batch)
 
-    def _learn(self, key: tuple[Any, ...], attributes: list[_Attribute]) -> _Known:
-        name, status, dropped, *patterns = key
+    def _read_columns(self, encoded_spans: list[Any], batch: Batch) -> None:
+        """The daemon's hottest code. It goes by field, not by span, so that its loops run in C."""
+        columns = zip(*map(_FIELDS, encoded_spans), strict=True)
+        trace_ids, span_ids, parent_ids, starts, ends, names, codes, dropped, pairs = columns
+        first, counts = len(batch.spans), list(map(len, pairs))
+        if not _ids_fit(trace_ids, span_ids, parent_ids):
+            for position, ids in enumerate(
+                zip(trace_ids, span_ids, parent_ids, strict=True), first
+            ):
+                if not _ids_fit(*zip(ids)):
+                    batch.invalid[position] = "invalid_id"
+        if max(counts) > MAX_ATTRIBUTES:
+            crowded = [position for position, n in enumerate(counts, first) if n > MAX_ATTRIBUTES]
+            batch.invalid.update(dict.fromkeys(crowded, "too_many_attributes"))
+            pairs = tuple(each if len(each) <= MAX_ATTRIBUTES else () for each in pairs)
+            counts = list(map(len, pairs))
+        if _ZERO_SPAN in parent_ids:
+            parent_ids = tuple(b"" if each == _ZERO_SPAN else each for each in parent_ids)
+
+        # The attributes of all spans lie end to end, and `places` says which are each span's.
+        encoded = chain.from_iterable(map(_as_list, filter(None, pairs)))
+        attributes = list(map(self._attributes.__getitem__, encoded))
+        offsets = list(accumulate(counts, initial=0))
+        places = list(map(slice, offsets, offsets[1:]))
+        patterns = map(tuple(map(_pattern, attributes)).__getitem__, places)
+        shapes, owns, known = [], [], self._shapes.get
+        for place, key in zip(
+            places, zip(names, codes, dropped, patterns, strict=True), strict=True
+        ):
+            shape, picks = known(key) or self._learn(key, attributes[place])
+            own: dict[str, Value] | None = None
+            if picks:
+                own, offset = {}, place.start
+                for field, position in picks:
+                    own[field] = attributes[offset + position].brief
+            shapes.append(shape)
+            owns.append(own)
+        batch.spans.extend(map(Span, trace_ids, span_ids, parent_ids, starts, ends, shapes, owns))
+
+    def _learn(self, key: tuple[Any, ...], attributes: list[Attribute]) -> _Known:
+        name, status, dropped, patterns = key
         values = {attribute.key: attribute.value for attribute in attributes}
         shape = dialects.shape_of(name, status == STATUS_ERROR, values, dropped, self.convention)
         positions = {attribute.key: position for position, attribute in enumerate(attributes)}
@@ -158,6 +145,18 @@ class Reader:
                 *(key_value(key, value).SerializeToString() for key, value in changes.items()),
             ]
         return bytes(batch.request.SerializeToString())
+
+
+def _ids_fit(
+    trace_ids: Sequence[bytes], span_ids: Sequence[bytes], parent_ids: Sequence[bytes]
+) -> bool:
+    return (
+        set(map(len, trace_ids)) == {16}
+        and set(map(len, span_ids)) == {8}
+        and set(map(len, parent_ids)) <= {0, 8}
+        and _ZERO_TRACE not in trace_ids
+        and _ZERO_SPAN not in span_ids
+    )
 
 
 def needs_repair(shape: Shape) -> bool:

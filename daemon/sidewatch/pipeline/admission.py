@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
-from itertools import groupby
 from operator import attrgetter
 
 from sidewatch.config import Mode
@@ -17,7 +16,7 @@ _WHY = {
     "invalid_id": "a trace id must be 16 bytes, a span or parent id 8, and no id all zeroes.",
     "too_many_attributes": f"a span may have at most {MAX_ATTRIBUTES} attributes.",
 }
-_trace_id, _shape = attrgetter("trace_id"), attrgetter("shape")
+_shape = attrgetter("shape")
 _ACCEPTED = Response()
 
 
@@ -55,20 +54,22 @@ class Admission:
         batch = self._reader.read(payload)
         if not batch.spans:
             return _ACCEPTED
-        flawed = any(map(needs_repair, set(map(_shape, batch.spans))))
-        if batch.invalid or (flawed and self._mode != "report") or not self._take_whole(batch):
+        shapes = set(map(_shape, batch.spans)) if self._mode != "report" else set()
+        flawed = set(filter(needs_repair, shapes))
+        if batch.invalid or (flawed and self._mode == "reject") or not self._take_whole(batch):
             return self._sort(payload, batch)
+        if flawed:
+            self.repaired += sum(map(flawed.__contains__, map(_shape, batch.spans)))
+            payload = self._reader.repair(batch)
         self.accepted.payloads.append(payload)
         self.accepted.count += len(batch.spans)
         return _ACCEPTED
 
     def _take_whole(self, batch: Batch) -> bool:
         """The usual case, in which every span is new. It leaves no trace if one is not."""
-        by_trace: dict[bytes, dict[bytes, Span]] = {}
-        for trace_id, stretch in groupby(batch.spans, _trace_id):
-            spans = by_trace.setdefault(trace_id, {})
-            for span in stretch:
-                spans[span.span_id] = span
+        by_trace: defaultdict[bytes, dict[bytes, Span]] = defaultdict(dict)
+        for span in batch.spans:
+            by_trace[span.trace_id][span.span_id] = span
         if sum(map(len, by_trace.values())) < len(batch.spans):
             return False
         for trace_id, spans in by_trace.items():

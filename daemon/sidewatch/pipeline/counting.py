@@ -11,7 +11,7 @@ from sidewatch.traces.convention import Convention
 from sidewatch.traces.dialects import TOKEN_KINDS
 from sidewatch.traces.open_traces import Trace
 from sidewatch.traces.runs import Run
-from sidewatch.traces.spans import Problem, Role, Shape, Span
+from sidewatch.traces.spans import Problem, Role, Shape, Span, total
 
 log = structlog.get_logger()
 
@@ -109,7 +109,7 @@ class Counting:
     def _tokens(self, shape: Shape, spans: list[Span]) -> None:
         for kind in TOKEN_KINDS:
             if kind in shape.own_keys:
-                self._metrics.tokens.add((shape.model, kind), sum([s.count(kind) for s in spans]))
+                self._metrics.tokens.add((shape.model, kind), total(spans, kind))
 
 
 def _durations(spans: list[Span]) -> list[float]:

@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from sidewatch.config import Settings
@@ -28,7 +28,7 @@ from sidewatch.traces.convention import Convention, matcher
 TICK_SECONDS = 0.25
 UPKEEP_SECONDS = 1.0
 AGING_SECONDS = 30.0
-GROUP_BYTES = 512 * 1024
+GROUP_BYTES, MAX_GROUP = 512 * 1024, 256
 MAX_WAITING = 4096
 
 
@@ -87,8 +87,9 @@ class Intake(Loop):
         self._queue.put(None)
 
     def step(self) -> None:
-        if requests := self._next_requests():
-            self._answer(requests)
+        with contextlib.suppress(queue.Empty):
+            if request := self._queue.get(timeout=max(0, self._next_tick - time.monotonic())):
+                self._answer([request])
         try:
             if (now := time.monotonic()) >= self._next_tick:
                 self._next_tick = now + TICK_SECONDS
@@ -125,32 +126,30 @@ class Intake(Loop):
         for forwarder in self._forwarders:
             forwarder.position = forwarder.taken = saved.get(forwarder.name, start)
 
-    def _next_requests(self) -> list[_Request]:
-        requests, size = [], 0
-        try:
-            request = self._queue.get(timeout=max(0, self._next_tick - time.monotonic()))
-            while request:
-                requests.append(request)
-                size += GROUP_BYTES if request.body.is_gzip else len(request.body.data)
-                request = self._queue.get_nowait() if size < GROUP_BYTES else None
-        except queue.Empty:
-            pass
-        return requests
+    def _with_followers(self, requests: list[_Request]) -> Iterator[Body]:
+        """Those that come while the earlier ones are read join the list, and share its commit."""
+        size = 0
+        while True:
+            body = requests[-1].body
+            yield body
+            size += GROUP_BYTES if body.is_gzip else max(len(body.data), GROUP_BYTES // MAX_GROUP)
+            if size >= GROUP_BYTES or self._queue.empty() or not (request := self._queue.get()):
+                return
+            requests.append(request)
 
     def _answer(self, requests: list[_Request]) -> None:
-        unsure = Overloaded("sidewatch failed on this request and logged why; try again")
-        answers: list[Response | Refusal] = [unsure] * len(requests)
+        failure: Refusal = Overloaded("sidewatch failed on this request and logged why; try again")
+        answers: list[Response | Refusal] = []
         try:
-            answers = self._record([request.body for request in requests])
+            answers = self._record(self._with_followers(requests))
         except sqlite3.Error as error:
             self._failed(error)
-            answers = [JournalUnavailable(f"the journal cannot be written: {error}")] * len(
-                requests
-            )
+            failure = JournalUnavailable(f"the journal cannot be written: {error}")
         finally:
+            answers = answers or [failure] * len(requests)
             requests[0].answer.get_loop().call_soon_threadsafe(_deliver, requests, answers)
 
-    def _record(self, bodies: list[Body]) -> list[Response | Refusal]:
+    def _record(self, bodies: Iterator[Body]) -> list[Response | Refusal]:
         admission, repaired = self._recorder.admission(), 0
         answers: list[Response | Refusal] = []
         for body in bodies:

@@ -48,7 +48,7 @@ class Recorder:
         self._unsaved: list[tuple[Trace, Outcome, bool]] = []
         # Traces that came together are read back together, so their batch is parsed once.
         self._parsed = functools.lru_cache(4)(
-            lambda batch_id: messages.by_trace(journal.payload(batch_id))
+            lambda batch_id: messages.by_trace(journal.payload(batch_id) or b"")
         )
         self.traces = OpenTraces(settings.runs, convention, self._load)
         self.linking = Linking(Attribution(self.traces.by_id), memory, journal)
@@ -114,9 +114,9 @@ class Recorder:
         journal = self._journal
         runs: list[Run] = []
         with journal.transaction():
-            for _, outcome, finished in self._unsaved:
-                if outcome.runs:
-                    runs += journal.save_runs(outcome.runs, finished, wall)
+            for finished in (False, True):
+                alike = [r for _, o, done in self._unsaved if done is finished for r in o.runs]
+                runs += journal.save_runs(alike, finished, wall)
             journal.mark_closed([(t.first_batch, t.id) for t, _, done in self._unsaved if done])
             findings = self._save([f for _, o, _ in self._unsaved for f in o.findings], wall)
             from_memory = self.linking.save(wall)

@@ -1,13 +1,16 @@
 """One run as a tree of steps, read back from the spans in the journal."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+from opentelemetry.proto.trace.v1 import trace_pb2
 
 from sidewatch.findings import Change, Finding
 from sidewatch.journal.archive import Archive
-from sidewatch.otlp.messages import Request, SlimRequest, spans_of, to_value
+from sidewatch.otlp.messages import SlimRequest, spans_of, to_value
 from sidewatch.otlp.reader import Reader
 from sidewatch.traces import runs
 from sidewatch.traces.convention import Convention
@@ -30,6 +33,9 @@ _CONTEXT = ("plan.context", "gen_ai.input.messages", "gen_ai.prompt", "plan.cont
 _RESPONSE = ("plan.response", "gen_ai.output.messages", "gen_ai.completion", "plan.response_ref")
 _ARGUMENTS = ("gen_ai.tool.call.arguments",)
 _RESULT = ("gen_ai.tool.call.result", "anthropic.tool_result.content")
+_MAY_BE_CONTENT = re.compile(
+    "|".join(map(re.escape, _CONTEXT + _RESPONSE + _ARGUMENTS + _RESULT)).encode()
+).search
 
 
 class Step(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -98,7 +104,7 @@ class Stories:
 
     def tell(self, run: Run, is_open: bool = False) -> Story:
         trace_id = bytes.fromhex(run.trace_id)
-        spans = self._spans(trace_id)
+        spans, messages = self._read(trace_id)
         groups = runs.group(spans)[0]
         own = next((group for group in groups if group.run_id.hex() == run.run_id), None)
         nested = [g for g in groups if g is not own]
@@ -106,20 +112,18 @@ class Stories:
         return Story(
             run=run,
             is_open=is_open,
-            root=_tree(run, own, nested, spans, self._messages(trace_id)) if own else None,
+            root=_tree(run, own, nested, spans, messages) if own else None,
             findings=[
                 f for f in self._archive.findings_in(run.trace_id) if f.span_id not in others
             ],
             changes=[c for c in self._archive.changes_in(run.trace_id) if c.span_id not in others],
         )
 
-    def _spans(self, trace_id: bytes) -> Spans:
-        payloads = self._archive.spans.payloads(trace_id)
-        return bounded(s for data in payloads for s in self._reader.read_trace(data, trace_id))[0]
-
-    def _messages(self, trace_id: bytes) -> dict[bytes, Any]:
-        requests = map(Request.FromString, self._archive.spans.payloads(trace_id))
-        return {s.span_id: s for each in requests for s in spans_of(each) if s.trace_id == trace_id}
+    def _read(self, trace_id: bytes) -> tuple[Spans, dict[bytes, Any]]:
+        """A trace's spans, and by the same ids their messages, whose content is still encoded."""
+        requests = map(SlimRequest.FromString, self._archive.spans.payloads(trace_id))
+        encoded = [s for each in requests for s in spans_of(each) if s.trace_id == trace_id]
+        return bounded(self._reader.read_encoded(encoded))[0], {s.span_id: s for s in encoded}
 
 
 def _tree(
@@ -127,12 +131,12 @@ def _tree(
 ) -> Step:
     root = Step(span_id=run.run_id, kind="run", label="", started=run.started, seconds=0)
     if group.root:
-        root = _step(group.root, messages.get(group.run_id))
+        root = _step(group.root, messages)
     root.label, root.seconds = f"run {run.name}", max(0, run.ended - run.started)
     inside = {group.run_id, *(span.span_id for span in group.members)}
     inner_roots = [g.root for g in nested if g.root and g.root.parent_id in inside]
     shown = sorted(filter(_is_worth_showing, [*group.members, *inner_roots]), key=_start_order)
-    steps = {span.span_id: _step(span, messages.get(span.span_id)) for span in shown}
+    steps = {span.span_id: _step(span, messages) for span in shown}
     for position, cycle in enumerate(group.cycles):
         step, index = steps[cycle.span_id], cycle.shape.cycle_index
         step.cycle_index = position if index is None else index
@@ -165,47 +169,50 @@ def _add_up_tokens(step: Step) -> None:
     """A plan that wraps a model call with usage of its own only repeats it."""
     for child in step.steps:
         _add_up_tokens(child)
-    if any(child.input_tokens or child.output_tokens for child in step.steps):
+    if step.steps and any(child.input_tokens or child.output_tokens for child in step.steps):
         step.input_tokens = sum(child.input_tokens for child in step.steps)
         step.output_tokens = sum(child.output_tokens for child in step.steps)
 
 
-def _step(span: Span, message: Any) -> Step:
+def _step(span: Span, messages: dict[bytes, Any]) -> Step:
     shape, kind = span.shape, _KINDS.get(span.shape.role, "other")
-    labels = {"tool": f"tool {shape.tool}", "run": f"run {span.text('task_id') or shape.name}"}
+    label = f"tool {shape.tool}" if kind == "tool" else shape.name.removeprefix("agent.")
     step = Step(
         span_id=span.span_id.hex(),
         kind=kind,
-        label=labels.get(kind) or shape.name.removeprefix("agent."),
+        label=f"run {span.text('task_id') or shape.name}" if kind == "run" else label,
         started=span.start_ns / 1e9,
         seconds=span.seconds,
         failed=shape.failed,
         error_type=(shape.failure_class or None) if shape.failed else None,
         action=shape.action or ("terminated" if shape.terminated else None),
         tool=shape.tool or None,
-        tool_call_id=span.text("call_id"),
-        input_tokens=span.count("input"),
-        output_tokens=span.count("output"),
     )
-    if message is not None:  # Or retention has just dropped it.
-        _add_content(step, message)
+    if span.own:
+        step.tool_call_id = span.text("call_id")
+        step.input_tokens, step.output_tokens = span.count("input"), span.count("output")
+    _add_content(step, messages[span.span_id])
     return step
 
 
 def _add_content(step: Step, message: Any) -> None:
     if step.kind in ("model", "tool"):
         sent, received = (_CONTEXT, _RESPONSE) if step.kind == "model" else (_ARGUMENTS, _RESULT)
-        step.sent, step.received = _text(message, *sent), _text(message, *received)
+        # Most attributes are neither, and a search of their bytes costs far less than a parse.
+        pairs = [*map(KeyValue.FromString, filter(_MAY_BE_CONTENT, message.attributes[:]))]
+        if pairs:
+            step.sent, step.received = _text(pairs, *sent), _text(pairs, *received)
     step.exception = (message.status.message or None) if step.failed else None
-    for event in message.events:
+    for event in map(trace_pb2.Span.Event.FromString, message.events[:]):
         if event.name == "exception":
-            parts = _text(event, "exception.type"), _text(event, "exception.message")
+            pairs = event.attributes[:]
+            parts = _text(pairs, "exception.type"), _text(pairs, "exception.message")
             step.exception = ": ".join(filter(None, parts)) or step.exception
-            step.stacktrace = _text(event, "exception.stacktrace")
+            step.stacktrace = _text(pairs, "exception.stacktrace")
 
 
-def _text(holder: Any, *keys: str) -> str | None:
-    given = {item.key: item.value for item in holder.attributes if item.key in keys}
+def _text(pairs: list[KeyValue], *keys: str) -> str | None:
+    given = {item.key: item.value for item in pairs if item.key in keys}
     for key in keys:
         if key in given and (value := to_value(given[key])):
             return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -8,7 +8,7 @@ import msgspec
 
 from sidewatch.findings import Record
 from sidewatch.traces.convention import Convention, Disposition
-from sidewatch.traces.spans import Dialect, Role, Span
+from sidewatch.traces.spans import Dialect, Role, Span, total
 
 Status = Literal["success", "failure", "abandoned", "unknown"]
 Spans = Mapping[bytes, Span]
@@ -62,6 +62,8 @@ class Group(msgspec.Struct):
 
 def group(spans: Spans) -> tuple[list[Group], list[Span]]:
     """Returns the runs, and the spans that belong to none."""
+    if only := _only_run(spans):
+        return [only], []
     tops = {b"": b""}
     below: defaultdict[bytes, list[Span]] = defaultdict(list)
     groups = []
@@ -77,6 +79,19 @@ def group(spans: Spans) -> tuple[list[Group], list[Span]]:
         orphans = {top: members for top, members in below.items() if top not in spans}
         _place_orphans(orphans, groups, loose)
     return groups, loose
+
+
+def _only_run(spans: Spans) -> Group | None:
+    """The usual case: one run, each of whose spans came before its parent."""
+    members = list(spans.values())
+    if not members or (root := members.pop()).shape.role is not _RUN:
+        return None
+    inside = {root.span_id}
+    for span in reversed(members):
+        if span.parent_id not in inside or span.shape.role is _RUN:
+            return None
+        inside.add(span.span_id)
+    return Group(root.span_id, root, members)
 
 
 def _top(span_id: bytes, spans: Spans, tops: dict[bytes, bytes]) -> bytes:
@@ -177,7 +192,7 @@ def tokens(members: list[Span]) -> tuple[int, int]:
     calls = [span for span in members if span.shape.role is _MODEL and span.own]
     wrappers = {span.parent_id for span in calls}
     counted = [span for span in calls if span.span_id not in wrappers]
-    return sum([s.count("input") for s in counted]), sum([s.count("output") for s in counted])
+    return total(counted, "input"), total(counted, "output")
 
 
 def summarize(run: Group, cycles: list[Span], spans: Spans, convention: Convention) -> Run:

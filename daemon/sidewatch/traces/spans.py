@@ -83,5 +83,9 @@ class Span(msgspec.Struct, gc=False):
         return str(value)[:256] if type(value) in (str, int) and value != "" else None
 
     def count(self, field: str) -> int:
-        value = self.own.get(field) if self.own else None
-        return value if type(value) is int and value > 0 else 0
+        return total([self], field)
+
+
+def total(spans: list[Span], field: str) -> int:
+    """The sum of a count. Any value but a positive whole number adds nothing."""
+    return sum([n for s in spans if s.own and type(n := s.own.get(field)) is int and n > 0])

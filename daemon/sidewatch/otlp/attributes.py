@@ -1,0 +1,74 @@
+"""Decode attributes. Most repeat whole, and the rest differ from an earlier one only at the end."""
+
+import msgspec
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+
+from sidewatch.otlp.messages import key_value, to_value
+from sidewatch.traces.spans import Value
+
+_MAX_CACHED, _MAX_CACHED_BYTES = 8000, 256
+_ONE_BYTE_LENGTH = 127
+_CONTINUED = 0x80808080
+"""The bits by which the bytes of a varint of up to 28 bits say that another follows."""
+
+
+class Attribute(msgspec.Struct, gc=False):
+    key: str
+    value: Value
+    pattern: bytes | str
+    """Equal for two attributes that lead to the same shape."""
+    brief: Value
+    """The value, cut to what a span may keep in memory while its run is open."""
+
+
+_Head = tuple[str, str, int, int | None]
+"""The key, the pattern, the encoded size, and for a number its bits of `_CONTINUED`."""
+
+
+class Attributes(dict[bytes, Attribute]):
+    """By their encoding, which must be valid.
+
+    Ids and token counts never repeat, but their first bytes do: the key, the size and the type.
+    Once the stock parser has read such a head, what follows it is read here, for much less.
+    """
+
+    def __init__(self, value_keys: frozenset[str]) -> None:
+        self._value_keys = value_keys
+        self._heads: dict[bytes, _Head] = {}
+
+    def __missing__(self, encoded: bytes) -> Attribute:
+        # 0a SIZE key 12 SIZE, and then either 0a SIZE text or 18 varint.
+        at = encoded[1] + 5 if encoded else 0
+        if head := self._heads.get(encoded[:at]):
+            key, pattern, size, continued = head
+            value: str | int = 0
+            if len(encoded) != size:
+                pass
+            elif continued is None:
+                if encoded[at] == size - at - 1:
+                    value = encoded[at + 1 :].decode()
+            elif (bits := int.from_bytes(encoded[at:], "little")) & _CONTINUED == continued:
+                value = bits & 0x7F | bits >> 1 & 0x3F80 | bits >> 2 & 0x1FC000 | bits >> 24 << 21
+            if value:
+                return Attribute(key, value, pattern, value)
+        return self._parse(encoded, at)
+
+    def _parse(self, encoded: bytes, at: int) -> Attribute:
+        message = KeyValue.FromString(encoded)
+        key, size = message.key, len(encoded)
+        value: Value = message.value.string_value or to_value(message.value)
+        attribute = Attribute(key, value, encoded, value)
+        if key not in self._value_keys and value and type(value) in (str, int):
+            attribute.pattern = pattern = ("s" if type(value) is str else "i") + key
+            short = size <= _ONE_BYTE_LENGTH and (type(value) is str or size <= at + 4)
+            if short and key and key_value(key, value).SerializeToString() == encoded:
+                bits = int.from_bytes(encoded[at:], "little") & _CONTINUED
+                self._heads[encoded[:at]] = key, pattern, size, bits if type(value) is int else None
+        if size > _MAX_CACHED_BYTES:
+            attribute.brief = value[:256] if type(value) is str else None
+            return attribute
+        if len(self) >= _MAX_CACHED:
+            self.clear()
+            self._heads.clear()
+        self[encoded] = attribute
+        return attribute
