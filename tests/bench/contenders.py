@@ -107,13 +107,17 @@ class Sidewatch(Contender):
 
 
 class Plain(Contender):
-    name = "plain receiver"
+    name, storage = "plain receiver", "requests"
 
     def __init__(self, stack):
         super().__init__(stack)
         self.metrics = free_address()
         places = self.address, self.metrics, self.sink.address, self.folder / "plain.db"
-        self._spawn(sys.executable, "-m", "bench.plain", *places, SETTLE_SECONDS)
+        self._spawn(sys.executable, "-m", "bench.plain", *places, SETTLE_SECONDS, self.storage)
+
+
+class PlainWithRows(Plain):
+    name, storage = "plain, a row for each span", "spans"
 
 
 class Floor(Contender):

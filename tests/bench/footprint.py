@@ -17,7 +17,7 @@ from bench.traffic import Mix, Traffic
 from memory.by_hand import Wire, append
 from sidewatch.config import Memory, Runs
 
-STORES, FILES, WRITES, WRITES_PER_SECOND = 8, 10_000, 400, 20
+STORES, FILES, WRITES, WRITES_PER_SECOND = 8, 10_000, 400, 30
 ROWS = ("memory", "idle", "latency")
 
 
@@ -45,10 +45,15 @@ def measure(rows, effort, results):
         stores = f"{STORES} stores of {len(files):,} files"
         time.sleep(effort.of(3))
         if "idle" in rows:
-            share = _idle_share(subject, effort.of(Memory().rescan_seconds))
+            share = _idle_share(subject, effort.of(Memory().rescan_seconds), scrapes=4)
             results.target(
                 f"Idle CPU, {stores}", "under 1% of a core", f"{share:.2%}", share < 0.01
             )
+            daemon.reload(memory={"rescan_seconds": 3600})
+            time.sleep(effort.of(1))
+            between = _idle_share(subject, effort.of(10), scrapes=1)
+            results.details.append((f"Idle CPU between rescans, {stores}", f"{between:.2%}"))
+            daemon.reload(memory={"rescan_seconds": Memory().rescan_seconds})
         if "memory" in rows:
             results.target("Memory, idle", "65 MiB", f"{empty:.0f} MiB", empty <= 65)
             results.details.append(
@@ -70,12 +75,11 @@ def measure(rows, effort, results):
             _judge_latency(calm, busy, results)
 
 
-def _idle_share(subject, seconds):
-    """Over one whole interval between rescans, with a scrape every 15 s."""
+def _idle_share(subject, seconds, scrapes):
     before, began = cpu_seconds(subject.pid), time.monotonic()
-    for _ in range(4):
+    for _ in range(scrapes):
         subject.daemon.scrape()
-        time.sleep(seconds / 4)
+        time.sleep(seconds / scrapes)
     return (cpu_seconds(subject.pid) - before) / (time.monotonic() - began)
 
 

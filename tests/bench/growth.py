@@ -19,19 +19,22 @@ MAX_ROUNDS = 3
 def open_runs(effort, results):
     """The same runs, a tenth of them at a time or all at once."""
     runs = effort.of(10_000, 80)
-    mixes = [Mix(runs, at_once=count // 4, cycles=range(4, 5)) for count in (runs // 10, runs)]
+    mixes = [Mix(runs, at_once=count // 4, cycles=range(2, 3)) for count in (runs // 10, runs)]
     traffics, title = list(map(Traffic, mixes)), f"Open runs, {runs // 10:,} to {runs:,}"
     with running(Sidewatch, Sidewatch) as subjects:
         _span_costs(title, subjects, traffics, effort, results)
         for subject, traffic in zip(subjects, traffics, strict=True):
-            # Nine twentieths of a lap leave each run that is under way half done.
+            # Part of a lap, which leaves open all the runs that are under way.
             load.send(subject.address, [s[: len(s) * 9 // 20 + 1] for s in traffic.lap()])
         _explain(title, subjects, effort, results)
 
 
 def stored_runs(effort, results):
     runs = effort.of(10_000, 40)
-    past, title = Traffic(Mix(runs, cycles=range(1, 2))), f"Stored runs, {runs:,} to {runs * 10:,}"
+    past, title = (
+        Traffic(Mix(runs, cycles=range(1, 2), batch=2048)),
+        f"Stored runs, {runs:,} to {runs * 10:,}",
+    )
     with running(Sidewatch, Sidewatch) as subjects:
         for subject, laps in zip(subjects, (1, 10), strict=True):
             for _ in range(laps):
@@ -45,7 +48,7 @@ def stored_runs(effort, results):
 def cycles(effort, results):
     """The same number of spans, in many runs or in a few long ones."""
     count = effort.of(100)
-    mixes = [Mix(runs, cycles=range(n, n + 1)) for runs, n in ((200, count), (20, count * 10))]
+    mixes = [Mix(runs, cycles=range(n, n + 1)) for runs, n in ((120, count), (12, count * 10))]
     title = f"Cycles in a run, {count:,} to {count * 10:,}"
     with running(Sidewatch, Sidewatch) as subjects:
         _span_costs(title, subjects, list(map(Traffic, mixes)), effort, results)

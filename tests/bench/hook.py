@@ -10,7 +10,7 @@ from bench.results import in_turn, ratios, spread
 from harness.workers import worker
 from worker_rig import Store
 
-FILES, CALLS = 500, 20
+FILES, CALLS = 100, 5
 
 
 def measure(effort, results):

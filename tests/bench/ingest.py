@@ -7,12 +7,12 @@ from bench.results import in_turn, percentile, ratios, spread
 from bench.traffic import Mix, Traffic
 
 CASES = {
-    "small": ("Small spans, batches of 512", 2.0, Mix(runs=3200)),
-    "plans": ("4 kB in each plan span", 1.3, Mix(runs=1600, plan_text=4096)),
-    "large": ("4 kB in every span", 1.3, Mix(runs=600, plan_text=4096, other_text=4096)),
-    "trickle": ("Batches of 8 from 32 senders", 1.3, Mix(runs=512, batch=8, senders=32, at_once=1)),
+    "small": ("Small spans, batches of 512", 2.0, Mix(runs=2400)),
+    "plans": ("4 kB in each plan span", 1.3, Mix(runs=1200, plan_text=4096)),
+    "large": ("4 kB in every span", 1.3, Mix(runs=400, plan_text=4096, other_text=4096)),
+    "trickle": ("Batches of 8 from 32 senders", 1.3, Mix(runs=256, batch=8, senders=32, at_once=1)),
 }
-RIVALS = (contenders.Floor, contenders.Rotel, contenders.RotelWithChecks)
+RIVALS = (contenders.PlainWithRows, contenders.Floor, contenders.Rotel, contenders.RotelWithChecks)
 
 
 def measure(case, effort, results, rivals=RIVALS):

@@ -1,7 +1,8 @@
 """The baseline: the same work on spans, written the obvious way with the stock libraries.
 
 It does less than sidewatch. It cannot find a trace in its database, forgets open runs and its
-forwarding queue when it stops, and knows a repeated span only while its run is open.
+forwarding queue when it stops, and knows a repeated span only while its run is open. With a row
+for each span in place of one for each request, it can find a trace and stores no span twice.
 """
 
 import json
@@ -33,6 +34,7 @@ TABLES = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 CREATE TABLE batches (id INTEGER PRIMARY KEY, received REAL, payload BLOB);
+CREATE TABLE spans (trace_id BLOB, span_id BLOB, span BLOB, PRIMARY KEY (trace_id, span_id));
 CREATE TABLE runs (trace_id TEXT PRIMARY KEY, task_id TEXT, ended REAL, body TEXT);
 CREATE INDEX runs_by_task ON runs (task_id);
 CREATE INDEX runs_by_end ON runs (ended);
@@ -129,7 +131,8 @@ def close_run(trace_id, root, spans):
 
 
 class Receiver(trace_service_pb2_grpc.TraceServiceServicer):
-    def __init__(self, database):
+    def __init__(self, database, storage):
+        self.storage = storage
         self.db = sqlite3.connect(database, check_same_thread=False)
         self.db.executescript(TABLES)
         self.lock, self.outbox = threading.Lock(), queue.Queue()
@@ -142,8 +145,12 @@ class Receiver(trace_service_pb2_grpc.TraceServiceServicer):
                     for message in scope.spans:
                         self.take(message)
                     SPANS.inc(len(scope.spans))
-            row = time.time(), request.SerializeToString()
-            self.db.execute("INSERT INTO batches (received, payload) VALUES (?, ?)", row)
+                    if self.storage == "spans":
+                        rows = [(s.trace_id, s.span_id, s.SerializeToString()) for s in scope.spans]
+                        self.db.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?, ?)", rows)
+            if self.storage == "requests":
+                row = time.time(), request.SerializeToString()
+                self.db.execute("INSERT INTO batches (received, payload) VALUES (?, ?)", row)
         self.outbox.put(request)
         return trace_service_pb2.ExportTraceServiceResponse()
 
@@ -185,8 +192,8 @@ class Receiver(trace_service_pb2_grpc.TraceServiceServicer):
             backend.Export(self.outbox.get(), wait_for_ready=True)
 
 
-def main(address, metrics, backend, database, settle_seconds):
-    receiver, server = Receiver(database), grpc.server(ThreadPoolExecutor(8))
+def main(address, metrics, backend, database, settle_seconds, storage):
+    receiver, server = Receiver(database, storage), grpc.server(ThreadPoolExecutor(8))
     host, port = metrics.split(":")
     start_http_server(int(port), host)
     trace_service_pb2_grpc.add_TraceServiceServicer_to_server(receiver, server)
