@@ -140,9 +140,18 @@ class Guard(Judge):
         problem = limits.problem(path, entry, max(self.max_file_bytes, limits.MAX_FILE_BYTES))
         if ledger.has_marker and problem not in (None, "temporary_name") and not entry.unfinished:
             return _REFUSABLE
+        if self.names_writers:
+            self._allow_late_download(path, trail)
         if self._is_download(path, trail):
             return None
         return _UNSETTLED if ledger.has_marker else _UNMANAGED
+
+    def _allow_late_download(self, path: str, trail: Trail) -> None:
+        """A busy worker can be slow to write its first memory. Those that follow are the rest."""
+        is_first = self.ledger.has_marker and self.ledger.entries.keys() <= {MARKER}
+        in_time = trail.began - self.opened < STALLED_WRITE_SECONDS
+        if is_first and in_time and trail.seen and not is_temporary(path):
+            self._download_ctime = trail.seen.changed
 
     def _may_be_arriving(self, path: str, trail: Trail, entry: Entry) -> bool:
         being_made = trail.created or not self.ledger.present(path)
@@ -168,6 +177,7 @@ class Guard(Judge):
     ) -> None:
         entry.verdict = ruling.verdict
         if ruling is _UNSETTLED and path in self._new_files:
+            self._allow_late_download(path, trail)
             self._new_files &= (
                 self.ledger.trails.keys() if now >= self._burst_until else self._new_files
             )

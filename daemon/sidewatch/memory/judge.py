@@ -81,7 +81,7 @@ class Judge:
         """The hash of the marker as it was first seen."""
         self.verified_at = 0.0
         """When the last whole scan began."""
-        self.gone = False
+        self.gone = self.names_writers = False
         self._mount_id = mount_id
         self._download_ctime = 0.0
 

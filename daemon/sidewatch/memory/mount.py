@@ -210,7 +210,8 @@ class Mount:
         record.has_marker = ledger.has_marker
         record.marker_sha256 = self.judge.marker.hex() if self.judge.marker else None
         record.scanned |= bool(self.scanner.completed_at) and not ledger.busy
-        names_writers = record.worker and ledger.has_marker and self.scanner.names_writers
+        names_writers = bool(record.worker and ledger.has_marker and self.scanner.names_writers)
+        self.judge.names_writers = names_writers
         record.evidence = (
             "manifest" if self.hook.complete else "writer" if names_writers else "shape"
         )
