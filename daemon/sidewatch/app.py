@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import ipaddress
 import math
 import signal
 import sys
@@ -208,7 +207,7 @@ class Daemon:
 
     def _warn_if_open(self) -> None:
         for name, address in self._receivers().items():
-            if not (_is_loopback(address) or self._tls or self._gate.token):
+            if not (address.is_loopback or self._tls or self._gate.token):
                 message = f"otlp.{name} takes spans from the network with no TLS and no token"
                 logger.warning("receiver_open", message=message, address=str(address))
 
@@ -251,10 +250,3 @@ async def _until(condition: Callable[[], bool], seconds: float) -> bool:
     while not condition() and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
     return condition()
-
-
-def _is_loopback(address: Address) -> bool:
-    try:
-        return ipaddress.ip_address(address.host).is_loopback
-    except ValueError:
-        return address.host == "localhost"

@@ -1,5 +1,6 @@
 """Every setting, with its type, range and default. docs/settings.md describes them."""
 
+import ipaddress
 import re
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -35,6 +36,13 @@ class Address(NamedTuple):
         if not (_HOST.fullmatch(host) and re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 65_536):
             raise ValueError(f"`{setting}` must be HOST:PORT, such as 127.0.0.1:4317, not {text!r}")
         return cls(host.strip("[]"), int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -106,6 +106,9 @@ def _from_environment(environ: Mapping[str, str], from_file: dict[str, Any]) -> 
         table[keys[-1]] = _parse(name, environ[name], kind)
     secrets = set(_texts([from_file, data]))  # As with token_env = "SIDEWATCH_OTLP_TOKEN".
     for name in sorted(environ.keys() - known.keys() - secrets):
+        # The names that the flags --read-only and --memory-root suggest.
+        if (meant := name.replace(PREFIX, f"{PREFIX}MEMORY_", 1)) in known:
+            raise SidewatchError(f"environment: unknown setting {name}; did you mean {meant}?")
         if name.startswith(tables) and not _SERVICE_LINKS.search(name):
             [close] = difflib.get_close_matches(name, known, n=1, cutoff=0)
             raise SidewatchError(f"environment: unknown setting {name}; did you mean {close}?")

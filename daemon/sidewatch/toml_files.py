@@ -65,6 +65,10 @@ def _checked(value: Any, kind: inspect.Type, where: str) -> Any:
             return {k: _checked(v, kind.value_type, f'{where}."{k}"') for k, v in value.items()}
         case inspect.VarTupleType(), list():
             return [_checked(v, kind.item_type, f"{where}[{i}]") for i, v in enumerate(value)]
+        case inspect.VarTupleType(), dict():
+            raise _BadKey(f"`{where}` is a list of tables: write [[{where}]]")
+        case inspect.VarTupleType(), str():
+            raise _BadKey(f"`{where}` must be a list: write [{value!r}]")
         case inspect.LiteralType(), _:
             choice = str(value).strip().lower()
             if choice not in kind.values:

@@ -3,8 +3,9 @@ import time
 
 def wait_for(probe, what="the condition", seconds=30, context=lambda: ""):
     """Return the first truthy value of `probe`."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (value := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}\n{context()}"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.2)  # A probe can cost a scrape.
     return value

@@ -1,6 +1,8 @@
 """The commands, and what they print. Nothing outside this package exits."""
 
 import importlib
+import os
+import signal
 import sqlite3
 from typing import Any
 
@@ -52,6 +54,11 @@ class _Commands(click.Group):
             raise _Failure(printable(str(error))) from error
         except sqlite3.Error as error:
             raise _Failure(f"the journal cannot be used: {error}") from error
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the last flush would fail as well.
+            if isinstance(error, BrokenPipeError):
+                ctx.exit(128 + signal.SIGPIPE)
+            raise _Failure(printable(str(error))) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -45,7 +45,7 @@ def changes(
                 c.verdict,
                 (c.sha256 or "")[:12],
                 c.session_id,
-                words.doer(c),
+                words.doer(c, most=3),
             )
             for c in found
         ]

@@ -33,7 +33,9 @@ def check(files: tuple[str, ...], as_json: bool, **given: object) -> None:
         if as_json:
             output.record(msgspec.to_builtins(finding) | {"source": source})
         else:
-            output.line(f"{source}: {finding.rule}: {finding.message} (span {finding.span_id})")
+            rootless = finding.rule == "run_abandoned"
+            message = "The files have no root span for this run." if rootless else finding.message
+            output.line(f"{source}: {finding.rule}: {message} (span {finding.span_id})")
     say = output.note if as_json else output.line
     for why, count in inspection.unusable.items():
         say(f"{why}: the daemon would refuse {plural(count, 'span')}")

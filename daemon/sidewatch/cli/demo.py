@@ -12,7 +12,7 @@ from sidewatch.config import Settings
 from sidewatch.demo import scenes
 from sidewatch.demo.stage import Stage
 from sidewatch.journal.archive import Archive, Filter
-from sidewatch.review import diffs
+from sidewatch.review import diffs, lookup
 from sidewatch.review.survey import Survey
 
 SHOWN_METRICS = (
@@ -59,7 +59,7 @@ def _show(stage: Stage, settings: Settings) -> None:
     for bypass in archive.findings(Filter(rule="bypass_write")):
         _prompt(f"sidewatch findings {bypass.id}")
         findings.show(bypass, diffs.diff(bypass, archive.memory))
-    if story := explain.find(settings, None):
+    if story := lookup.story(settings, None):
         _prompt("sidewatch explain")
         explain.show(story)
     archive.close()

@@ -1,6 +1,5 @@
 from collections import defaultdict
 from collections.abc import Iterator
-from operator import attrgetter
 
 import click
 import msgspec
@@ -9,11 +8,9 @@ from sidewatch.cli import options, output
 from sidewatch.config import Settings
 from sidewatch.errors import SidewatchError
 from sidewatch.findings import Change, Finding
-from sidewatch.journal.archive import Archive
-from sidewatch.review import words
-from sidewatch.review.stories import Step, Stories, Story
+from sidewatch.review import lookup, words
+from sidewatch.review.stories import Step, Story
 from sidewatch.text import plural, shorten
-from sidewatch.traces import convention
 
 FIRST_STEPS, LAST_STEPS = 5, 25
 MAX_FINDINGS = 20
@@ -33,7 +30,7 @@ def explain(settings: Settings, name: str | None, cycle: int | None, as_json: bo
 
     RUN is a task id, a session id, or the start of a trace id. The default is the latest failure.
     """
-    story = find(settings, name)
+    story = lookup.story(settings, name)
     if story is None:
         output.note("No run in the journal has failed. `sidewatch runs` lists the others.")
         return
@@ -49,37 +46,6 @@ def explain(settings: Settings, name: str | None, cycle: int | None, as_json: bo
         output.record(whole | {"open": story.is_open, "tree": tree, "findings": story.findings})
     else:
         show(story, cycle)
-
-
-def find(settings: Settings, name: str | None) -> Story | None:
-    archive = Archive(settings.state_dir)
-    stories = Stories(archive, convention.load(settings.conventions))
-    closed = (
-        archive.runs_named(name) if name else [*filter(None, [next(archive.failed_runs(), None)])]
-    )
-    known = {run.run_id for run in closed}
-    unclosed = [
-        run
-        for run in stories.open_runs()
-        if run.run_id not in known
-        and (
-            name in (run.task_id, run.session_id) or run.trace_id.startswith(name.lower())
-            if name
-            else run.status == "failure"
-        )
-    ]
-    runs = sorted(closed + unclosed, key=attrgetter("ended"), reverse=True)
-    if name and not runs:
-        raise SidewatchError(f"the journal has no run called {name}; `sidewatch runs` lists them")
-    if not runs:
-        return None
-    # Of the runs in one trace, the failed one is what was asked about.
-    same_trace = [run for run in runs if run.trace_id == runs[0].trace_id]
-    run = next((run for run in same_trace if run.status == "failure"), runs[0])
-    story = stories.tell(run, is_open=run in unclosed and run.status == "abandoned")
-    if name and (others := [other for other in runs if other is not run]):
-        story.others = [o.name if o.trace_id == run.trace_id else o.trace_id for o in others]
-    return story
 
 
 def show(story: Story, cycle: int | None = None) -> None:
@@ -126,7 +92,7 @@ def _notes(story: Story) -> Notes:
         if record.link == "tool_call":
             notes[record.span_id].append(text)
         for call in record.candidates:
-            why = "calls overlapped" if record.link == "overlap" else "by a background job"
+            why = "other calls ran too" if record.link == "overlap" else "by a background job"
             notes[call.span_id].append(f"perhaps ({why}) {text}")
     return notes
 

@@ -5,10 +5,9 @@ import msgspec
 
 from sidewatch.cli import options, output
 from sidewatch.config import Settings
-from sidewatch.errors import SidewatchError
 from sidewatch.findings import Finding
 from sidewatch.journal.archive import Archive, Filter
-from sidewatch.review import diffs, words
+from sidewatch.review import diffs, lookup, words
 
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -28,7 +27,7 @@ def findings(
     """
     archive = Archive(settings.state_dir)
     if finding_id:
-        finding = named(archive, finding_id)
+        finding = lookup.finding(archive, finding_id)
         diff = diffs.diff(finding, archive.memory)
         if as_json:
             extra = {"diff": "\n".join(diff.lines), "diff_note": diff.note}
@@ -46,17 +45,6 @@ def findings(
         newest = next(archive.findings(Filter()), None)
         hint = newest and f"Try fewer filters; the latest is from {words.moment(newest.time)}."
         output.note(f"No finding matches. {hint}" if hint else "The journal has no findings.")
-
-
-def named(archive: Archive, id_start: str) -> Finding:
-    found = archive.findings_named(id_start)
-    if not found:
-        raise SidewatchError(
-            f"the journal has no finding {id_start}; `sidewatch findings` lists them"
-        )
-    if len(found) > 1:
-        raise SidewatchError(f"{len(found)} findings start with {id_start}; give more of the id")
-    return found[0]
 
 
 def print_table(found: list[Finding]) -> None:

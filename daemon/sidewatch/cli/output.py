@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 MAX_CELL = 400
 _NUMBERS = {"CYCLES", "TOOK", "FILES", "SIZE", "FILL", "BYTES", "GROWTH", "DAYS LEFT"}
-_PROSE = {"MESSAGE", "WHERE", "TOOLS", "TOOL CALL", "PATH", "RISK"}
+_PROSE = {"MESSAGE", "CLASS", "WHERE", "TRACE", "TOOLS", "TOKENS", "SESSION", "TOOL CALL", "RISK"}
 _STYLES = {
     "failure": "red",
     "failed": "red",
@@ -59,22 +60,35 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         ["" if c is None else shorten(printable(str(c)), MAX_CELL) for c in row] for row in rows
     ]
     used = [i for i in range(len(heads)) if any(row[i] for row in cells)]
-    grid = Table(box=None, pad_edge=False, header_style="bold")
-    for i in used:
-        justify: Any = "right" if heads[i] in _NUMBERS else "left"
-        grid.add_column(heads[i], justify=justify, no_wrap=heads[i] not in _PROSE, overflow="fold")
-    for row in cells:
-        grid.add_row(*(Text(row[i], _STYLES.get(row[i], "")) for i in used))
-    # Ids must stay whole to be copied, so only prose wraps, and only where there is room for it.
-    widths = {heads[i]: max(len(heads[i]), *(len(row[i]) for row in cells)) for i in used}
-    needed = sum(
-        2 + (min(width, 30) if head in _PROSE else width) for head, width in widths.items()
+    widths = {i: max(len(heads[i]), *(len(row[i]) for row in cells)) for i in used}
+    room = Console().width if sys.stdout.isatty() else sys.maxsize
+    # Ids must stay whole to be copied. Where a row is too wide, its prose goes below it.
+    below = (
+        [i for i in used[1:] if heads[i] in _PROSE]
+        if sum(widths.values()) + 2 * len(used) > room
+        else []
     )
-    console = Console(highlight=False)
-    console.width = max(console.width, needed) if sys.stdout.isatty() else 10_000
+    head, *lines = _aligned(
+        [heads[i] for i in used if i not in below],
+        [[row[i] for i in used if i not in below] for row in cells],
+    )
+    click.echo(head)
+    for text, row in zip(lines, cells, strict=True):
+        click.echo(text)
+        if prose := "  ".join(filter(None, (row[i] for i in below))):
+            click.echo(textwrap.fill(prose, room, initial_indent="    ", subsequent_indent="    "))
+
+
+def _aligned(heads: list[str], rows: list[list[str]]) -> list[str]:
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for head in heads:
+        grid.add_column(head, justify="right" if head in _NUMBERS else "left", no_wrap=True)
+    for row in rows:
+        grid.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
+    console = Console(highlight=False, width=10_000)
     with console.capture() as captured:
         console.print(grid)
-    click.echo("\n".join(each.rstrip() for each in captured.get().splitlines()))
+    return [each.rstrip() for each in captured.get().splitlines()]
 
 
 def fields(pairs: dict[str, object]) -> None:

@@ -4,10 +4,11 @@ import sys
 
 import click
 
-from sidewatch.cli import findings, options, output
+from sidewatch.cli import options, output
 from sidewatch.config import Settings
 from sidewatch.errors import SidewatchError
 from sidewatch.journal.archive import Archive
+from sidewatch.review import lookup
 from sidewatch.text import plural, printable
 
 
@@ -25,7 +26,7 @@ from sidewatch.text import plural, printable
 def recover(settings: Settings, finding_id: str, file: str | None, before: bool) -> None:
     """Write out the journal's copy of the file in a finding."""
     archive = Archive(settings.state_dir)
-    finding = findings.named(archive, finding_id)
+    finding = lookup.finding(archive, finding_id)
     sha256 = (
         finding.before_sha256 if before or finding.operation == "delete" else finding.after_sha256
     )

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,14 +36,14 @@ def stores(settings: Settings, name: str | None, path_prefix: str | None, as_jso
     except SidewatchError as error:
         output.note(f"Going by the folders alone: {error}")
         journal = None
-    view = Survey(settings.memory, journal, daemon_runs(state))
-    if folder := survey.folder_of(name or ""):
-        found = [*filter(None, [view.at(*folder, prefix)])]
-    else:
-        found = view.stores(name, prefix)
+    view = Survey(settings.memory, journal, bool(daemon_runs(state)))
+    folder = survey.folder_of(name or "")
+    if folder and os.path.join(*folder) in map(os.path.realpath, view.roots):
+        folder = name = None
+    found = [*filter(None, [view.at(*folder, prefix)])] if folder else view.stores(name, prefix)
     for root in view.unreadable_roots:
         output.note(f"Cannot read {root}. Run as the worker's user, or as root.")
-    where = f"under {', '.join(settings.memory.roots)} or in the journal"
+    where = f"under {', '.join(view.roots or settings.memory.roots)} or in the journal"
     if name and not found:
         raise SidewatchError(f"there is no store called {name} {where}")
     if not found:

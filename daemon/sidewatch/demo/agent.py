@@ -39,7 +39,12 @@ def work(
 ) -> None:
     history = [f"Task {task}"]
     with agent_run(
-        task, kind="billing", policy="v3", tools=[*TOOLS], tracer_provider=provider
+        task,
+        kind="billing",
+        policy="v3",
+        tools=[*TOOLS],
+        session_id=session,
+        tracer_provider=provider,
     ) as run:
         for action in (*script, None):
             with run.cycle() as cycle:
@@ -53,7 +58,6 @@ def work(
                     break
                 name, argument = action
                 with cycle.tool_call(name, call_id=f"call_{cycle.index}") as call:
-                    call.span.set_attribute("session.id", session)
                     call.span.set_attribute("gen_ai.tool.call.arguments", argument)
                     result = TOOLS[name](argument, folder)
                 with cycle.observe():

@@ -15,6 +15,10 @@ def run(settings: Settings, with_canary: bool = False) -> Iterator[Result]:
     daemon = running.find(settings)
     yield from _settings(settings, daemon)
     yield daemon.state
+    if not daemon.running and running.health(settings).status == "ok":
+        message = f"{settings.metrics.listen} is in use by a sidewatch with another state_dir."
+        yield fail("ports", message, "To check that one, pass its --config or --state-dir.")
+        return
     yield from network.ports(settings, daemon)
     yield from state.folder_and_journal(settings, daemon)
     yield from stores.watching(settings, daemon)
@@ -39,5 +43,7 @@ def _settings(settings: Settings, daemon: Daemon) -> Iterator[Result]:
         fix = "Reload it (`systemctl reload sidewatch`, or SIGHUP) once the settings are valid."
         yield fail("settings", "The daemon's last reload failed, so it runs on older ones.", fix)
     if not settings.memory.read_only:
-        message = "memory.read_only is empty: a store attached writable by mistake goes unnoticed."
+        message = (
+            "These settings have no memory.read_only: a store attached writable goes unnoticed."
+        )
         yield warn("settings", message, "List the stores that must not change.")

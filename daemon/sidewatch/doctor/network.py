@@ -3,12 +3,10 @@
 import contextlib
 import errno
 import functools
-import ipaddress
 import socket
 from collections.abc import Callable, Iterator
 
 from sidewatch.config import Address, Alertmanager, Forward, Settings
-from sidewatch.doctor import running
 from sidewatch.doctor.results import Result, fail, ok, warn
 from sidewatch.doctor.running import Daemon
 from sidewatch.errors import SidewatchError
@@ -32,9 +30,9 @@ def ports(settings: Settings, daemon: Daemon) -> Iterator[Result]:
             message = f"{seen[address]} and {setting} are both {address}."
             yield fail("ports", message, "Give each a port of its own.")
             continue
-        yield _port(setting, address, settings, daemon)
+        yield _port(setting, address, daemon)
         protected = otlp.cert_file or otlp.token_file or otlp.token_env
-        if setting != "metrics.listen" and not (protected or _is_loopback(address.host)):
+        if setting != "metrics.listen" and not (protected or address.is_loopback):
             message = f"{setting} takes spans from the network with no TLS and no token."
             yield warn("ports", message, "Set otlp.token_file and otlp.cert_file, or use loopback.")
 
@@ -48,7 +46,7 @@ def remotes(settings: Settings, daemon: Daemon) -> Iterator[Result]:
         yield _remote("alertmanager", probe, daemon)
 
 
-def _port(setting: str, address: Address, settings: Settings, daemon: Daemon) -> Result:
+def _port(setting: str, address: Address, daemon: Daemon) -> Result:
     name = f"{address} ({setting})"
     try:
         _try_to_bind(address)
@@ -60,9 +58,6 @@ def _port(setting: str, address: Address, settings: Settings, daemon: Daemon) ->
             why = getattr(error, "strerror", error)
             fix = f"Set {setting} to an address of this machine, with a port over 1023."
             return fail("ports", f"Cannot listen on {name}: {why}.", fix)
-        if setting == "metrics.listen" and running.health(settings).status == "ok":
-            message = f"{name} is in use by a sidewatch with another state_dir."
-            return fail("ports", message, "To check that one, pass its --config or --state-dir.")
         fix = f"Stop what `ss -ltnp sport = :{address.port}` shows, or change {setting}."
         return fail("ports", f"{name} is in use.", fix)
     if daemon.running and address.port:
@@ -78,13 +73,6 @@ def _try_to_bind(address: Address) -> None:
     with socket.socket(family, kind) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(where)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _remote(check: str, probe: Callable[[], Result], daemon: Daemon) -> Result:

@@ -1,6 +1,5 @@
 """Find out whether the daemon of these settings runs, and what it says of itself."""
 
-import fcntl
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from prometheus_client.samples import Sample
 from sidewatch.config import Address, Settings
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.errors import SidewatchError
+from sidewatch.journal.archive import daemon_runs
 
 ANSWER_SECONDS = 5
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -48,7 +48,7 @@ class Daemon(msgspec.Struct):
 
 
 def find(settings: Settings) -> Daemon:
-    locked = _is_locked(Path(settings.state_dir))
+    locked = daemon_runs(Path(settings.state_dir))
     if locked is False:
         return _stopped(settings)
     state = health(settings)
@@ -80,20 +80,6 @@ def _stopped(settings: Settings) -> Daemon:
     message = f"None is using {settings.state_dir}, so access is checked as {user()}."
     fix = "Start it (`systemctl start sidewatch`, or `sidewatch run`) and run doctor again."
     return Daemon(False, warn("daemon", message, fix))
-
-
-def _is_locked(state_dir: Path) -> bool | None:
-    """None if this user may not look."""
-    try:
-        with (state_dir / "lock").open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except PermissionError:
-        return None
-    except OSError:
-        return False
-    return False
 
 
 def _scrape(settings: Settings) -> Iterator[Sample]:

@@ -14,6 +14,7 @@ from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanReader
 from sidewatch.traces.runs import Run
 
+MIN_TRACE_PREFIX = 6
 _STORE = "store = ? OR json_extract(body, '$.store_id') = ?"
 
 
@@ -37,10 +38,13 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
         }
 
 
-def daemon_runs(state_dir: Path) -> bool:
+def daemon_runs(state_dir: Path) -> bool | None:
+    """None if this user may not look."""
     try:
         with (state_dir / "lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except PermissionError:
+        return None
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
@@ -70,7 +74,7 @@ class Archive:
     def runs_named(self, name: str) -> list[Run]:
         """By task id or session id, or else by the start of a trace id."""
         runs = list(self._runs({"task_id = ? OR session_id = ?": name}))
-        if runs or len(name) < 6:
+        if runs or len(name) < MIN_TRACE_PREFIX:
             return runs
         return list(self._runs({tables.starts_with("trace_id"): name.lower()}))
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from sidewatch.errors import SidewatchError
 from sidewatch.journal import database, formats
-from sidewatch.journal.archive import daemon_runs
 from sidewatch.journal.memory import MemoryReader
 
 
@@ -38,8 +37,7 @@ def erase_copies(state_dir: Path, store: str | None) -> int:
 
 
 def erase_spans(state_dir: Path) -> int:
-    if daemon_runs(state_dir):
-        raise SidewatchError("stop the daemon before erasing spans")
+    """Refused while a daemon has the journal."""
     with _erasing(state_dir, formats.SPANS) as db:
         lock = database.claim(state_dir)
         try:

@@ -1,5 +1,6 @@
 """What is being watched now, so that an empty report is not taken for a healthy one."""
 
+import glob
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -60,10 +61,11 @@ class Coverage(msgspec.Struct, kw_only=True):
 
 
 def check(settings: Settings, archive: Archive, since: float) -> Coverage:
-    coverage = Coverage(daemon_runs=daemon_runs(Path(settings.state_dir)))
+    coverage = Coverage(daemon_runs=bool(daemon_runs(Path(settings.state_dir))))
+    roots = expand(settings.memory.roots)[0]
     # With port 0 the daemon chose its own, and cannot be asked.
     if coverage.daemon_runs and Address.parse("metrics.listen", settings.metrics.listen).port:
-        _ask_daemon(coverage, settings)
+        roots = _ask_daemon(coverage, settings) or roots
     survey = Survey(settings.memory, archive.memory, coverage.daemon_runs)
     for facts in survey.stores():
         growth = charts.growth(survey.history(facts), facts.max_files)
@@ -71,21 +73,22 @@ def check(settings: Settings, archive: Archive, since: float) -> Coverage:
         coverage.stores.append(Store(facts, growth, coverage.blind.get(facts.store, []), in_use))
     coverage.stores.sort(key=lambda s: (not s.is_troubled, not s.facts.mounted, s.facts.store))
     # A glob that matches nothing is a host between sessions.
-    absent = [path for path in expand(settings.memory.roots)[0] if not os.path.isdir(path)]
+    absent = [path for path in roots if not (os.path.isdir(path) or glob.has_magic(path))]
     unreadable = {*coverage.unreadable_roots, *map(from_path, survey.unreadable_roots)}
     coverage.unreadable_roots = sorted(unreadable)
     coverage.missing_roots = [path for path in map(from_path, absent) if path not in unreadable]
     return coverage
 
 
-def _ask_daemon(coverage: Coverage, settings: Settings) -> None:
-    """Stalled loops and blind spots are in no journal."""
+def _ask_daemon(coverage: Coverage, settings: Settings) -> list[str]:
+    """Stalled loops and blind spots are in no journal. Returns the roots that it was given."""
     daemon = running.find(settings)
     if daemon.report is None:
         coverage.daemon_fault = daemon.state.message
-        return
+        return []
     coverage.daemon_answered = True
     for labels in daemon.report.labels("memory_blind"):
         coverage.blind.setdefault(labels["store"], []).append(labels["reason"])
     roots = daemon.report.roots
     coverage.unreadable_roots = [path for path in roots if roots[path] == "unreadable"]
+    return list(roots)

@@ -13,7 +13,7 @@ from sidewatch.findings import Finding
 from sidewatch.otlp import decoding
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.reader import Reader
-from sidewatch.otlp.refusals import Refusal
+from sidewatch.otlp.refusals import Refusal, Undecodable
 from sidewatch.traces import convention, run_rules, runs
 from sidewatch.traces.runs import Run
 from sidewatch.traces.spans import Span
@@ -48,6 +48,9 @@ class Inspection:
             try:
                 batch = self._reader.read(decoding.decode(body, MAX_FILE_BYTES).payload)
             except Refusal as refusal:
+                if isinstance(refusal, Undecodable) and not body.is_json:
+                    why = "is neither OTLP/JSON, which starts with `{`, nor OTLP protobuf"
+                    raise SidewatchError(f"{place} {why}") from refusal
                 raise SidewatchError(f"{place}: {refusal}") from refusal
             count += len(batch.spans)
             self.unusable.update(f"{place}: {why}" for why in batch.invalid.values())

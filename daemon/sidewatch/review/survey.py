@@ -65,6 +65,11 @@ class Survey:
     def __init__(self, settings: Memory, journal: MemoryReader | None, watched: bool) -> None:
         self._settings, self._journal, self._watched = settings, journal, watched
         self._live = journal.live_mounts() if journal else {}
+        # The daemon may have been given its roots by a flag.
+        in_use = [r.root for r in self._live.values() if watched and not r.is_canary]
+        self.roots = list(
+            {os.path.realpath(r): r for r in [*in_use, *expand(settings.roots)[0]]}.values()
+        )
         self.unreadable_roots: list[str] = []
 
     def stores(self, name: str | None = None, prefix: str = "/") -> list[StoreFacts]:
@@ -101,7 +106,7 @@ class Survey:
         return self._journal.growth(key, limits.GROWTH_WINDOW_HOURS) if self._journal else []
 
     def _folders(self) -> Iterator[tuple[str, str]]:
-        for root in expand(self._settings.roots)[0]:
+        for root in self.roots:
             try:
                 yield from ((root, e) for e in sorted(os.listdir(root)) if e != "lost+found")
             except (FileNotFoundError, NotADirectoryError):

@@ -48,13 +48,15 @@ def advice(story: Story) -> str:
     return WHAT_TO_DO.get(run.disposition or "", "")
 
 
-def doer(record: Linkable) -> str:
+def doer(record: Linkable, most: int = 10) -> str:
     """The tool call behind a change, or the candidates where that is not certain."""
     if record.link == "tool_call":
         return _call(record)
-    calls = ", ".join(map(_call, record.candidates))
+    calls = ", ".join(map(_call, record.candidates[:most]))
+    if len(record.candidates) > most:
+        calls += f" and {len(record.candidates) - most} more"
     if record.link == "overlap":
-        return f"one of these calls, which overlapped: {calls}"
+        return f"one of the calls that ran at that moment: {calls}"
     return f"none was running; perhaps a background job of: {calls}" if calls else ""
 
 

@@ -17,6 +17,7 @@ def agent_run(
     kind: str,
     policy: str,
     tools: Sequence[str] = (),
+    session_id: str | None = None,
     max_cycles: int | None = None,
     failure_classes: Classes | None = None,
     tracer_provider: trace.TracerProvider | None = None,
@@ -27,7 +28,7 @@ def agent_run(
         "task.kind": kind,
         "agent.policy": policy,
         "agent.tools_available": tuple(tools),
-    }
+    } | ({"session.id": session_id} if session_id else {})
     tracer = trace.get_tracer("sidewatch.worker", tracer_provider=tracer_provider)
     return Run(tracer, attributes, max_cycles, failure_classes or {})
 
@@ -139,6 +140,8 @@ class Cycle(Step):
     def tool_call(self, name: str, call_id: str | None = None) -> Step:
         self.action_type = self.action_type or "tool_call"
         attributes = {"tool.name": name} | ({"gen_ai.tool.call.id": call_id} if call_id else {})
+        if session_id := self._run._attributes.get("session.id"):
+            attributes["session.id"] = session_id
         return Step(self._tracer, "agent.tool_call", self, attributes, self._classes)
 
     def observe(self) -> Step:
