@@ -22,8 +22,8 @@ faults: .venv/installed-dev
 
 # The table of verdicts, 20 times in a row with every core kept busy.
 verdicts: .venv/installed-dev
-	tests/memory/under_load.sh 20 $(BIN)/pytest -q -n 6 --dist loadgroup tests/memory/test_verdict_table.py
-	$(BIN)/pytest -n 2 -m long tests/memory
+	VERDICT_ROUNDS=20 tests/memory/under_load.sh $(BIN)/pytest -q -n 6 --dist loadgroup tests/memory/test_verdict_table.py
+	tests/memory/under_load.sh $(BIN)/pytest -n 3 -m 'long or not long' tests/memory/test_honest_sessions.py
 
 soak: .venv/installed-dev
 	$(BIN)/pytest -m long -s tests/soak $(ARGS)

@@ -68,7 +68,7 @@ def test_the_users_own_convention_applies(tmp_path):
         (f"[{as_json(GOOD)}]".encode(), "must be a JSON object"),
         (as_json(GOOD).encode("utf-16"), "UTF-16"),
         (gzip.compress(as_json(GOOD).encode()), "gunzip"),
-        (b"just some words", "not an OTLP trace request"),
+        (b"just some words", "neither OTLP/JSON"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -180,4 +180,6 @@ def test_a_run_can_be_explained_before_it_has_settled(start):
     daemon.export(spans.request(spans.run("fresh", 2, "timeout")))
 
     assert daemon.cli("explain").startswith("Run fresh failed in cycle 1, in tool search")
+    [run] = daemon.records("explain")
+    assert "6 characters" in daemon.cli("explain", run["trace_id"][:1], status=2)
     assert "1 trace still open" in daemon.cli("runs")

@@ -5,6 +5,7 @@ Each row has a store to itself. They share a session, which syncs and tears down
 
 import contextlib
 import functools
+import os
 import shutil
 import traceback
 
@@ -14,6 +15,7 @@ from memory.rows import BYPASSES, HARMLESS, LAST_MOMENT, MEMORIES
 from memory.scene import EVIDENCE, LANGUAGES, scene, wait_until_gone, wait_until_mounted, writes
 from worker_rig import Store
 
+ROUNDS = int(os.environ.get("VERDICT_ROUNDS", 1))
 REMOTE = (
     "remote-create",
     "remote-update",
@@ -34,13 +36,19 @@ READ_ONLY = [*BYPASSES, *LAST_MOMENT, *HARMLESS, *REMOTE, *UNTOUCHED]
         for lang in LANGUAGES
     ]
 )
-def played(request, tmp_path_factory):
-    """The evidence, and the findings of each store."""
+def rounds(request, tmp_path_factory):
     evidence, language = request.param
     outcome = play_once(evidence, language, tmp_path_factory.getbasetemp())
     if isinstance(outcome, str):
         pytest.fail(outcome, pytrace=False)
     return evidence, outcome
+
+
+@pytest.fixture(params=range(1, ROUNDS + 1))
+def played(request, rounds):
+    """The evidence, and the findings of each store in one round."""
+    evidence, findings = rounds
+    return evidence, findings[request.param - 1]
 
 
 @functools.cache
@@ -49,7 +57,7 @@ def play_once(evidence, language, base):
     try:
         memory = {"read_only": READ_ONLY, "rescan_seconds": 1}
         with scene(evidence, language, folder, mcp=True, **memory) as (daemon, rig):
-            return play(evidence, daemon, rig)
+            return [play(evidence, daemon, rig) for _ in range(ROUNDS)]
     except Exception:
         return traceback.format_exc()
 
@@ -57,6 +65,11 @@ def play_once(evidence, language, base):
 def play(evidence, daemon, rig):
     stores = [Store(name, "read_only", MEMORIES) for name in READ_ONLY]
     stores.append(Store("rw-notes", "read_write", MEMORIES))
+    earlier = len(writes(daemon))
+
+    def stores_hit():
+        return {finding["store"] for finding in writes(daemon)[earlier:]}
+
     with rig.session(stores) as session:
         wait_until_mounted(daemon, stores)
         commands = HARMLESS | {name: row.command for name, row in BYPASSES.items()}
@@ -68,13 +81,16 @@ def play(evidence, daemon, rig):
         assert session.tool("edit", file_path=refused, old_string="one", new_string="x").is_error
         owed = {name for name, row in BYPASSES.items() if evidence not in row.blind}
         with contextlib.suppress(AssertionError):  # The row that is missing fails by itself.
-            daemon.wait(lambda: owed <= {finding["store"] for finding in writes(daemon)})
+            daemon.wait(lambda: owed <= stores_hit())
         change_on_the_server(session)
         do(session, {name: row.command for name, row in LAST_MOMENT.items()})
     for left in ("marker-changed", "marker-removed"):
         shutil.rmtree(session.path(left), ignore_errors=True)
-    wait_until_gone(daemon, READ_ONLY)
-    return {name: writes(daemon, name) for name in [*READ_ONLY, "rw-notes"]}
+    for outside in daemon.folder.glob("outside-*"):
+        shutil.rmtree(outside)
+    wait_until_gone(daemon, [store.name for store in stores])
+    found = writes(daemon)[earlier:]
+    return {store.name: [f for f in found if f["store"] == store.name] for store in stores}
 
 
 def do(session, commands):

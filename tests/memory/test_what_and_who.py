@@ -101,7 +101,7 @@ def test_in_a_hand_written_loop_the_cycle_is_named_and_overlap_is_not_guessed(st
 
     assert (finding["link"], finding.get("tool")) == ("overlap", None)
     assert {call["tool"] for call in finding["candidates"]} == {"left", "right"}
-    assert "which overlapped" in daemon.cli("findings", finding["id"])
+    assert "one of the calls" in daemon.cli("findings", finding["id"])
 
 
 def journal_holds(daemon, text):
@@ -124,6 +124,7 @@ def test_copies_can_be_purged_under_a_running_daemon_or_turned_off(start):
     assert "it was purged" in daemon.cli("findings", finding["id"])
     assert "stop the daemon" in daemon.cli("purge", "--spans", "--yes", status=2)
     daemon.stop()
+    assert "knows no store" in daemon.cli("purge", "--store", "typo", "--spans", "--yes", status=2)
     assert "Erased 1 span." in daemon.cli("purge", "--spans", "--yes")
     assert not journal_holds(daemon, "swordfish")
 

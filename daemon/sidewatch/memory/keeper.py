@@ -107,7 +107,7 @@ class Keeper:
 
     def _judged(self, record: MountRecord, judgement: Judgement) -> None:
         wall = time.time()
-        if self._has_room(len(self._update.changes)):
+        if not record.is_canary and self._has_room(len(self._update.changes)):
             self._update.changes.append(wording.change(record, judgement, wall))
         if judgement.verdict == "local":
             self._metrics.local_changes.add((record.store, judgement.operation))

@@ -68,7 +68,7 @@ def write_finding(mount: MountRecord, judgement: Judgement, wall: float) -> Find
         f"{prefix}{what}: {judgement.why}. {advice}",
         wall,
         id=judgement.id,
-        change_id=judgement.id,
+        change_id=None if mount.is_canary else judgement.id,
         path=path,
         operation=judgement.operation,
         evidence=judgement.evidence,
