@@ -4,6 +4,7 @@ import argparse
 import functools
 import os
 import platform
+import signal
 import sys
 import time
 
@@ -41,6 +42,7 @@ def main():
         parser.error(f"there is no row {min(unknown)}; choose from {', '.join(ROWS)}")
     if given.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the receivers end too.
     effort = Effort(1, 0.02) if given.quick else Effort(given.rounds, 1)
     results, began, busy = Results(), time.monotonic(), os.getloadavg()[0]
     try:

@@ -7,8 +7,8 @@ from bench.results import in_turn, percentile, ratios, spread
 from bench.traffic import Mix, Traffic
 
 CASES = {
-    "small": ("Small spans, batches of 512", 2.0, Mix(runs=2400)),
-    "plans": ("4 kB in each plan span", 1.3, Mix(runs=1200, plan_text=4096)),
+    "small": ("Small spans, batches of 512", 2.0, Mix(runs=2000)),
+    "plans": ("4 kB in each plan span", 1.3, Mix(runs=1000, plan_text=4096)),
     "large": ("4 kB in every span", 1.3, Mix(runs=400, plan_text=4096, other_text=4096)),
     "trickle": ("Batches of 8 from 32 senders", 1.3, Mix(runs=256, batch=8, senders=32, at_once=1)),
 }
@@ -23,7 +23,9 @@ def measure(case, effort, results, rivals=RIVALS):
     with contenders.running(contenders.Sidewatch, contenders.Plain, *rivals) as receivers:
         for receiver in receivers:
             receiver.round(warm_up)
-        measured = in_turn(receivers, effort.rounds, lambda receiver: receiver.round(traffic))
+        measured = in_turn(
+            receivers, effort.rounds, lambda each: each.round(traffic), receivers[2:]
+        )
         for receiver, rounds in zip(receivers, measured, strict=True):
             rates.append([traffic.spans / each.cpu_seconds / 1000 for each in rounds])
             waits = [wait * 1000 for each in rounds for wait in each.waits]

@@ -14,13 +14,17 @@ class Effort(NamedTuple):
         return max(least, round(size * self.scale))
 
 
-def in_turn(subjects, rounds, measure):
-    """Each subject's results. The order turns, so that slow spells fall on all alike."""
+def in_turn(subjects, rounds, measure, extras=()):
+    """Each subject's results. The order turns, so that slow spells fall on all alike.
+
+    The extras among them sit out every other round.
+    """
     results = [[] for _ in subjects]
     for number in range(rounds):
         for offset in range(len(subjects)):
             position = (number + offset) % len(subjects)
-            results[position].append(measure(subjects[position]))
+            if number % 2 == 0 or subjects[position] not in extras:
+                results[position].append(measure(subjects[position]))
     return results
 
 

@@ -1,0 +1,43 @@
+"""Changes wait by session and by time, which must hide none from the call that made it."""
+
+import random
+
+from harness import spans
+from sidewatch.config import Conventions
+from sidewatch.findings import Change
+from sidewatch.otlp.reader import Reader
+from sidewatch.traces import convention
+from sidewatch.traces.attribution import Attribution
+
+READER = Reader(convention.load(Conventions()))
+
+
+def call(session, second):
+    attributes = {"session.id": session, "tool.call_id": f"{session} {second}"}
+    made = spans.span("agent.tool_call", None, attributes, start=second, seconds=0.5)
+    return READER.read(spans.request([made]).SerializeToString()).spans
+
+
+def change(name, session, at):
+    fields = {"store": "policy", "path": "/a.md", "operation": "modify", "verdict": "bypass"}
+    return Change(id=name, time=at, window=(at, at), session_id=session, **fields)
+
+
+def test_each_change_finds_its_call_in_whatever_order_they_come():
+    # A change with no session fits a call of any, so only one session is at work in its second.
+    cases = [(session, second) for session in "ab" for second in range(1000, 1010)]
+    cases += [(None, second) for second in range(1010, 1020)]
+    steps = [(kind, *case) for kind in ("call", "change") for case in cases]
+    for seed in range(20):
+        random.Random(seed).shuffle(steps)
+        attribution = Attribution({})
+        for kind, session, second in steps:
+            name = f"{session or 'a'} {second}"
+            if kind == "call":
+                attribution.saw_calls(call(session or "a", second))
+            else:
+                attribution.expect([(change(name, session, second + 0.2), None)], now=0)
+
+        links = {c.id: [x.tool_call_id for x in link.calls] for c, link in attribution.links(0)}
+        assert len(links) == len(cases)
+        assert links == {name: [name] for name in links}
