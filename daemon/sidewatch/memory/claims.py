@@ -10,7 +10,6 @@ from sidewatch.memory.judge import Hook
 from sidewatch.memory.keeper import Keeper
 from sidewatch.memory.mount import Mount
 from sidewatch.memory.roots import HOOK_SECONDS, Roots
-from sidewatch.metrics.catalog import Catalog
 from sidewatch.reporter import Reporter
 
 MAX_CLAIMS_PER_HOOK = 512
@@ -47,11 +46,10 @@ class Claims:
         listener: HookListener,
         roots: Roots,
         keeper: Keeper,
-        metrics: Catalog,
         reporter: Reporter,
     ) -> None:
         self._listener, self._roots = listener, roots
-        self._keeper, self._metrics, self._reporter = keeper, metrics, reporter
+        self._keeper, self._reporter = keeper, reporter
         self._claims: dict[Client, dict[int, Claim]] = {}
 
     @property
@@ -214,9 +212,7 @@ class Claims:
         if not (client.has_mounts or client.uid in (0, self._roots.owner_of(claim.root))):
             return
         record = hearsay.record(claim.attach)
-        self._metrics.recoveries.add(("mount_missed",))
-        message = f"{record.store} was mounted and removed before sidewatch could look at it"
-        self._reporter.notice("mount_missed", message, record.store, store=record.store)
+        self._keeper.note_missed(record)
         self._keeper.take(record, hearsay.outcomes(record, claim.hook, claim.missing))
         if hearsay.is_mismatch(record, self._roots.settings):
             self._keeper.raise_finding(wording.mismatch_finding(record, time.time()))

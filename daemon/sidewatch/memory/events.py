@@ -35,8 +35,10 @@ class Watcher(Protocol):
 class Events:
     def __init__(self, settings: Memory, metrics: Catalog) -> None:
         self._metrics = metrics
-        self._routes: dict[_Watch, tuple[Watcher, str]] = {}
-        self._marks: dict[bytes, tuple[Watcher, str]] = {}
+        self._routes: dict[_Watch | bytes, tuple[Watcher, str]] = {}
+        """By inotify watch, and by the handle of a fanotify mark."""
+        self._parting: set[_Watch | bytes] = set()
+        """Routes that last for one more drain: a scan can overtake a folder's last events."""
         self._held: defaultdict[Watcher, dict[str, tuple[_Watch | None, bytes | None]]]
         self._held = defaultdict(dict)
         self._drained = time.time()
@@ -62,30 +64,24 @@ class Events:
         watch, mark = self._held[watcher].get(folder, (None, None))
         if by_writer and self.fanotify and (handle := fanotify.handle(fd)):
             with contextlib.suppress(OSError):
-                if handle not in self._marks:
+                if handle not in self._routes:
                     self.fanotify.mark(fd)
-                if mark and mark != handle and self._marks.get(mark) == (watcher, folder):
-                    del self._marks[mark]
-                self._marks[mark := handle] = watcher, folder
+                self._reroute(mark, handle, watcher, folder)
+                mark = handle
         self._held[watcher][folder] = watch, mark
         if not self._queues:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         queue = self._queues[0 if guarded else -1]
         current = queue, queue.watch(fd)
-        if watch and watch != current:
-            self._unwatch(watch, watcher, folder)
-        self._routes[current] = watcher, folder
+        self._reroute(watch, current, watcher, folder)
         self._held[watcher][folder] = current, mark
         return mark is not None
 
     def keep_only(self, watcher: Watcher, folders: set[str]) -> None:
         held = self._held[watcher]
         for folder in held.keys() - folders:
-            watch, mark = held.pop(folder)
-            if watch:
-                self._unwatch(watch, watcher, folder)
-            if mark and self._marks.get(mark) == (watcher, folder):
-                del self._marks[mark]
+            for key in held.pop(folder):
+                self._release(key, watcher, folder)
         if not held:
             del self._held[watcher]
 
@@ -109,8 +105,10 @@ class Events:
         for write in self.fanotify.drain() if self.fanotify else ():
             if not write.folder:
                 self._metrics.recoveries.add(("writer_overflow",))
-            elif write.name != "." and (route := self._marks.get(write.folder)):
+            elif write.name != "." and (route := self._routes.get(write.folder)):
                 route[0].on_write(f"{route[1]}/{write.name}", write)
+        while self._parting:
+            del self._routes[self._parting.pop()]
         return count
 
     def close(self) -> None:
@@ -119,15 +117,25 @@ class Events:
         if self.fanotify:
             self.fanotify.close()
 
-    def _unwatch(self, watch: _Watch, watcher: Watcher, folder: str) -> None:
-        if self._routes.get(watch) == (watcher, folder):  # Or it has moved, and is still in use.
-            del self._routes[watch]
-            watch[0].unwatch(watch[1])
+    def _reroute(
+        self, old: _Watch | bytes | None, new: _Watch | bytes, watcher: Watcher, folder: str
+    ) -> None:
+        if old != new:
+            self._release(old, watcher, folder)
+        self._routes[new] = watcher, folder
+        self._parting.discard(new)
+
+    def _release(self, key: _Watch | bytes | None, watcher: Watcher, folder: str) -> None:
+        if key and self._routes.get(key) == (watcher, folder):  # Or it has moved, and is in use.
+            self._parting.add(key)
+            if isinstance(key, tuple):
+                key[0].unwatch(key[1])
 
     def _overflowed(self, queue: Inotify) -> None:
         self._metrics.recoveries.add(("overflow",))
-        for watcher in {route[0] for watch, route in self._routes.items() if watch[0] is queue}:
-            watcher.on_events_lost()
+        for watcher, held in self._held.items():
+            if any(watch and watch[0] is queue for watch, _ in held.values()):
+                watcher.on_events_lost()
 
 
 def _open_fanotify(settings: Memory) -> fanotify.Fanotify | None:

@@ -82,6 +82,11 @@ class Keeper:
         if record.ended:
             del self._saved[record.id]
 
+    def note_missed(self, record: MountRecord) -> None:
+        self._metrics.recoveries.add(("mount_missed",))
+        message = f"{record.store} was mounted and removed before sidewatch could look at all of it"
+        self._reporter.notice("mount_missed", message, record.store, store=record.store)
+
     @property
     def is_due(self) -> bool:
         urgent = self._update.findings or self._copied_bytes > MAX_UNSAVED_BYTES / 4

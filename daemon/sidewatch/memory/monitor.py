@@ -49,7 +49,7 @@ class Monitor(Loop):
         self.listener = HookListener(settings.memory.hook_socket, metrics, reporter)
         self.roots = Roots(settings.memory, canary, self._events, journal, metrics)
         self._keeper = Keeper(settings, journal, metrics, reporter)
-        self._claims = Claims(self.listener, self.roots, self._keeper, metrics, reporter)
+        self._claims = Claims(self.listener, self.roots, self._keeper, reporter)
         self._gauges = Gauges(metrics, journal)
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
         self._poll = select.poll()
@@ -200,6 +200,8 @@ class Monitor(Loop):
             mount.update_record()
             mount.judge.folder_gone(time.monotonic(), time.time(), mount.remover, mount.moved)
             mount.close()
+            if not mount.scanner.completed_at:
+                self._keeper.note_missed(mount.record)
             mount.record.ended = time.time()
             self._keeper.note(mount.record)
             log.info("store_removed", store=mount.record.store, root=mount.record.root)

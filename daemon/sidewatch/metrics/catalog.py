@@ -158,7 +158,7 @@ class Catalog(Collector):
         self.last_scan = new(Gauge, "memory_last_scan_timestamp_seconds store",
             "When the store was last scanned to the end.")
         self.recoveries = new(Counter, "memory_events_lost_total reason",
-            "Times that file events were or may have been lost, and a rescan took over.")
+            "Times that file events were or may have been lost. A rescan makes up what it can.")
         self.hook_connections = new(Gauge, "hook_connections",
             "Hooks that are connected.")
         self.hook_errors = new(Counter, "hook_errors_total reason",

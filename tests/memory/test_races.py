@@ -1,0 +1,65 @@
+"""Orders of events that a running daemon meets only by chance, played one step at a time."""
+
+import math
+import shutil
+import subprocess
+
+import pytest
+
+from harness import needs
+from harness.waiting import wait_for
+from memory.by_hand import make_store
+from sidewatch.config import Memory, Settings
+from sidewatch.journal.memory import MemoryJournal
+from sidewatch.memory.monitor import Monitor
+from sidewatch.metrics.catalog import Catalog
+from sidewatch.reporter import Reporter
+
+
+class Stepped(Monitor):
+    """Never started as a thread. The test's own process makes the stores, so it is the worker."""
+
+    def __init__(self, folder):
+        self.root, self.catalog, self.found = folder / "memory", Catalog(10), []
+        self.root.mkdir()
+        reporter = Reporter(self.catalog)
+        reporter.listeners.append(self.found.append)
+        memory = Memory(root=str(self.root), read_only=("policy",), hook_socket="")
+        settings = Settings(state_dir=str(folder), memory=memory)
+        super().__init__(settings, MemoryJournal(folder), self.catalog, reporter)
+        self.step()
+
+    def step_until(self, condition):
+        wait_for(lambda: self.step() or condition())
+
+
+@pytest.fixture
+def monitor(tmp_path):
+    monitor = Stepped(tmp_path)
+    yield monitor
+    monitor.close()
+
+
+def test_a_scan_that_overtakes_the_events_of_a_removed_folder_loses_none(monitor):
+    needs.fanotify()
+    folder = make_store(monitor.root)
+    monitor.step_until(lambda: [m for m in monitor.roots.mounts if m.record.scanned])
+    [mount] = monitor.roots.mounts
+
+    subprocess.run(["rm", "-r", folder / "sub"], check=True)
+    mount.scanner.requested = True
+    mount.scanner.advance(math.inf)
+    monitor.step_until(lambda: monitor.found)
+
+    assert [(f.path, f.rule) for f in monitor.found] == [("/sub/h.md", "bypass_write")]
+
+
+def test_a_store_that_goes_before_its_first_scan_ends_is_counted_as_missed(monitor):
+    folder = make_store(monitor.root)
+    monitor.roots.sync(everything=True)
+
+    shutil.rmtree(folder)
+    monitor.step_until(lambda: not monitor.roots.mounts)
+
+    samples = monitor.catalog.recoveries.collect().samples
+    assert [s.value for s in samples if s.labels == {"reason": "mount_missed"}] == [1]
