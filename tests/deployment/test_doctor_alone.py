@@ -13,7 +13,7 @@ from harness.backend import Backend, free_port
 from harness.daemon import Daemon
 from sidewatch.cli import main
 from sidewatch.config import MIB, Settings
-from sidewatch.doctor import state, stores
+from sidewatch.doctor import kernel, state
 from sidewatch.journal import database, formats
 
 
@@ -142,7 +142,7 @@ def test_the_canary_and_the_health_check_fail_without_a_daemon(idle):
     [(10, 16_384, "ok"), (600, 16_384, "warn"), (10, 100, "warn"), (1001, 16_384, "fail")],
 )
 def test_inotify_limits_are_held_against_the_folders(folders, queue, status):
-    assert stores.inotify_limits(folders, 1000, queue).status == status
+    assert kernel.inotify_limits(folders, 1000, queue).status == status
 
 
 @pytest.mark.parametrize(("free", "status"), [(10, "fail"), (500, "warn"), (5000, "ok")])

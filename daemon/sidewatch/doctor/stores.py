@@ -1,26 +1,19 @@
-"""The memory roots, the stores in them, and the kernel's means of watching them."""
+"""The memory roots, and the stores in them."""
 
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from sidewatch.config import Memory, Settings
+from sidewatch.doctor import kernel
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import Daemon, Report
 from sidewatch.memory import roots
-from sidewatch.memory.fanotify import Fanotify
 from sidewatch.memory.folder import Folder
-from sidewatch.memory.inotify import Inotify
 from sidewatch.text import from_path, plural
 
-DEFAULT_QUEUE = 16_384
 _GRANT_READ = "Run the daemon with the worker's uid or CAP_DAC_READ_SEARCH, as the unit does."
-_GRANT_ADMIN = (
-    "Give the daemon CAP_SYS_ADMIN: under systemd with the drop-in writer-identity.conf, in a"
-    " container as root with the worker's pid namespace."
-)
 _ADD_HOOK = "Add the memory hook to the worker (docs/hook.md)"
 _BLIND = {
     "unreadable": ("cannot be read", _GRANT_READ),
@@ -43,7 +36,7 @@ _BLIND = {
 }
 
 
-class Survey(NamedTuple):
+class _Seen(NamedTuple):
     """What this user sees of the roots."""
 
     roots: dict[str, str]
@@ -52,7 +45,7 @@ class Survey(NamedTuple):
     folders: int
 
 
-def survey(memory: Memory) -> Survey:
+def _look(memory: Memory) -> _Seen:
     paths, unmatched = roots.expand(memory.roots)
     states = dict.fromkeys(unmatched, "missing")
     stores: list[str] = []
@@ -68,33 +61,14 @@ def survey(memory: Memory) -> Survey:
             states[path] = "unreadable"
     walks = {store: _walk(store) for store in stores}
     unreadable = {store for store, (_, readable) in walks.items() if not readable}
-    return Survey(states, stores, unreadable, len(paths) + sum(n for n, _ in walks.values()))
+    return _Seen(states, stores, unreadable, len(paths) + sum(n for n, _ in walks.values()))
 
 
 def watching(settings: Settings, daemon: Daemon) -> Iterator[Result]:
-    seen, report = survey(settings.memory), daemon.report
+    seen, report = _look(settings.memory), daemon.report
     yield from _roots(report.roots if report else seen.roots, "The daemon" if report else user())
     yield from _reported_stores(report) if report else _seen_stores(seen)
-    if not daemon.running:
-        yield from _instances()
-    yield inotify_limits(seen.folders, _sysctl("max_user_watches"), _sysctl("max_queued_events"))
-    yield _writer_identity(settings.memory, report)
-
-
-def inotify_limits(folders: int, watches: int | None, queue: int | None) -> Result:
-    if watches is None or queue is None:
-        fix = "Run doctor where /proc/sys/fs/inotify is visible."
-        return warn("inotify", "The limits cannot be read.", fix)
-    message = f"{folders:,} of {watches:,} watches are needed, and {queue:,} events can wait."
-    more = f"Run `sysctl fs.inotify.max_user_watches={max(65_536, folders * 4)}`."
-    if folders > watches:
-        return fail("inotify", message, more)
-    if folders * 2 > watches:
-        return warn("inotify", message, more)
-    if queue < DEFAULT_QUEUE:
-        fix = f"Run `sysctl fs.inotify.max_queued_events={DEFAULT_QUEUE}`."
-        return warn("inotify", message, fix)
-    return ok("inotify", message)
+    yield from kernel.watching(settings.memory, daemon, seen.folders)
 
 
 def _walk(store: str) -> tuple[int, bool]:
@@ -128,7 +102,7 @@ def _roots(states: dict[str, str], who: str) -> Iterator[Result]:
             yield ok("roots", f"{from_path(path)} is {state}.")
 
 
-def _seen_stores(seen: Survey) -> Iterator[Result]:
+def _seen_stores(seen: _Seen) -> Iterator[Result]:
     for store in sorted(seen.unreadable):
         yield fail("stores", f"{user()} cannot read {from_path(store)}.", _GRANT_READ)
     if not seen.unreadable:
@@ -152,45 +126,3 @@ def _reported_stores(report: Report) -> Iterator[Result]:
             yield ok("stores", f"{store} is {access}, with {labels['evidence']} evidence.")
     if not (blind or stores):
         yield ok("stores", "None is mounted now.")
-
-
-def _instances() -> Iterator[Result]:
-    try:
-        with contextlib.ExitStack() as stack:
-            for _ in range(2):
-                stack.callback(Inotify().release)
-    except OSError:
-        fix = "Raise fs.inotify.max_user_instances with sysctl."
-        yield fail("inotify", f"{user()} cannot open the two instances that the daemon needs.", fix)
-
-
-def _sysctl(name: str) -> int | None:
-    try:
-        return int(Path("/proc/sys/fs/inotify", name).read_text())
-    except OSError:
-        return None
-
-
-def _writer_identity(memory: Memory, report: Report | None) -> Result:
-    if report:
-        available = bool(report.total("memory_writer_identity"))
-    else:
-        available = memory.writer_identity != "off" and _can_use_fanotify()
-    if available:
-        return ok("capabilities", "Writers are named, with CAP_SYS_ADMIN.")
-    if memory.writer_identity == "required":
-        message = 'memory.writer_identity is "required", but fanotify is not to be had.'
-        return fail("capabilities", message, _GRANT_ADMIN)
-    if memory.require == "proof" and memory.hook_socket == "":
-        message = 'memory.require is "proof", with neither a hook socket nor writer identity.'
-        return fail("capabilities", message, f"Set memory.hook_socket. Or: {_GRANT_ADMIN}")
-    why = "by the settings" if memory.writer_identity == "off" else "without CAP_SYS_ADMIN"
-    return ok("capabilities", f"Writer identity is off {why}. The hook does not need it.")
-
-
-def _can_use_fanotify() -> bool:
-    try:
-        Fanotify().close()
-    except OSError:
-        return False
-    return True
