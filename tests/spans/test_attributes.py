@@ -9,6 +9,7 @@ from sidewatch.otlp.attributes import Attributes
 from sidewatch.otlp.messages import key_value, to_value
 
 EDGES = [0, -1, *(2**bits + step for bits in (7, 14, 21, 28, 35) for step in (-1, 0, 1))]
+LONG = [*range(240, 260), 4096, *range(16_375, 16_390)]
 
 
 def encoded(key, value):
@@ -27,6 +28,11 @@ def check(attributes, data):
 )
 @example(key="k", values=EDGES)
 @example(key="k", values=[letter * size for size in range(115, 130) for letter in "ab"])
+@example(key="k", values=[letter * size for size in LONG for letter in "aé"])
+@example(
+    key="k" * 126, values=[letter * size for size in (300, *range(120, 132)) for letter in "ab"]
+)
+@example(key="k" * 200, values=["a" * 300, "b" * 300])
 def test_an_attribute_reads_the_same_whatever_came_before(key, values):
     attributes = Attributes(frozenset())
     for value in values:
@@ -41,7 +47,11 @@ def test_an_attribute_reads_the_same_whatever_came_before(key, values):
         (2**14, b"\n\x01k\x12\x04\x18\x01\x18\x02"),  # Two numbers.
         (2**14, b"\n\x01k\x12\x04\x18\x85\x80\x00"),  # A padded number.
         (2**14, b"\n\x01k\x12\x04\x18\x80\x80\x00"),  # A padded zero.
+        ("a" * 300, encoded("k", "b" * 300) + b"\n\x01j"),  # A second key behind a long text.
+        ("a" * 300, encoded("k", "b" * 300) + b"\x12\x02\x18\x07"),  # A second value.
+        ("a" * 300, KeyValue(key="k", value={"bytes_value": b"b" * 300}).SerializeToString()),
     ],
+    ids=lambda value: repr(value)[-24:],
 )
 def test_an_odd_encoding_behind_a_known_head_is_read_as_protobuf_reads_it(usual, odd):
     for order in ([encoded("k", usual), odd], [odd, encoded("k", usual)]):
