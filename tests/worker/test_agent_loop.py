@@ -138,3 +138,14 @@ def test_context_and_response_are_kept_only_on_request():
         "plan.context": '[{"role": "user", "content": "é"}]',
         "plan.response": "raw",
     }
+
+
+def test_the_session_id_is_on_the_run_and_on_its_tool_calls():
+    recorder = Recorder()
+    with recorder.run(session_id="sesn_1") as run, run.cycle() as cycle, cycle.tool_call("bash"):
+        pass
+
+    spans = recorder.exporter.get_finished_spans()
+    named = {span.name for span in spans if span.attributes.get("session.id") == "sesn_1"}
+    assert named == {"agent.run", "agent.tool_call"}
+    assert [closed.session_id for closed in recorder.runs()] == ["sesn_1"]
