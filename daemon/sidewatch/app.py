@@ -188,6 +188,8 @@ class Daemon:
         for loop in self._loops:
             loop.stop()
         await _until(lambda: self._intake.ended, STAGE_SECONDS)
+        for listener in filter(None, (self._http, self._probes)):
+            await listener.close()
         self._reporter.summarize(math.inf)
         logger.info("stopped")
 

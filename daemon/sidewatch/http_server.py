@@ -1,5 +1,7 @@
 """An HTTP listener that stalled clients cannot exhaust."""
 
+import asyncio
+import contextlib
 from ssl import SSLContext
 from typing import Any
 
@@ -15,6 +17,7 @@ from sidewatch.metrics.catalog import Catalog
 MAX_CONNECTIONS = 256
 IDLE_SECONDS = 120
 BODY_SECONDS = 30
+CLOSE_SECONDS = 0.25
 
 
 class Listener(HTTPServer):
@@ -30,6 +33,14 @@ class Listener(HTTPServer):
             self.metrics.dropped.add(("http_connection",))
         self.streams.append(stream)
         super().handle_stream(stream, address)
+
+    async def close(self) -> None:
+        """A request that is still under way when the event loop ends is logged as a crash."""
+        self.stop()
+        for stream in self.streams:
+            stream.close()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.close_all_connections(), CLOSE_SECONDS)
 
 
 def listen(

@@ -1,6 +1,8 @@
 """Kills and stops under load."""
 
+import contextlib
 import random
+import socket
 import threading
 import time
 
@@ -44,6 +46,24 @@ def test_sigterm_under_load_is_a_clean_stop_that_loses_nothing(start, backend, s
 
     check_nothing_lost(daemon, load, backend)
     assert len(daemon.events("stopped")) == stops
+
+
+def test_sigterm_in_the_middle_of_http_requests_logs_no_error(daemon, stack):
+    request, answered = b"POST /v1/traces HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n", []
+
+    def keep_asking(client):
+        with contextlib.suppress(OSError):
+            while True:
+                client.sendall(request * 20)
+                answered.append(client.recv(1 << 20))
+
+    for _ in range(8):
+        client = stack.enter_context(socket.create_connection(daemon.http.split(":")))
+        threading.Thread(target=keep_asking, args=(client,), daemon=True).start()
+    daemon.wait(lambda: len(answered) > 20)
+
+    assert daemon.stop() == 0
+    assert daemon.events("library_error") == []
 
 
 def test_sigterm_does_not_wait_for_a_slow_back_end_and_its_spans_come_after_the_restart(
