@@ -11,7 +11,9 @@ run: .venv/installed
 demo: .venv/installed
 	@exec $(BIN)/sidewatch demo $(ARGS)
 
+# Where PYTHONDONTWRITEBYTECODE is set, each of some hundred processes would compile the source anew.
 test: .venv/installed-dev
+	@$(BIN)/python -m compileall -q daemon
 	$(PYTEST) $(ARGS)
 
 test-system: .venv/installed-dev
