@@ -37,7 +37,7 @@ class Listener(HTTPServer):
     async def close(self) -> None:
         """A request that is still under way when the event loop ends is logged as a crash."""
         self.stop()
-        for stream in self.streams:
+        for stream in self.streams:  # Tornado closes them in turn, and waits for each.
             stream.close()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.close_all_connections(), CLOSE_SECONDS)

@@ -49,12 +49,12 @@ def test_sigterm_under_load_is_a_clean_stop_that_loses_nothing(start, backend, s
 
 
 def test_sigterm_in_the_middle_of_http_requests_logs_no_error(daemon, stack):
-    request, answered = b"POST /v1/traces HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n", []
+    post, answered = b"POST /v1/traces HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n", []
 
     def keep_asking(client):
         with contextlib.suppress(OSError):
             while True:
-                client.sendall(request * 20)
+                client.sendall(post * 20)
                 answered.append(client.recv(1 << 20))
 
     for _ in range(8):

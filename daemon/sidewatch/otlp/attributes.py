@@ -7,6 +7,7 @@ from sidewatch.otlp.messages import key_value, to_value
 from sidewatch.traces.spans import Value
 
 _MAX_CACHED, _MAX_CACHED_BYTES = 8000, 256
+_BRIEF_CHARACTERS = 256
 _ONE_BYTE_LENGTH, _TWO_BYTE_LENGTH = 127, 16_383
 _CONTINUED = 0x80808080
 """The bits by which the bytes of a varint of up to 28 bits say that another follows."""
@@ -59,7 +60,7 @@ class Attributes(dict[bytes, Attribute]):
             and encoded[at - 2 : at + 3] == _text_sizes(len(encoded) - at)
         ):
             value = encoded[at + 3 :].decode()
-            return Attribute(text_head[0], value, text_head[1], value[:256])
+            return Attribute(text_head[0], value, text_head[1], value[:_BRIEF_CHARACTERS])
         return self._parse(encoded, at)
 
     def _parse(self, encoded: bytes, at: int) -> Attribute:
@@ -76,7 +77,7 @@ class Attributes(dict[bytes, Attribute]):
             elif type(value) is str and size > _MAX_CACHED_BYTES:
                 self._learn_text_head(key, pattern)
         if size > _MAX_CACHED_BYTES:
-            attribute.brief = value[:256] if type(value) is str else None
+            attribute.brief = value[:_BRIEF_CHARACTERS] if type(value) is str else None
             return attribute
         if len(self) >= _MAX_CACHED:
             self.clear()
