@@ -1,0 +1,38 @@
+"""What the recorder and the tests do alike with the files of a pinned release."""
+
+import json
+from pathlib import Path
+
+from release import conversation
+
+RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/commands.json"))
+
+
+def records(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def arguments(line, state_dir):
+    command, *rest = line.split()
+    if command in ("stores", "doctor"):
+        rest += ["--memory-root", state_dir / "no-root"]
+    if command not in ("check", "demo"):
+        rest += ["--state-dir", state_dir]
+    return [command, *rest, "--json"]
+
+
+def scrape_after_replay(release, daemon):
+    assert daemon.post((release / "spans.json").read_bytes(), "application/json").status == 200
+    conversation.replay(records((release / "hook.jsonl").read_text()), daemon)
+    daemon.wait_value("runs_total", 3)
+    daemon.wait(lambda: daemon.findings("file_lost"))
+    return daemon.scrape()
+
+
+def still_has(old, new):
+    """`new`, cut down to the fields of `old`: a later version may add fields."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: still_has(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [still_has(*pair) for pair in zip(old, new, strict=True)]
+    return new

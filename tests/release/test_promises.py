@@ -1,0 +1,105 @@
+"""A program written against a release keeps working, and what it stored opens whole."""
+
+import re
+import shutil
+import sqlite3
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from cli.commands import run
+from release import conversation, pinned
+
+pytestmark = pytest.mark.parametrize("release", pinned.RELEASES, ids=lambda folder: folder.name)
+
+VARIES = re.compile(r"^process_|_timestamp_seconds$|_journal_.*bytes$|_build_info$")
+KEPT_TABLES = {
+    "spans.db": ("batches", "trace_batches", "runs", "links", "findings"),
+    "memory.db": ("mounts", "changes", "contents", "growth", "findings"),
+}
+
+
+def outputs(release):
+    [recorded] = pinned.records((release / "commands.json").read_text().replace("\n", ""))
+    return recorded
+
+
+def answer(line, state_dir, status):
+    return pinned.records(run(*pinned.arguments(line, state_dir), status=status).stdout)
+
+
+def test_commands_print_what_they_did_from_its_journal(release, tmp_path, monkeypatch):
+    state_dir = shutil.copytree(release / "journal", tmp_path / "state")
+    monkeypatch.chdir(release)
+    for line, old in outputs(release).items():
+        if line in ("doctor", "demo"):
+            continue
+        new = answer(line, state_dir, old["status"])
+        if line.startswith("check"):
+            new = [
+                now | {"time": then["time"]} for then, now in zip(old["records"], new, strict=True)
+            ]
+        assert pinned.still_has(old["records"], new) == old["records"], line
+
+
+@pytest.mark.parametrize("command", ["doctor", "demo"])
+def test_commands_that_look_at_the_present_keep_their_fields(release, command, tmp_path, daemon):
+    def fields(records):
+        return {name for record in records for name in record}
+
+    old = outputs(release)[command]["records"]
+    new = daemon.records("doctor") if command == "doctor" else answer(command, tmp_path, 0)
+    assert fields(old) <= fields(new)
+
+
+def test_the_daemon_opens_its_journal_whole(release, tmp_path, start):
+    def rows(folder, name, table, columns="*"):
+        return sqlite3.connect(folder / name).execute(f"SELECT {columns} FROM {table}")
+
+    old = shutil.copytree(release / "journal", tmp_path / "old")
+    daemon = start(
+        state_dir=str(state_dir := shutil.copytree(old, tmp_path / "new")),
+        journal={"max_age_days": 36_500},
+    )
+    assert daemon.stop() == 0
+
+    for name, tables in KEPT_TABLES.items():
+        for table in tables:
+            columns = [each[0] for each in rows(old, name, table).description]
+            kept = (
+                "id" if table == "mounts" else ", ".join(columns)
+            )  # A mount may have ended since.
+            before, after = (set(rows(each, name, table, kept)) for each in (old, state_dir))
+            assert before and (before <= after or table == "growth"), table
+    for line, recorded in outputs(release).items():
+        if line.startswith(("runs", "changes", "explain", "findings ")):
+            new = answer(line, state_dir, 0)
+            assert pinned.still_has(recorded["records"], new) == recorded["records"], line
+
+
+def test_its_hook_and_its_spans_give_the_same_scrape(release, daemon):
+    def series(text):
+        return {
+            (family.type, s.name, *sorted(s.labels.items())): 0
+            if VARIES.search(s.name)
+            else s.value
+            for family in text_string_to_metric_families(text)
+            for s in family.samples
+            if not s.name.endswith("_build_info")
+        }
+
+    old = series((release / "scrape.txt").read_text())
+    new = series(pinned.scrape_after_replay(release, daemon))
+    assert {key: new.get(key) for key in old} == pytest.approx(old)
+
+
+def test_the_hook_still_says_what_its_daemon_needs(release, tmp_path):
+    """How often a worker lists a store depends on time, and its ids on chance."""
+    old = pinned.records((release / "hook.jsonl").read_text())
+    chance = {"token", "device", "inode", "session_id"}
+    known = {m["type"] for m in old} - {"listed"}
+    old, new = (
+        [{k: k in chance or v for k, v in m.items()} for m in messages if m["type"] in known]
+        for messages in (old, conversation.listen(tmp_path))
+    )
+    assert pinned.still_has(old, new) == old
