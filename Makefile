@@ -45,6 +45,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 node-packages:
 	cd tests/node && npm install --no-package-lock --no-audit --no-fund

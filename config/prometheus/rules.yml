@@ -1,5 +1,7 @@
 # Each alert has a runbook in docs/alerts.md, and cases in rules.test.yml.
 #
+# `make generate` writes the group sidewatch-findings from the rules in daemon/sidewatch/findings.
+#
 # Alerts about events go by the time of the last one, not by a counter: increase() misses a series
 # that begins at 1. max_over_time() keeps them firing after the store, or sidewatch, has gone.
 groups:
@@ -32,16 +34,40 @@ groups:
           description: "`sidewatch findings` on {{ $labels.instance }} names the path and the tool call."
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchbypasswrite"
 
-  - name: sidewatch-pages
+  - name: sidewatch-findings
     rules:
+      # generated: alerts
+      - alert: SidewatchFileLost
+        expr: time() - max_over_time(sidewatch_memory_last_loss_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A file in {{ $labels.store }} was lost at teardown"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfilelost"
+
+      - alert: SidewatchUnverifiedWrite
+        expr: time() - max_over_time(sidewatch_memory_last_unverified_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "The read_only store {{ $labels.store }} changed, and the evidence does not say who did it"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunverifiedwrite"
+
       - alert: SidewatchAccessMismatch
-        expr: |
-          time() - max_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m]) < 900
+        expr: time() - max_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m]) < 900
         labels: {severity: page}
         annotations:
           summary: "A session attached {{ $labels.store }} writable, though it must be read_only"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchaccessmismatch"
 
+      - alert: SidewatchHookConflict
+        expr: time() - max_over_time(sidewatch_memory_last_hook_conflict_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A process tried to speak for {{ $labels.store }} on the hook socket"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchhookconflict"
+      # end
+
+  - name: sidewatch-pages
+    rules:
       - alert: SidewatchDown
         expr: up{job="sidewatch"} == 0
         for: 2m
@@ -76,21 +102,6 @@ groups:
 
   - name: sidewatch-stores
     rules:
-      - alert: SidewatchUnverifiedWrite
-        expr: time() - max_over_time(sidewatch_memory_last_unverified_timestamp_seconds[1h]) < 3600
-        labels: {severity: ticket}
-        annotations:
-          summary: "The read_only store {{ $labels.store }} changed, and the evidence does not say who did it"
-          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunverifiedwrite"
-
-      - alert: SidewatchHookConflict
-        expr: |
-          time() - max_over_time(sidewatch_memory_last_hook_conflict_timestamp_seconds[1h]) < 3600
-        labels: {severity: ticket}
-        annotations:
-          summary: "A process tried to speak for {{ $labels.store }} on the hook socket"
-          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchhookconflict"
-
       - alert: SidewatchUnknownAccess
         expr: sidewatch_memory_store_info{access="unknown"} == 1
         for: 5m
@@ -126,13 +137,6 @@ groups:
         annotations:
           summary: "A file in {{ $labels.store }} cannot sync ({{ $labels.reason }}), and teardown will delete it"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfileunsyncable"
-
-      - alert: SidewatchFileLost
-        expr: time() - max_over_time(sidewatch_memory_last_loss_timestamp_seconds[1h]) < 3600
-        labels: {severity: ticket}
-        annotations:
-          summary: "A file in {{ $labels.store }} was lost at teardown"
-          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfilelost"
 
       - alert: SidewatchMountStuck
         expr: sidewatch_memory_stuck_mounts == 1

@@ -11,33 +11,37 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import sidewatch.libraries  # noqa: F401
+import sidewatch.runtime.libraries  # noqa: F401
 
 # isort: split
 import structlog
 
-from sidewatch import __version__, config_sources, credentials, http_server, log, service_manager
-from sidewatch.config import Address, Settings
+from sidewatch import __version__
+from sidewatch.config import credentials, sources
+from sidewatch.config.settings import Settings
+from sidewatch.config.tables import Address
 from sidewatch.errors import SidewatchError
+from sidewatch.export.forwarder import Forwarder
 from sidewatch.journal import database
 from sidewatch.journal.memory import MemoryJournal, MemoryReader
 from sidewatch.journal.spans import SpanJournal, SpanReader
-from sidewatch.loops import Loop
 from sidewatch.memory.monitor import Monitor
 from sidewatch.metrics import server
 from sidewatch.metrics.catalog import STORE_MEMORY_SECONDS, Catalog
 from sidewatch.metrics.server import Status
+from sidewatch.net import http_server
 from sidewatch.otlp import http_receiver
-from sidewatch.otlp.forwarder import Forwarder
 from sidewatch.otlp.gate import Gate
 from sidewatch.otlp.grpc_receiver import GrpcReceiver
 from sidewatch.pipeline.intake import Intake
 from sidewatch.pipeline.recorder import Recorder
-from sidewatch.reporter import Reporter
+from sidewatch.runtime import log, service_manager
+from sidewatch.runtime.reporter import Reporter
+from sidewatch.runtime.threads import Loop
 from sidewatch.traces import convention
 
 if TYPE_CHECKING:
-    from sidewatch.alertmanager import Pusher
+    from sidewatch.export.alertmanager import Pusher
 
 logger = structlog.get_logger()
 
@@ -101,7 +105,7 @@ class Daemon:
             settings, recorder, self._spans, self._forwarders, self._cursors, metrics, reporter
         )
         for finding in memory.latest_findings(time.time() - STORE_MEMORY_SECONDS):
-            reporter.restore(finding)
+            metrics.note_time(finding)
         self._gate = Gate(
             self._intake.submit, settings.otlp.max_request_bytes, token, metrics, reporter
         )
@@ -149,7 +153,7 @@ class Daemon:
 
     def reload(self, load_settings: Callable[[], Settings]) -> None:
         try:
-            settings, fixed = config_sources.reloaded(self._started_with, load_settings())
+            settings, fixed = sources.reloaded(self._started_with, load_settings())
             rules = convention.load(settings.conventions)
             self._gate.token = credentials.receiver_token(settings.otlp)
         except SidewatchError as error:
@@ -196,7 +200,9 @@ class Daemon:
     def _build_pushers(self, state: Path, memory: MemoryReader) -> list["Pusher"]:
         if not (settings := self._settings.alertmanager):
             return []
-        from sidewatch import alertmanager  # Its HTTP client is 3 MiB that others can do without.
+        from sidewatch.export import (
+            alertmanager,  # Its HTTP client is 3 MiB that others can do without.
+        )
 
         spans = SpanReader.open(state)
         pusher = alertmanager.Pusher(settings, spans, memory, self._metrics, self._reporter)

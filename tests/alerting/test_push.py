@@ -7,13 +7,13 @@ import pytest
 
 from harness.backend import free_port
 from harness.workers import worker
-from sidewatch import alertmanager as push
-from sidewatch import config
-from sidewatch.findings import Finding
+from sidewatch.config import export
+from sidewatch.export import alertmanager as push
+from sidewatch.findings.records import Finding
 from sidewatch.journal.memory import MemoryJournal
 from sidewatch.journal.spans import SpanJournal
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.reporter import Reporter
+from sidewatch.runtime.reporter import Reporter
 from worker_rig import Store
 
 RULE = 'alertname="SidewatchBypassWrite"'
@@ -161,7 +161,7 @@ def pusher(tmp_path, stack, alertmanager, monkeypatch):
     """In this process, and not yet started."""
     monkeypatch.setattr(push, "RESEND_SECONDS", 0.2)
     journals, metrics = (SpanJournal(tmp_path), MemoryJournal(tmp_path)), Catalog(10)
-    settings = config.Alertmanager(endpoint=alertmanager.start().url, link_wait_seconds=0)
+    settings = export.Alertmanager(endpoint=alertmanager.start().url, link_wait_seconds=0)
     pusher = push.Pusher(settings, *journals, metrics, Reporter(metrics))
     stack.callback(pusher.stop)
     return pusher

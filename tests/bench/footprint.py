@@ -15,7 +15,8 @@ from bench.contenders import Sidewatch, cpu_seconds, mebibytes
 from bench.results import percentile
 from bench.traffic import Mix, Traffic
 from memory.by_hand import Wire, append
-from sidewatch.config import Memory, Runs
+from sidewatch.config.memory import Memory
+from sidewatch.config.spans import Runs
 
 STORES, FILES, WRITES, WRITES_PER_SECOND = 8, 10_000, 400, 30
 ROWS = ("memory", "idle", "latency")

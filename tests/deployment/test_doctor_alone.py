@@ -12,7 +12,8 @@ from deployment.doctoring import doctor, failures, make_store, said
 from harness.backend import Backend, free_port
 from harness.daemon import Daemon
 from sidewatch.cli import main
-from sidewatch.config import MIB, Settings
+from sidewatch.config.settings import Settings
+from sidewatch.config.tables import MIB
 from sidewatch.doctor import kernel, state
 from sidewatch.journal import database, formats
 

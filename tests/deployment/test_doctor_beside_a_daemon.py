@@ -12,7 +12,7 @@ from deployment.doctoring import doctor, failures, make_store, said
 from harness import needs
 from harness.backend import free_port
 from harness.daemon import PROGRAM, Daemon, sidewatch
-from sidewatch import config_sources
+from sidewatch.config import sources
 from sidewatch.doctor import canary, running
 
 pytestmark = pytest.mark.xdist_group("doctor")
@@ -104,7 +104,7 @@ def test_canaries_take_turns_and_clear_away_a_killed_ones_store(shared):
     earlier = len(shared.findings())
     make_store(shared.state_dir / "canary", canary.STORE)
     shared.wait_value("memory_files", 1, store=canary.STORE)
-    settings = config_sources.load(shared.config)
+    settings = sources.load(shared.config)
     daemon = running.find(settings)
     with ThreadPoolExecutor(2) as pool:
         runs = list(pool.map(lambda _: canary.run(settings, daemon), range(2)))

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from harness import needs
-from sidewatch import config_sources
-from sidewatch.config import Address
+from sidewatch.config import sources
+from sidewatch.config.tables import Address
 
 CONFIG = needs.REPOSITORY / "config"
 
@@ -50,7 +50,7 @@ def test_the_compose_services_listen_where_their_clients_look():
     source = grafana["datasources"][0]["url"].removeprefix("http://")
     for name, address in (("alertmanager", alertmanager), ("prometheus", source)):
         assert f"--web.listen-address={address}" in compose["services"][name]["command"]
-    settings = config_sources.load(CONFIG / "sidewatch.toml", environ={})
+    settings = sources.load(CONFIG / "sidewatch.toml", environ={})
     assert prometheus["scrape_configs"][0]["static_configs"][0]["targets"] == [
         settings.metrics.listen
     ]
@@ -65,7 +65,7 @@ def test_the_pod_is_scraped_as_the_job_sidewatch_until_its_last_moment(tmp_path)
     config_map, deployment = documents("kubernetes/worker.yaml")
     [monitor] = documents("kubernetes/podmonitor.yaml")
     (tmp_path / "sidewatch.toml").write_text(config_map["data"]["sidewatch.toml"])
-    metrics = config_sources.load(tmp_path / "sidewatch.toml", environ={}).metrics
+    metrics = sources.load(tmp_path / "sidewatch.toml", environ={}).metrics
     pod, [endpoint] = deployment["spec"]["template"], monitor["spec"]["podMetricsEndpoints"]
     [sidecar] = pod["spec"]["initContainers"]
 

@@ -13,7 +13,7 @@ from faults import bombs
 from faults.bombs import MIB
 from harness.daemon import Daemon
 from harness.spans import request, run
-from sidewatch import http_server
+from sidewatch.net import http_server
 from sidewatch.otlp import grpc_receiver
 from sidewatch.otlp.messages import GRPC_SERVICE, PROTOBUF
 

@@ -6,10 +6,10 @@ import json
 import msgspec
 
 from harness.spans import attributes_of, request, run, span, to_json
-from sidewatch.config import Conventions
+from sidewatch.config.spans import Conventions
 from sidewatch.journal import tables
-from sidewatch.memory import hook_wire
-from sidewatch.otlp import census, decoding, finding_spans
+from sidewatch.memory.hook import wire
+from sidewatch.otlp import decoding, finding_spans, size_guard
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.messages import STATUS_ERROR, Request, spans_of
 from sidewatch.otlp.reader import Reader
@@ -63,7 +63,8 @@ def _take_in(body):
 
 
 def protobuf(data):
-    census._Count(data).walk(0, len(data), census._REQUEST, 0)  # Small requests never reach it.
+    # Small requests never reach it.
+    size_guard._Count(data).walk(0, len(data), size_guard._REQUEST, 0)
     _take_in(Body(data, is_gzip=data.startswith(b"\x1f\x8b")))
 
 
@@ -72,9 +73,9 @@ def otlp_json(data):
 
 
 def hook(data):
-    with contextlib.suppress(hook_wire.Garbled):
-        if message := hook_wire.decode(data):
-            assert hook_wire.decode(msgspec.json.encode(message)) == message
+    with contextlib.suppress(wire.Garbled):
+        if message := wire.decode(data):
+            assert wire.decode(msgspec.json.encode(message)) == message
 
 
 def _requests():

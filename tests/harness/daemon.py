@@ -18,8 +18,8 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness.waiting import wait_for
+from sidewatch.config.toml_files import merge
 from sidewatch.otlp.messages import GRPC_SERVICE, Response
-from sidewatch.toml_files import merge
 
 PROGRAM = (sys.executable, "-m", "sidewatch")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from sidewatch.memory.fanotify import Fanotify
+from sidewatch.memory.fs.fanotify import Fanotify
 
 REPOSITORY = Path(__file__).parents[2]
 NODE_MODULES = REPOSITORY / "tests" / "node" / "node_modules"

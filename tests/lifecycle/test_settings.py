@@ -2,8 +2,9 @@
 
 import pytest
 
-from sidewatch import config_sources, credentials
-from sidewatch.config import Address, Forward
+from sidewatch.config import credentials, sources
+from sidewatch.config.export import Forward
+from sidewatch.config.tables import Address
 from sidewatch.errors import SidewatchError
 
 
@@ -12,7 +13,7 @@ def load(tmp_path):
     def load(text="", flags=None, **environ):
         file = tmp_path / "sidewatch.toml"
         file.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return config_sources.load(file, flags, environ)
+        return sources.load(file, flags, environ)
 
     return load
 
@@ -28,7 +29,7 @@ def test_flags_win_over_the_environment_and_that_over_the_file(load):
 
 def test_the_environment_can_name_the_file(tmp_path):
     (file := tmp_path / "other.toml").write_text("[runs]\nmax_open = 7")
-    assert config_sources.load(None, None, {"SIDEWATCH_CONFIG": str(file)}).runs.max_open == 7
+    assert sources.load(None, None, {"SIDEWATCH_CONFIG": str(file)}).runs.max_open == 7
 
 
 def test_the_environment_can_complete_a_table_of_the_file(load):

@@ -1,22 +1,19 @@
-"""Write docs/metrics.md from the catalog. `make generate` runs this."""
+"""Write what comes from the declarations of metrics and rules. `make generate` runs this."""
 
+import json
+import re
 from pathlib import Path
 
+from sidewatch.findings.rules import RULES
+from sidewatch.findings.rules.rule import Alert
 from sidewatch.metrics import catalog
 from sidewatch.metrics.families import MAX_LABEL_LENGTH, OVERFLOW
 
-TARGET = Path(__file__).parents[2] / "docs" / "metrics.md"
-SECTIONS = {
-    "spans_received_total": "Spans and runs",
-    "memory_bypass_writes_total": "Events in stores",
-    "memory_roots": "State of stores",
-    "forward_spans_total": "Delivery",
-    "findings_total": "sidewatch itself",
-}
-"""By the first metric of each."""
+REPOSITORY = Path(__file__).parents[2]
+ALERTING = {"critical": ("page", "15m", 900), "warning": ("ticket", "1h", 3600)}
 
 INTRODUCTION = f"""\
-<!-- Written by `make generate` from daemon/sidewatch/metrics/catalog.py. -->
+<!-- Written by `make generate` from daemon/sidewatch/metrics/. -->
 
 # Metrics
 
@@ -46,19 +43,68 @@ is 1 at its first scrape.
 """
 
 
-def page():
+def metrics_page():
     lines = [INTRODUCTION.rstrip()]
-    for family in catalog.Catalog(1).families:
-        if title := SECTIONS.get(family.name.removeprefix("sidewatch_")):
-            lines += ["", f"## {title}", "", "| Metric | Type | Labels | Meaning |"]
-            lines.append("| --- | --- | --- | --- |")
-        labels = ", ".join(f"`{label}`" for label in family.labels)
-        meaning = family.help
-        if family.kind == "histogram":
-            meaning += f" Buckets: {', '.join(map(str, family.bounds))}."
-        lines.append(f"| `{family.name}` | {family.kind} | {labels} | {meaning} |")
+    for title, families in catalog.Catalog(1).sections.items():
+        lines += ["", f"## {title}", "", "| Metric | Type | Labels | Meaning |"]
+        lines.append("| --- | --- | --- | --- |")
+        for family in families:
+            labels = ", ".join(f"`{label}`" for label in family.labels)
+            meaning = family.help
+            if family.kind == "histogram":
+                meaning += f" Buckets: {', '.join(map(str, family.bounds))}."
+            lines.append(f"| `{family.name}` | {family.kind} | {labels} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 
+def rules_table():
+    lines = ["| Rule | Severity | Meaning | Alert |", "| --- | --- | --- | --- |"]
+    for rule in sorted(RULES.values(), key=lambda rule: rule.severity):
+        name = rule.alert.name if isinstance(rule.alert, Alert) else rule.alert
+        link = f"[{name}](#{name.lower()})" if name else ""
+        lines.append(f"| `{rule.name}` | {rule.severity} | {rule.meaning} | {link} |")
+    return "\n".join(lines) + "\n"
+
+
+def alerting(*severities):
+    return [r for r in RULES.values() if isinstance(r.alert, Alert) and r.severity in severities]
+
+
+def runbooks(severity):
+    return "\n".join(f"### {r.alert.name}\n\n{r.alert.runbook}\n" for r in alerting(severity))
+
+
+def prometheus_alert(rule):
+    severity, window, seconds = ALERTING[rule.severity]
+    metric, alert = rule.timestamp.declaration.split()[0], rule.alert
+    runbook = "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#" + alert.name.lower()
+    return f"""\
+      - alert: {alert.name}
+        expr: time() - max_over_time(sidewatch_{metric}[{window}]) < {seconds}
+        labels: {{severity: {severity}}}
+        annotations:
+          summary: {json.dumps(alert.summary)}
+          runbook_url: "{runbook}"
+"""
+
+
+def filled(file, **parts):
+    """The file, with each part between its marks `generated: NAME` and `end`."""
+    marked = re.compile(r"^([^\n]*generated: (\w+)[^\n]*\n).*?^( *(?:#|<!--) end\b)", re.M | re.S)
+    return marked.sub(lambda found: found[1] + parts[found[2]] + found[3], file.read_text())
+
+
+def files():
+    manual, rules = REPOSITORY / "docs/alerts.md", REPOSITORY / "config/prometheus/rules.yml"
+    return {
+        REPOSITORY / "docs/metrics.md": metrics_page(),
+        manual: filled(
+            manual, pages=runbooks("critical"), tickets=runbooks("warning"), rules=rules_table()
+        ),
+        rules: filled(rules, alerts="\n".join(map(prometheus_alert, alerting(*ALERTING)))),
+    }
+
+
 if __name__ == "__main__":
-    TARGET.write_text(page())
+    for file, text in files().items():
+        file.write_text(text)

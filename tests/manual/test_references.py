@@ -11,8 +11,12 @@ from alerting.stack import alert_rules
 from harness.needs import REPOSITORY
 from manual import generate
 from manual.pages import DOCS, PAGES, code, prose, rows, section
-from sidewatch import cli, config, config_sources
-from sidewatch.findings import RULES, Finding
+from sidewatch import cli
+from sidewatch.config import sources
+from sidewatch.config.export import Alertmanager, Forward
+from sidewatch.config.settings import Settings
+from sidewatch.findings.records import Finding
+from sidewatch.findings.rules import RULES
 from sidewatch.metrics.catalog import Catalog
 
 ALERTS, SETTINGS = DOCS / "alerts.md", DOCS / "settings.md"
@@ -21,15 +25,16 @@ EXAMPLE = REPOSITORY / "config" / "sidewatch.toml"
 
 def defaults():
     remote = {"endpoint": "http://127.0.0.1:1"}
-    settings = config.Settings(alertmanager=config.Alertmanager(**remote))
+    settings = Settings(alertmanager=Alertmanager(**remote))
     data = msgspec.json.decode(msgspec.json.encode(settings))
-    data["forward"] = msgspec.to_builtins(config.Forward(**remote))
-    state_dir = {"state_dir": data.pop("state_dir")}
-    return state_dir | {f"{t}.{key}": v for t, keys in data.items() for key, v in keys.items()}
+    data["forward"] = msgspec.to_builtins(Forward(**remote))
+    plain = {name: data.pop(name) for name in ("state_dir", "host")}
+    return plain | {f"{t}.{key}": v for t, keys in data.items() for key, v in keys.items()}
 
 
-def test_the_metrics_page_is_current():
-    assert generate.TARGET.read_text() == generate.page(), "run `make generate`"
+def test_what_is_generated_is_current():
+    for file, text in generate.files().items():
+        assert file.read_text() == text, "run `make generate`"
 
 
 def test_each_metric_that_the_manual_names_exists():
@@ -48,25 +53,25 @@ def test_each_setting_is_listed_with_its_default_and_how_to_change_it():
 
     assert listed.keys() == actual.keys()
     for name, (default, change) in listed.items():
-        fixed = {name, name.partition(".")[0]} & set(config_sources.NEED_RESTART)
+        fixed = {name, name.partition(".")[0]} & set(sources.NEED_RESTART)
         assert change == ("restart" if fixed else "reload"), name
-        if name.rpartition(".")[2] not in ("state_dir", "hook_socket", "endpoint"):
+        if name.rpartition(".")[2] not in ("state_dir", "host", "hook_socket", "endpoint"):
             assert tomllib.loads(f"value = {default.strip('`')}")["value"] == actual[name], name
 
 
 def test_the_variables_in_the_manual_are_accepted():
     lines = re.findall(r"^SIDEWATCH_.*", SETTINGS.read_text(), re.M)
     environ = dict(shlex.split(line)[0].split("=", 1) for line in lines)
-    assert config_sources.load(EXAMPLE, None, environ).memory.read_only == ("policy", "shared-*")
+    assert sources.load(EXAMPLE, None, environ).memory.read_only == ("policy", "shared-*")
 
 
 def test_the_example_file_has_the_defaults():
-    assert config_sources.load(EXAMPLE, None, {}) == config.Settings()
+    assert sources.load(EXAMPLE, None, {}) == Settings()
 
 
 def test_the_example_file_is_valid_with_its_comments_turned_on(tmp_path):
     (file := tmp_path / "all.toml").write_text(re.sub(r"(?m)^#(?=\S)", "", EXAMPLE.read_text()))
-    settings = config_sources.load(file, None, {})
+    settings = sources.load(file, None, {})
     assert settings.forward and settings.alertmanager and settings.otlp.client_ca_file
 
 
@@ -91,8 +96,10 @@ def test_the_runbooks_use_only_commands_options_and_settings_that_exist():
             assert named[0] in settings
 
 
-def test_each_rule_and_each_field_of_a_finding_is_listed():
-    rules = {code(rule)[0]: severity for rule, severity, _ in rows(section(ALERTS, "Rules"))}
+def test_each_field_of_a_finding_is_listed():
     fields = [name for names, _ in rows(section(ALERTS, "Fields")) for name in code(names)]
-    assert rules == RULES
     assert sorted(fields) == sorted(Finding.__struct_fields__)
+
+
+def test_each_alert_that_a_rule_names_exists():
+    assert {r.alert for r in RULES.values() if isinstance(r.alert, str)} <= alert_rules().keys()

@@ -14,12 +14,13 @@ from harness.waiting import wait_for
 from memory.by_hand import Wire, append, frozen, make_store, mount
 from memory.rows import MEMORIES
 from memory.scene import writes
-from sidewatch.config import Memory, Settings
+from sidewatch.config.memory import Memory
+from sidewatch.config.settings import Settings
 from sidewatch.journal.memory import MemoryJournal
-from sidewatch.memory.events import Events
+from sidewatch.memory.fs.events import Events
 from sidewatch.memory.monitor import Monitor
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.reporter import Reporter
+from sidewatch.runtime.reporter import Reporter
 
 POLICY = {"read_only": ["policy"]}
 NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0)

@@ -9,11 +9,12 @@ import pytest
 from harness import needs
 from harness.waiting import wait_for
 from memory.by_hand import make_store
-from sidewatch.config import Memory, Settings
+from sidewatch.config.memory import Memory
+from sidewatch.config.settings import Settings
 from sidewatch.journal.memory import MemoryJournal
 from sidewatch.memory.monitor import Monitor
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.reporter import Reporter
+from sidewatch.runtime.reporter import Reporter
 
 
 class Stepped(Monitor):

@@ -8,12 +8,12 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from sidewatch.findings import Writer
-from sidewatch.memory.entries import MARKER, Entry, Snapshot
-from sidewatch.memory.guard import Guard
-from sidewatch.memory.judge import Judgement
-from sidewatch.memory.ledger import Ledger
-from sidewatch.memory.trails import Event
+from sidewatch.findings.records import Writer
+from sidewatch.memory.verdicts.path_activity import Event
+from sidewatch.memory.verdicts.read_only import Guard
+from sidewatch.memory.verdicts.settling import Judgement
+from sidewatch.memory.verdicts.store_state import Ledger
+from sidewatch.stores.files import MARKER, Entry, Snapshot
 
 PATHS = st.sampled_from(["/a.md", "/b.md", "/sub/c.md", "/sub/d.md"])
 TEMPORARY = "/.secure-fs-tmp-0123456789abcdef"

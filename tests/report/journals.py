@@ -11,16 +11,17 @@ import tomli_w
 from click.testing import CliRunner
 
 from harness import spans
-from sidewatch import config_sources
 from sidewatch.cli import main
-from sidewatch.findings import RULES, Finding
+from sidewatch.config import sources
+from sidewatch.findings.records import Finding
+from sidewatch.findings.rules import RULES
 from sidewatch.journal import database, tables
 from sidewatch.journal.memory import MemoryJournal, Update
 from sidewatch.journal.spans import SpanJournal
-from sidewatch.memory.folder import Folder
-from sidewatch.memory.records import MountRecord
-from sidewatch.memory.roots import mount_id
+from sidewatch.memory.fs.folder import Folder
+from sidewatch.memory.mounts.roots import mount_id
 from sidewatch.otlp.reader import Reader
+from sidewatch.stores.mounts import MountRecord
 from sidewatch.traces import convention, run_rules, runs
 from sidewatch.traces.runs import Run
 
@@ -36,7 +37,7 @@ class Journal:
         self.config.write_text(tomli_w.dumps(fixed | {"memory": memory} | settings))
         self._lock = database.claim(folder / "state")
         self.spans, self.memory = SpanJournal(folder / "state"), MemoryJournal(folder / "state")
-        self._reader = Reader(convention.load(config_sources.load(self.config).conventions))
+        self._reader = Reader(convention.load(sources.load(self.config).conventions))
 
     def stop(self):
         if self._lock is not None:
@@ -116,7 +117,7 @@ def finding(rule, **fields):
     usual = {"id": os.urandom(8).hex(), "time": time.time(), "message": f"A case of {rule}."}
     if rule.endswith("_write"):
         usual |= {"store": "policy", "path": "/refunds.md", "operation": "modify"}
-    return Finding(rule=rule, severity=RULES[rule], **usual | fields)
+    return Finding(rule=rule, severity=RULES[rule].severity, **usual | fields)
 
 
 def invoke(config, *args):

@@ -11,7 +11,7 @@ from harness import needs, spans
 from harness.daemon import Daemon
 from report.browser import Browser
 from report.journals import Journal, report, summary
-from sidewatch.findings import Call, Writer
+from sidewatch.findings.records import Call, Writer
 from sidewatch.otlp.messages import key_value
 
 pytestmark = pytest.mark.xdist_group("report in chromium")

@@ -9,7 +9,7 @@ import pytest
 
 from harness import spans
 from report.journals import Journal, invoke, summary
-from sidewatch.findings import RULES, SPAN_RULES
+from sidewatch.findings.rules import RULES, SPAN_RULES
 
 pytestmark = pytest.mark.xdist_group("report")  # The templates are compiled once.
 

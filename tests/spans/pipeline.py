@@ -3,8 +3,8 @@
 import time
 
 from harness.spans import request
-from sidewatch import toml_files
-from sidewatch.config import Settings
+from sidewatch.config import toml_files
+from sidewatch.config.settings import Settings
 from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryJournal
 from sidewatch.journal.spans import SpanJournal
@@ -12,7 +12,7 @@ from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import decoding
 from sidewatch.otlp.messages import Request, spans_of
 from sidewatch.pipeline.recorder import Recorder
-from sidewatch.reporter import Reporter
+from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces import convention
 from sidewatch.traces.runs import Run
 

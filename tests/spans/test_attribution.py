@@ -3,8 +3,8 @@
 import random
 
 from harness import spans
-from sidewatch.config import Conventions
-from sidewatch.findings import Change
+from sidewatch.config.spans import Conventions
+from sidewatch.findings.records import Change
 from sidewatch.otlp.reader import Reader
 from sidewatch.traces import convention
 from sidewatch.traces.attribution import Attribution

@@ -14,11 +14,11 @@ from faults.bombs import field
 from harness.backend import Backend
 from harness.spans import attributes_of, ids_of, request, run, span
 from harness.waiting import wait_for
-from sidewatch import toml_files
-from sidewatch.config import Forward
+from sidewatch.config import toml_files
+from sidewatch.config.export import Forward
+from sidewatch.export import senders
+from sidewatch.export.forwarder import Forwarder
 from sidewatch.journal.spans import SpanReader
-from sidewatch.otlp import senders
-from sidewatch.otlp.forwarder import Forwarder
 from sidewatch.otlp.messages import Request, Response, key_value
 
 HTTP = "http/protobuf"

@@ -10,7 +10,8 @@ import pytest
 
 from harness.daemon import Daemon, sidewatch
 from harness.spans import request, run, span
-from sidewatch.config import MIB, Journal
+from sidewatch.config.settings import Journal
+from sidewatch.config.tables import MIB
 from sidewatch.errors import SidewatchError
 from sidewatch.journal import database, formats
 from sidewatch.journal.spans import SpanJournal, SpanReader
@@ -82,8 +83,10 @@ def test_a_damaged_journal_stops_the_start_with_one_line(path, stack):
 
 
 def test_a_migration_keeps_the_rows_and_runs_once(path):
-    with pytest.raises(SidewatchError, match="older format; `sidewatch run` upgrades it"):
-        database.open_reader(path.parent, later_format(NEXT))
+    untouched = path.read_bytes()
+    with contextlib.closing(database.open_reader(path.parent, later_format(NEXT))) as db:
+        assert db.execute("SELECT count(*), max(note) FROM runs").fetchone() == (20, None)
+    assert path.read_bytes() == untouched
 
     for _ in range(2):
         with contextlib.closing(database.open_writer(path.parent, later_format(NEXT))) as db:

@@ -11,7 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from fuzz import targets
 from harness.spans import request, run, span, to_json
-from sidewatch.otlp import census, json_codec, messages
+from sidewatch.otlp import json_codec, messages, size_guard
 from sidewatch.otlp.messages import Request, key_value, spans_of
 from sidewatch.otlp.refusals import TooLarge
 from spans.pipeline import Pipeline
@@ -137,8 +137,8 @@ def list_items(message):
 def test_the_census_counts_exactly_the_list_items(data):
     items = list_items(Request.FromString(data))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(census, "MAX_ITEMS", items)
-        census.check_protobuf(data)
-        patch.setattr(census, "MAX_ITEMS", items - 1)
+        patch.setattr(size_guard, "MAX_ITEMS", items)
+        size_guard.check_protobuf(data)
+        patch.setattr(size_guard, "MAX_ITEMS", items - 1)
         with pytest.raises(TooLarge):
-            census.check_protobuf(data)
+            size_guard.check_protobuf(data)

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from sidewatch.config import Settings
+from sidewatch.config.settings import Settings
 from sidewatch.review.saved_spans import Inspection
 from sidewatch.worker import CycleBudgetExceeded, agent_run
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
-from sidewatch import config_sources
-from sidewatch.config import Settings
-from sidewatch.findings import RULES
+from sidewatch.config import sources
+from sidewatch.config.settings import Settings
+from sidewatch.findings.rules import RULES
 
 Command = Callable[..., None]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
@@ -21,7 +21,7 @@ config = click.option(
     "--config",
     type=click.Path(path_type=Path, readable=False),  # Its check ignores capabilities.
     metavar="FILE",
-    help=f"Settings file.  [default: {config_sources.DEFAULT_FILE}, if it exists]",
+    help=f"Settings file.  [default: {sources.DEFAULT_FILE}, if it exists]",
 )
 state_dir = click.option("--state-dir", metavar="DIR", help="The folder of the journal.")
 memory_root = click.option(
@@ -46,7 +46,7 @@ def load(given: dict[str, Any]) -> Settings:
     memory = {"root": given.get("memory_root"), "read_only": given.get("read_only")}
     memory = {key: list(values) for key, values in memory.items() if values}
     flags = {"state_dir": given.get("state_dir"), "memory": memory}
-    return config_sources.load(given["config"], {k: v for k, v in flags.items() if v})
+    return sources.load(given["config"], {k: v for k, v in flags.items() if v})
 
 
 def settings(command: Command) -> Command:

@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from sidewatch.config import Settings
+from sidewatch.config.settings import Settings
 from sidewatch.doctor.results import Result, fail
 from sidewatch.doctor.running import Daemon
 from sidewatch.errors import SidewatchError
-from sidewatch.findings import Finding
+from sidewatch.findings.records import Finding
 from sidewatch.journal.memory import MemoryReader
-from sidewatch.memory.entries import MARKER
-from sidewatch.memory.records import CANARY_ROOT, MountRecord
+from sidewatch.stores.files import MARKER
+from sidewatch.stores.mounts import CANARY_ROOT, MountRecord
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from sidewatch import credentials
-from sidewatch.config import Settings
+from sidewatch.config import credentials
+from sidewatch.config.settings import Settings
 from sidewatch.doctor import canary, hook, network, running, state, stores
 from sidewatch.doctor.results import Result, fail, ok, warn
 from sidewatch.doctor.running import Daemon

@@ -7,11 +7,11 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from sidewatch.config import Settings
+from sidewatch.config.settings import Settings
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import ANSWER_SECONDS, Daemon
 from sidewatch.doctor.state import can_make_files_in
-from sidewatch.memory.hook_listener import socket_path
+from sidewatch.memory.hook.listener import socket_path
 from sidewatch.text import plural
 from sidewatch.worker.connection import default_sockets
 

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from sidewatch.config import Memory
+from sidewatch.config.memory import Memory
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import Daemon, Report
-from sidewatch.memory.fanotify import Fanotify
-from sidewatch.memory.inotify import Inotify
+from sidewatch.memory.fs.fanotify import Fanotify
+from sidewatch.memory.fs.inotify import Inotify
 
 DEFAULT_QUEUE = 16_384
 _GRANT_ADMIN = (

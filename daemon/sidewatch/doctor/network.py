@@ -6,12 +6,14 @@ import functools
 import socket
 from collections.abc import Callable, Iterator
 
-from sidewatch.config import Address, Alertmanager, Forward, Settings
+from sidewatch.config.export import Alertmanager, Forward
+from sidewatch.config.settings import Settings
+from sidewatch.config.tables import Address
 from sidewatch.doctor.results import Result, fail, ok, warn
 from sidewatch.doctor.running import Daemon
 from sidewatch.errors import SidewatchError
-from sidewatch.http_client import Client
-from sidewatch.otlp import senders
+from sidewatch.export import senders
+from sidewatch.net.http_client import Client
 
 
 def ports(settings: Settings, daemon: Daemon) -> Iterator[Result]:

@@ -8,7 +8,8 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from sidewatch.config import Address, Settings
+from sidewatch.config.settings import Settings
+from sidewatch.config.tables import Address
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.errors import SidewatchError
 from sidewatch.journal.archive import daemon_runs

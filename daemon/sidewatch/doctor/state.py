@@ -9,7 +9,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from sidewatch.config import MIB, Settings
+from sidewatch.config.settings import Settings
+from sidewatch.config.tables import MIB
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import Daemon
 from sidewatch.errors import SidewatchError

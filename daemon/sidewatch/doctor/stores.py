@@ -5,12 +5,13 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sidewatch.config import Memory, Settings
+from sidewatch.config.memory import Memory
+from sidewatch.config.settings import Settings
 from sidewatch.doctor import kernel
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import Daemon, Report
-from sidewatch.memory import roots
-from sidewatch.memory.folder import Folder
+from sidewatch.memory.fs.folder import Folder
+from sidewatch.memory.mounts import roots
 from sidewatch.text import from_path, plural
 
 _GRANT_READ = "Run the daemon with the worker's uid or CAP_DAC_READ_SEARCH, as the unit does."

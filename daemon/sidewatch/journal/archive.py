@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from sidewatch.findings import Change, Finding
+from sidewatch.findings.records import Change, Finding
 from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanReader

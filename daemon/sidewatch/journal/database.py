@@ -57,12 +57,7 @@ def open_writer(state_dir: Path, format: Format) -> sqlite3.Connection:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute(f"PRAGMA synchronous = {format.durability}")
         db.execute("PRAGMA journal_size_limit = 33554432")
-        version = _version(db, path, format)
-        for number, script in enumerate(format.migrations[version:], start=version + 1):
-            db.executescript(
-                f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
-                f" PRAGMA user_version = {number}; COMMIT"
-            )
+        _migrate(db, _version(db, path, format), format)
     return db
 
 
@@ -77,8 +72,20 @@ def open_reader(state_dir: Path, format: Format) -> sqlite3.Connection:
             " folder with --state-dir or --config"
         )
     if version < len(format.migrations):
-        raise SidewatchError(f"{path} has an older format; `sidewatch run` upgrades it")
+        # An older daemon may still be writing it, so only a temporary copy is upgraded.
+        with _explained(path), contextlib.closing(db):
+            db.backup(copy := sqlite3.connect("", isolation_level=None, check_same_thread=False))
+            _migrate(copy, version, format)
+        return copy
     return db
+
+
+def _migrate(db: sqlite3.Connection, version: int, format: Format) -> None:
+    for number, script in enumerate(format.migrations[version:], start=version + 1):
+        db.executescript(
+            f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
+            f" PRAGMA user_version = {number}; COMMIT"
+        )
 
 
 def verify(db: sqlite3.Connection, path: Path) -> None:

@@ -7,27 +7,17 @@ from pathlib import Path
 
 import msgspec
 
-from sidewatch.config import Journal
-from sidewatch.findings import Change, Finding
+from sidewatch.config.settings import Journal
+from sidewatch.findings.records import Change, Finding
 from sidewatch.journal import database, formats, tables
-from sidewatch.memory.entries import Entry
-from sidewatch.memory.records import MountRecord
+from sidewatch.stores.files import Entry
+from sidewatch.stores.mounts import MountRecord
+from sidewatch.stores.saving import Update
 
 MAX_ROWS = 200_000
 """Of findings, and of changes."""
 GROWTH_DAYS = 90
 _PAGE = 1000
-
-
-class Update(msgspec.Struct):
-    """Written in one transaction, so that a finding and the state it leaves cannot part."""
-
-    mounts: dict[str, MountRecord] = {}
-    files: dict[str, dict[str, Entry | None]] = {}
-    contents: dict[bytes, tuple[str, bytes]] = {}
-    changes: list[Change] = []
-    findings: list[Finding] = []
-    overwritten: dict[str, float] = {}
 
 
 class MemoryReader:
@@ -37,6 +27,9 @@ class MemoryReader:
     @classmethod
     def open(cls, state_dir: Path) -> "MemoryReader":
         return cls(database.open_reader(state_dir, formats.MEMORY))
+
+    def close(self) -> None:
+        self.db.close()
 
     def version(self) -> int:
         """Changes whenever another connection commits."""

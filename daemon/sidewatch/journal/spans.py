@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from sidewatch.config import Journal
-from sidewatch.findings import Link
+from sidewatch.config.settings import Journal
+from sidewatch.findings.records import Link
 from sidewatch.journal import database, formats, tables
 from sidewatch.traces.runs import Run
 

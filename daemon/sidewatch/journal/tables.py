@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from sidewatch.findings import Finding
+from sidewatch.findings.records import Finding
 
 T = TypeVar("T")
 

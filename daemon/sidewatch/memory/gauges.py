@@ -7,14 +7,15 @@ from typing import get_args
 import structlog
 from msgspec.structs import astuple
 
-from sidewatch.findings import Operation
-from sidewatch.journal.memory import MemoryReader
-from sidewatch.memory import limits
-from sidewatch.memory.entries import Problem
-from sidewatch.memory.mount import Mount
-from sidewatch.memory.records import MountRecord
-from sidewatch.memory.roots import Roots
+from sidewatch.findings.records import Operation
+from sidewatch.findings.rules.read_only import BYPASS_WRITE, UNVERIFIED_WRITE
+from sidewatch.memory.mounts.mount import Mount
+from sidewatch.memory.mounts.roots import Roots
 from sidewatch.metrics.catalog import Catalog
+from sidewatch.stores import limits
+from sidewatch.stores.files import Problem
+from sidewatch.stores.mounts import MountRecord
+from sidewatch.stores.saving import StoreJournal
 
 log = structlog.get_logger()
 
@@ -23,7 +24,7 @@ WARN_AGAIN_SECONDS = 3600
 
 
 class Gauges:
-    def __init__(self, metrics: Catalog, journal: MemoryReader) -> None:
+    def __init__(self, metrics: Catalog, journal: StoreJournal) -> None:
         self._metrics, self._journal = metrics, journal
         self._trends: dict[str, float | None] = {}
         self._trends_at = self._warned_at = time.monotonic()
@@ -72,8 +73,8 @@ class Gauges:
         )
         for mount in guarded:
             for operation in get_args(Operation):
-                metrics.bypass_writes.add((mount.record.store, operation), 0)
-                metrics.unverified_writes.add((mount.record.store, operation), 0)
+                for metric in filter(None, (BYPASS_WRITE.counter, UNVERIFIED_WRITE.counter)):
+                    metrics.counters[metric].add((mount.record.store, operation), 0)
 
     def _room(self, mounts: list[Mount], now: float) -> None:
         if now - self._trends_at > TREND_SECONDS:

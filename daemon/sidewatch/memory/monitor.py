@@ -8,21 +8,21 @@ from pathlib import Path
 
 import structlog
 
-from sidewatch.config import Settings
-from sidewatch.journal.memory import MemoryJournal
-from sidewatch.loops import Loop
-from sidewatch.memory import wording
-from sidewatch.memory.claims import Claims
-from sidewatch.memory.events import Events
+from sidewatch.config.settings import Settings
+from sidewatch.memory.fs.events import Events
 from sidewatch.memory.gauges import Gauges
-from sidewatch.memory.hook_listener import HookListener
-from sidewatch.memory.judge import FileNotice
-from sidewatch.memory.keeper import Keeper
-from sidewatch.memory.mount import Mount
-from sidewatch.memory.records import CANARY_ROOT
-from sidewatch.memory.roots import Roots
+from sidewatch.memory.hook.bindings import Claims
+from sidewatch.memory.hook.listener import HookListener
+from sidewatch.memory.journal_writer import Keeper
+from sidewatch.memory.mounts.mount import Mount
+from sidewatch.memory.mounts.roots import Roots
+from sidewatch.memory.verdicts import messages
+from sidewatch.memory.verdicts.settling import FileNotice
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.reporter import Reporter
+from sidewatch.runtime.reporter import Reporter
+from sidewatch.runtime.threads import Loop
+from sidewatch.stores.mounts import CANARY_ROOT
+from sidewatch.stores.saving import StoreJournal
 
 log = structlog.get_logger()
 
@@ -36,7 +36,7 @@ FROZEN_SECONDS = 0.75
 
 class Monitor(Loop):
     def __init__(
-        self, settings: Settings, journal: MemoryJournal, metrics: Catalog, reporter: Reporter
+        self, settings: Settings, journal: StoreJournal, metrics: Catalog, reporter: Reporter
     ) -> None:
         super().__init__("memory", metrics)
         self.ready = False
@@ -109,7 +109,7 @@ class Monitor(Loop):
         self.listener.close()
         self.roots.close()
         self._events.close()
-        self._journal.db.close()
+        self._journal.close()
 
     @property
     def _has_work(self) -> bool:
@@ -162,13 +162,13 @@ class Monitor(Loop):
         self._claims.retry_unbound()
         for mount in self.roots.mounts:
             if mount.newly_stuck(now):
-                self._keeper.raise_finding(wording.stuck_finding(mount.record, time.time()))
+                self._keeper.raise_finding(messages.stuck_finding(mount.record, time.time()))
         while self.roots.saved:  # Their folders went while the daemon was down.
             record = self.roots.saved.popitem()[1]
             for path, entry in self._journal.files(record.id).items():
                 if entry.problem:
                     notice = FileNotice("file_lost", path, entry, entry.problem)
-                    finding = wording.file_finding(
+                    finding = messages.file_finding(
                         record, notice, self._settings.memory, time.time()
                     )
                     self._keeper.raise_finding(finding)

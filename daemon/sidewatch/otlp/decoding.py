@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 
-from sidewatch.otlp import census, json_codec
+from sidewatch.otlp import json_codec, size_guard
 from sidewatch.otlp.messages import LenientRequest, Request
 from sidewatch.otlp.refusals import TooLarge, Undecodable
 
@@ -31,7 +31,7 @@ def decode(body: Body, limit: int, redacted: Callable[[str], object] | None = No
     repaired = 0
     if body.is_json:
         data = json_codec.to_protobuf(data)
-    census.check_protobuf(data)
+    size_guard.check_protobuf(data)
     try:
         request = Request.FromString(data)
     except DecodeError:

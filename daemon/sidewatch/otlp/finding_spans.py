@@ -9,7 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from sidewatch import __version__
-from sidewatch.findings import Finding
+from sidewatch.findings.records import Finding
 from sidewatch.otlp.messages import STATUS_ERROR, Request, key_value
 
 

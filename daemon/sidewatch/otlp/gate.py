@@ -8,7 +8,7 @@ from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.messages import Response
 from sidewatch.otlp.refusals import REASONS, Overloaded, Refusal, Unauthenticated
-from sidewatch.reporter import Reporter
+from sidewatch.runtime.reporter import Reporter
 
 OTHER_SIGNALS = ("metrics", "logs", "profiles")
 SMALL_REQUEST_BYTES = 1024 * 1024

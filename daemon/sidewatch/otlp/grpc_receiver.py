@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 import grpc
 from tornado.netutil import bind_sockets
 
-from sidewatch import credentials
-from sidewatch.config import Address, Otlp
+from sidewatch.config import credentials
+from sidewatch.config.spans import Otlp
+from sidewatch.config.tables import Address
 from sidewatch.errors import SidewatchError
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.gate import OTHER_SIGNALS, Gate

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
-from sidewatch.otlp import census
+from sidewatch.otlp import size_guard
 from sidewatch.otlp.messages import Request
 from sidewatch.otlp.refusals import Undecodable
 from sidewatch.text import shorten
@@ -22,7 +22,7 @@ MAX_DEPTH = 100
 
 
 def to_protobuf(data: bytes) -> bytes:
-    census.check_json(data)
+    size_guard.check_json(data)
     try:
         document = json.loads(data.decode("utf-8-sig", "replace"))
     except RecursionError as error:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from operator import attrgetter
 
-from sidewatch.config import Mode
+from sidewatch.config.spans import Mode
 from sidewatch.otlp import messages
 from sidewatch.otlp.messages import Response
 from sidewatch.otlp.reader import MAX_ATTRIBUTES, Batch, Reader, needs_repair

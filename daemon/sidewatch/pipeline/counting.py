@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import structlog
 
+from sidewatch.findings.rules.spans import LAST_VIOLATION, VIOLATIONS
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.dialects import TOKEN_KINDS
@@ -38,7 +39,7 @@ class Counting:
         for span in convention.spans.values():
             for key, rule in span.attributes.items():
                 if rule.level == "required":
-                    metrics.violations.add(("attribute_missing", key), 0)
+                    metrics.counters[VIOLATIONS].add(("attribute_missing", key), 0)
 
     def spans(self, groups: dict[Shape, list[Span]], traces: dict[bytes, Trace]) -> None:
         metrics = self._metrics
@@ -88,8 +89,8 @@ class Counting:
         """Violations that are too many to each be a finding in the journal."""
         metrics = self._metrics
         metrics.findings.add((problem.rule,), times)
-        metrics.violations.add((problem.rule, problem.attribute), times)
-        metrics.last_violation.raise_to((problem.rule,), now)
+        metrics.counters[VIOLATIONS].add((problem.rule, problem.attribute), times)
+        metrics.timestamps[LAST_VIOLATION].raise_to((problem.rule,), now)
         metrics.dropped.add(("span_finding",), times)
 
     def advice(self, problem: Problem, times: int = 1) -> None:

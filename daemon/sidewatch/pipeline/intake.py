@@ -10,19 +10,19 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sidewatch.config import Settings
+from sidewatch.config.settings import Settings
+from sidewatch.export.forwarder import Forwarder
 from sidewatch.journal import database
 from sidewatch.journal.spans import SpanJournal
-from sidewatch.loops import Loop
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import decoding
 from sidewatch.otlp.decoding import Body
-from sidewatch.otlp.forwarder import Forwarder
 from sidewatch.otlp.messages import Response
 from sidewatch.otlp.refusals import JournalUnavailable, Overloaded, Refusal
 from sidewatch.pipeline import linking
 from sidewatch.pipeline.recorder import Recorder
-from sidewatch.reporter import Reporter
+from sidewatch.runtime.reporter import Reporter
+from sidewatch.runtime.threads import Loop
 from sidewatch.traces.convention import Convention, matcher
 
 TICK_SECONDS = 0.25

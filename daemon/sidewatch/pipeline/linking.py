@@ -5,7 +5,7 @@ import time
 import msgspec
 import structlog
 
-from sidewatch.findings import Change, Finding, Link
+from sidewatch.findings.records import Change, Finding, Link
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanJournal
 from sidewatch.traces.attribution import SPAN_DELAY_SECONDS, WAIT_SECONDS, Attribution

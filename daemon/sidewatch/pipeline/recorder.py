@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from sidewatch.config import Settings
-from sidewatch.findings import Finding
+from sidewatch.config.settings import Settings
+from sidewatch.findings.records import Finding
 from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanJournal
@@ -16,7 +16,7 @@ from sidewatch.otlp.reader import Reader
 from sidewatch.pipeline.admission import Admission
 from sidewatch.pipeline.counting import Counting, by_shape
 from sidewatch.pipeline.linking import Linking
-from sidewatch.reporter import Reporter
+from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces.attribution import Attribution
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.open_traces import OpenTraces, Trace

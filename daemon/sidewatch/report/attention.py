@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from sidewatch.findings import RULES, SPAN_RULES, Severity
+from sidewatch.findings.records import Severity
+from sidewatch.findings.rules import SPAN_RULES
 from sidewatch.report.coverage import SOON_DAYS, Coverage
 from sidewatch.report.findings import Findings
 from sidewatch.report.outcomes import Outcomes
@@ -129,7 +130,7 @@ def _others(findings: Findings) -> Iterator[Concern]:
         if rule != "mount_stuck":  # It may be gone by now, so the folder decides.
             count = findings.total(rule)
             title = _TITLES.get(rule, rule) + (f", {count:,} times" if count > 1 else "")
-            yield Concern(RULES.get(rule, "warning"), title, latest[0].message, "others")
+            yield Concern(latest[0].severity, title, latest[0].message, "others")
     if count := findings.total(*SPAN_RULES):
         rules = dict.fromkeys(violation.latest.rule for violation in findings.violations)
         title = plural(count, "convention violation")

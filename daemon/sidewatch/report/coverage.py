@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from sidewatch.config import Address, Settings
+from sidewatch.config.settings import Settings
+from sidewatch.config.tables import Address
 from sidewatch.doctor import running
 from sidewatch.journal.archive import Archive, daemon_runs
-from sidewatch.memory import limits
-from sidewatch.memory.roots import expand
+from sidewatch.memory.mounts.roots import expand
 from sidewatch.report import charts
 from sidewatch.review.survey import StoreFacts, Survey
+from sidewatch.stores import limits
 from sidewatch.text import from_path
 
 SOON_DAYS = 7

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from sidewatch.findings import SPAN_RULES, Finding
+from sidewatch.findings.records import Finding
+from sidewatch.findings.rules import SPAN_RULES
 from sidewatch.journal.archive import Archive, Filter
 from sidewatch.otlp.messages import Request, spans_of, to_value
 from sidewatch.review import diffs

@@ -5,7 +5,7 @@ import socket
 
 import msgspec
 
-from sidewatch.config import Settings
+from sidewatch.config.settings import Settings
 from sidewatch.journal.archive import Archive
 from sidewatch.report import attention, coverage, findings, outcomes, waterfalls
 from sidewatch.report.attention import Concern

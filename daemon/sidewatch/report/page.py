@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from sidewatch import __version__
-from sidewatch.findings import SPAN_RULES
+from sidewatch.findings.rules import SPAN_RULES
 from sidewatch.report import charts
 from sidewatch.report.gathering import Facts
 from sidewatch.review import words

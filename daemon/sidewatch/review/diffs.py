@@ -3,7 +3,7 @@
 import difflib
 from typing import NamedTuple
 
-from sidewatch.findings import Finding
+from sidewatch.findings.records import Finding
 from sidewatch.journal.memory import MemoryReader
 
 MAX_LINES = 5000

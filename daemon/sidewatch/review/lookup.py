@@ -2,9 +2,9 @@
 
 from operator import attrgetter
 
-from sidewatch.config import Settings
+from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
-from sidewatch.findings import Finding
+from sidewatch.findings.records import Finding
 from sidewatch.journal.archive import MIN_TRACE_PREFIX, Archive
 from sidewatch.review.stories import Stories, Story
 from sidewatch.traces import convention

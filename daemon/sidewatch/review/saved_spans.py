@@ -7,9 +7,9 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from sidewatch.config import Settings
+from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
-from sidewatch.findings import Finding
+from sidewatch.findings.records import Finding
 from sidewatch.otlp import decoding
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.reader import Reader

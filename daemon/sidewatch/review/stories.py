@@ -8,7 +8,7 @@ import msgspec
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from sidewatch.findings import Change, Finding
+from sidewatch.findings.records import Change, Finding
 from sidewatch.journal.archive import Archive
 from sidewatch.otlp.messages import SlimRequest, spans_of, to_value
 from sidewatch.otlp.reader import Reader

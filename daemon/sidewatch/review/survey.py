@@ -8,13 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from sidewatch.config import Memory
+from sidewatch.config.memory import Memory
 from sidewatch.journal.memory import MemoryReader
-from sidewatch.memory import access, limits, wording
-from sidewatch.memory.entries import MARKER, Entry, Problem, store_id_in
-from sidewatch.memory.folder import Folder
-from sidewatch.memory.records import Access, MountRecord
-from sidewatch.memory.roots import expand, mount_id
+from sidewatch.memory.fs.folder import Folder
+from sidewatch.memory.mounts.roots import expand, mount_id
+from sidewatch.memory.verdicts import messages
+from sidewatch.stores import limits, names
+from sidewatch.stores.files import MARKER, Entry, Problem, store_id_in
+from sidewatch.stores.mounts import Access, MountRecord
 from sidewatch.text import from_path
 
 LARGEST = 10
@@ -122,7 +123,7 @@ class Survey:
             record.store_id = store_id_in(folder.read(MARKER).data or b"")
         except OSError:
             record.store_id = None
-        if access.is_named(self._settings.read_only, record.store, record.store_id):
+        if names.is_named(self._settings.read_only, record.store, record.store_id):
             record.access = "read_only"
         return record
 
@@ -167,7 +168,7 @@ class Survey:
     def _risk(self, path: str, entry: Entry, known: Problem | None) -> tuple[str, str] | None:
         limit = self._settings.max_file_bytes
         if problem := limits.problem(path, entry, limit) or known:
-            cause, remedy = wording.explain(problem, path, entry, self._settings)
+            cause, remedy = messages.explain(problem, path, entry, self._settings)
             return problem, f"Cannot sync: {cause}. {remedy}."
         if entry.size >= limit * limits.NEAR:
             return "near_limit", f"At {entry.size / limit:.0%} of the size limit. Split it soon."
@@ -192,7 +193,7 @@ def folder_of(name: str) -> tuple[str, str] | None:
 
 
 def _is_called(record: MountRecord, name: str | None) -> bool:
-    return not name or access.is_named([name], record.store, record.store_id, record.display_name)
+    return not name or names.is_named([name], record.store, record.store_id, record.display_name)
 
 
 def _read(folder: Folder, unreadable: list[str]) -> Iterator[tuple[str, Entry]]:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sidewatch.findings import Call, Linkable
+from sidewatch.findings.records import Call, Linkable
 from sidewatch.review.stories import Story
 from sidewatch.text import plural
 

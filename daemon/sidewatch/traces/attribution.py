@@ -3,7 +3,7 @@
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping
 
-from sidewatch.findings import Call, Change, Link
+from sidewatch.findings.records import Call, Change, Link
 from sidewatch.traces import runs
 from sidewatch.traces.open_traces import Trace
 from sidewatch.traces.spans import Role, Span

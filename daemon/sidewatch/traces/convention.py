@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, structs
 
-from sidewatch import toml_files
-from sidewatch.config import Conventions, Table
+from sidewatch.config import toml_files
+from sidewatch.config.spans import Conventions
+from sidewatch.config.tables import Table
 
 UNCLASSIFIED = "unclassified"
 PACKAGED = Path(__file__).with_name("convention.toml")

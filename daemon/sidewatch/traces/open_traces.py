@@ -8,7 +8,7 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 
-from sidewatch.config import Runs
+from sidewatch.config.spans import Runs
 from sidewatch.traces import run_rules, runs
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.run_rules import Outcome

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import msgspec
 
-from sidewatch.findings import RULES, Finding, stable_id
+from sidewatch.findings.records import Finding, stable_id
+from sidewatch.findings.rules import RULES
 from sidewatch.text import plural
 from sidewatch.traces import runs
 from sidewatch.traces.convention import AnyOf, Convention
@@ -24,12 +25,10 @@ class Outcome(msgspec.Struct):
 
 
 def span_finding(span: Span, problem: Problem, now: float, run_id: str | None = None) -> Finding:
-    return Finding(
+    return RULES[problem.rule].finding(
+        {"problem": problem.message},
         id=stable_id(span.trace_id, span.span_id, problem.rule, problem.attribute),
         time=now,
-        rule=problem.rule,
-        severity=RULES[problem.rule],
-        message=problem.message,
         attribute=problem.attribute or None,
         trace_id=span.trace_id.hex(),
         span_id=span.span_id.hex(),
@@ -62,12 +61,10 @@ def close(
 
 
 def _run_finding(run: Run, problem: Problem, now: float) -> Finding:
-    return Finding(
+    return RULES[problem.rule].finding(
+        {"problem": f"Run {run.name} {problem.message}"},
         id=stable_id(run.trace_id, run.run_id, problem.rule),
         time=now,
-        rule=problem.rule,
-        severity=RULES[problem.rule],
-        message=f"Run {run.name} {problem.message}",
         attribute=problem.attribute or None,
         trace_id=run.trace_id,
         span_id=run.run_id,

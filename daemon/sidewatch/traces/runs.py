@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from sidewatch.findings import Record
+from sidewatch.findings.records import Record
 from sidewatch.traces.convention import Convention, Disposition
 from sidewatch.traces.spans import Dialect, Role, Span, total
 

@@ -1,0 +1,167 @@
+from collections import defaultdict
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from sidewatch.cli import options, output
+from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
+from sidewatch.findings.records import Change, Finding
+from sidewatch.review import lookup, words
+from sidewatch.review.stories import Step, Story
+from sidewatch.text import plural, shorten
+
+FIRST_STEPS, LAST_STEPS = 5, 25
+MAX_FINDINGS = 20
+MAX_TEXT = 1500
+LABEL_WIDTH = 44
+
+Notes = dict[str | None, list[str]]
+
+
+@click.command()
+@click.argument("name", metavar="[RUN]", required=False)
+@click.option("--cycle", type=click.IntRange(0), metavar="N", help="Show only this cycle, in full.")
+@options.as_json
+@options.settings
+def explain(settings: Settings, name: str | None, cycle: int | None, as_json: bool) -> None:
+    """Say where and why a run failed.
+
+    RUN is a task id, a session id, or the start of a trace id. The default is the latest failure.
+    """
+    story = lookup.story(settings, name)
+    if story is None:
+        output.note("No run in the journal has failed. `sidewatch runs` lists the others.")
+        return
+    if cycle is not None:
+        if not (step := story.cycle(cycle)):
+            has = f"its last is cycle {story.run.last_cycle}" if story.run.cycles else "it has none"
+            raise SidewatchError(f"the journal has no cycle {cycle} of run {story.run.name}; {has}")
+        inside = {each.span_id for each in step.walk()}
+        story.findings = [finding for finding in story.findings if finding.span_id in inside]
+    if as_json:
+        whole = msgspec.to_builtins(story.run) | {"summary": words.headline(story)}
+        tree = story.root if cycle is None else story.cycle(cycle)
+        output.record(whole | {"open": story.is_open, "tree": tree, "findings": story.findings})
+    else:
+        show(story, cycle)
+
+
+def show(story: Story, cycle: int | None = None) -> None:
+    run = story.run
+    output.line(words.headline(story), bold=True)
+    if advice := words.advice(story):
+        output.line(advice)
+    output.line()
+    session = run.session_id if run.session_id != run.name else None
+    when = words.moment(run.started)
+    output.fields(
+        {"started": when, "kind": run.task_kind, "session": session, "trace": run.trace_id}
+    )
+    output.line()
+    top = story.root if cycle is None else story.cycle(cycle)
+    if top is None:
+        output.line("Its spans are no longer in the journal.")
+    else:
+        for text, color in _tree(top, _notes(story), "", "", whole=cycle is not None):
+            output.line(text, fg=color)
+        _details(story, top, whole=cycle is not None)
+    if story.findings:
+        output.line()
+        output.line("Findings", bold=True)
+        for finding in sorted(story.findings, key=lambda f: (f.severity, f.time))[:MAX_FINDINGS]:
+            output.line(f"  {finding.id}  {finding.rule}: {finding.message}")
+        if (more := len(story.findings) - MAX_FINDINGS) > 0:
+            output.line(f"  and {more:,} more; --json has them all")
+    if story.others:
+        output.line()
+        listed = ", ".join(story.others[:3]) + ", …" * (len(story.others) > 3)
+        output.line(f"{plural(len(story.others), 'other run')} also matched: {listed}")
+
+
+def _notes(story: Story) -> Notes:
+    """What each tool call did to a store."""
+    notes: Notes = defaultdict(list)
+    told = {finding.change_id for finding in story.findings}
+    records: list[Finding | Change] = [finding for finding in story.findings if finding.store]
+    records += [change for change in story.changes if change.id not in told]
+    for record in reversed(records):
+        what = f"{record.rule} {record.id}" if isinstance(record, Finding) else record.operation
+        text = f"{what}: {record.path} in {record.store}"
+        if record.link == "tool_call":
+            notes[record.span_id].append(text)
+        for call in record.candidates:
+            why = "other calls ran too" if record.link == "overlap" else "by a background job"
+            notes[call.span_id].append(f"perhaps ({why}) {text}")
+    return notes
+
+
+def _tree(
+    step: Step, notes: Notes, lead: str, indent: str, whole: bool
+) -> Iterator[tuple[str, str | None]]:
+    facts = (
+        words.tokens(step.input_tokens, step.output_tokens),
+        step.action if step.action != "tool_call" else None,
+        step.tool_call_id,
+        f"FAILED {step.error_type or ''}".strip() if step.failed else None,
+    )
+    label, took = lead + shorten(step.label, 80), words.duration(step.seconds)
+    text = f"{label:{LABEL_WIDTH}} {took:>8}  {'  '.join(filter(None, facts))}"
+    yield text.rstrip(), "red" if step.failed else None
+    said = notes.get(step.span_id, [])
+    for note in [*said[:5], *[f"and {len(said) - 5:,} more"] * (len(said) > 5)]:
+        yield f"{indent}{'│' if step.steps else ' '} ! {note}", "yellow"
+    skipped = 0
+    for position, child in enumerate(step.steps):
+        in_middle = FIRST_STEPS <= position < len(step.steps) - LAST_STEPS
+        if in_middle and not (whole or (notes and any(s.span_id in notes for s in child.walk()))):
+            skipped += 1
+            continue
+        if skipped:
+            yield f"{indent}├─ … {skipped:,} more; --cycle N or --json shows them", None
+            skipped = 0
+        first, rest = ("└─ ", "   ") if child is step.steps[-1] else ("├─ ", "│  ")
+        yield from _tree(child, notes, indent + first, indent + rest, whole)
+
+
+def _details(story: Story, top: Step, whole: bool) -> None:
+    run = story.run
+    if not (whole or run.status in ("failure", "abandoned")):
+        return
+    index = run.last_cycle if run.failed_cycle is None else run.failed_cycle
+    scope = top if whole else story.cycle(index) or top
+    # The deepest one, since each level above records the same exception as it passes.
+    raised = [step for step in (top, *scope.walk()) if step.exception and (whole or step.failed)]
+    models = [
+        step for step in scope.walk() if step.kind == "model" and (step.sent or step.received)
+    ]
+    tools = [step for step in scope.walk() if step.kind == "tool" and (whole or step.failed)]
+    where = "" if scope.cycle_index is None else f" in cycle {scope.cycle_index}"
+    blocks = [(f"Exception in {s.label}", _exception(s)) for s in raised[-1:]]
+    for step in models if whole else models[-1:]:
+        blocks += [(f"Context sent{where}", step.sent), (f"Raw response{where}", step.received)]
+    for step in tools if whole else tools[-1:]:
+        blocks += [
+            (f"Input of {step.label}", step.sent),
+            (f"Result of {step.label}", step.received),
+        ]
+    for title, text in blocks:
+        if text:
+            _block(title, text, whole)
+
+
+def _exception(step: Step) -> str | None:
+    if step.stacktrace and step.exception and step.exception in step.stacktrace:
+        return step.stacktrace
+    return "\n".join(filter(None, (step.exception, step.stacktrace)))
+
+
+def _block(title: str, text: str, whole: bool) -> None:
+    if not whole and len(text) > MAX_TEXT:
+        cut = f"\n[… {len(text) - MAX_TEXT:,} characters; --cycle N or --json shows them …]\n"
+        text = text[: MAX_TEXT // 3] + cut + text[-MAX_TEXT * 2 // 3 :]
+    output.line()
+    output.line(title, bold=True)
+    for each in text.rstrip().replace("\r\n", "\n").split("\n"):
+        output.line(f"  {each}".rstrip())

@@ -1,0 +1,61 @@
+import os
+import stat
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+
+from sidewatch.cli import options, output
+from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
+from sidewatch.report import page
+from sidewatch.report.gathering import gather
+
+
+@click.command()
+@click.option(
+    "--output",
+    "-o",
+    "file",
+    default="sidewatch-report.html",
+    show_default=True,
+    metavar="FILE",
+    help="Replaced if it exists; - for standard output.",
+)
+@options.since("24h")
+@click.option(
+    "--content",
+    is_flag=True,
+    help="Include prompts, exception text, tool arguments and the lines of diffs.",
+)
+@options.settings
+def report(settings: Settings, file: str, since: float, content: bool) -> None:
+    """Write one HTML page, for the morning or for an incident."""
+    now = time.time()
+    if since > now:
+        raise SidewatchError("--since is in the future")
+    facts = gather(settings, max(0, since), now, content)
+    html = page.render(facts).encode()
+    if file == "-":
+        sys.stdout.buffer.write(html)
+        return
+    try:
+        _replace(Path(file), html)
+    except OSError as error:
+        raise SidewatchError(f"cannot write {file}: {error.strerror}") from error
+    output.line(f"Wrote {file}. {facts.headline}.")
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """Through a new file, so that it is whole and private whatever was there before."""
+    if os.path.lexists(path) and not stat.S_ISREG(path.lstat().st_mode):
+        raise SidewatchError(f"{path} is not a regular file; name one, or - for standard output")
+    descriptor, temporary = tempfile.mkstemp(prefix=".sidewatch-report-", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)

@@ -1,0 +1,142 @@
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from sidewatch.cli import options, output
+from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
+from sidewatch.journal.archive import daemon_runs
+from sidewatch.journal.database import NoJournal
+from sidewatch.journal.memory import MemoryReader
+from sidewatch.review import survey, words
+from sidewatch.review.survey import StoreFacts, Survey
+
+MAX_ROWS = 30
+
+
+@click.command()
+@click.argument("name", metavar="[STORE]", required=False)
+@click.option("--path-prefix", metavar="PREFIX", help="Only below this folder, such as /notes/.")
+@options.memory_root
+@options.read_only
+@options.as_json
+@options.settings
+def stores(settings: Settings, name: str | None, path_prefix: str | None, as_json: bool) -> None:
+    """Show how full the stores are, and which files are at risk.
+
+    STORE is a folder name, a store id, or the path of a store's folder. No daemon is needed.
+    """
+    state, prefix = Path(settings.state_dir), survey.normal_prefix(path_prefix or "")
+    try:
+        journal = MemoryReader.open(state)
+    except NoJournal:
+        journal = None
+    except SidewatchError as error:
+        output.note(f"Going by the folders alone: {error}")
+        journal = None
+    view = Survey(settings.memory, journal, bool(daemon_runs(state)))
+    folder = survey.folder_of(name or "")
+    if folder and os.path.join(*folder) in map(os.path.realpath, view.roots):
+        folder = name = None
+    found = [*filter(None, [view.at(*folder, prefix)])] if folder else view.stores(name, prefix)
+    for root in view.unreadable_roots:
+        output.note(f"Cannot read {root}. Run as the worker's user, or as root.")
+    where = f"under {', '.join(view.roots or settings.memory.roots)} or in the journal"
+    if name and not found:
+        raise SidewatchError(f"there is no store called {name} {where}")
+    if not found:
+        output.note(f"There is no store {where}. --memory-root names another root.")
+    elif as_json:
+        for facts in found:
+            output.record(facts)
+    elif name or path_prefix:
+        for facts in found:
+            _print_one(facts, prefix)
+    else:
+        print_table(found)
+
+
+def print_table(found: list[StoreFacts]) -> None:
+    several_roots = len({facts.root for facts in found if facts.mounted}) > 1
+    heads = (
+        "STORE",
+        "STATE",
+        "ACCESS",
+        "EVIDENCE",
+        "FILES",
+        "FILL",
+        "SIZE",
+        "GROWTH",
+        "DAYS LEFT",
+        "AT RISK",
+        "ROOT",
+    )
+    rows = [
+        (
+            facts.store,
+            _state(facts),
+            facts.access,
+            facts.evidence,
+            "?" if facts.files is None else f"{facts.files:,}",
+            "?" if facts.files is None else f"{facts.fill:.1%}",
+            "?" if facts.bytes is None else words.size(facts.bytes),
+            None if facts.files_per_day is None else f"{facts.files_per_day:+,.0f}/day",
+            None if facts.days_left is None else f"{facts.days_left:,.0f}",
+            len(facts.at_risk) or None,
+            facts.root if several_roots and facts.mounted else None,
+        )
+        for facts in found
+    ]
+    output.table(heads, rows)
+
+
+def _state(facts: StoreFacts) -> str:
+    if not facts.mounted:
+        return f"last seen {words.moment(facts.last_seen or 0)[:-3]}"
+    if facts.stuck or facts.unreadable:
+        return "stuck" if facts.stuck else "unreadable"
+    return "mounted" if facts.evidence else "not watched"
+
+
+def _print_one(facts: StoreFacts, prefix: str) -> None:
+    growth = "not known until there is a day of history"
+    if facts.files_per_day is not None:
+        left = "" if facts.days_left is None else f"; full in about {facts.days_left:,.0f} days"
+        growth = f"{facts.files_per_day:+,.1f} files a day{left}"
+    files = facts.files is not None and f"{facts.files:,} of {facts.max_files:,} ({facts.fill:.1%})"
+    output.line(facts.store, bold=True)
+    output.fields(
+        {
+            "id": facts.store_id,
+            "root": facts.root,
+            "state": _state(facts),
+            "access": facts.access,
+            "evidence": facts.evidence,
+            "files": files or None,
+            "size": None if facts.bytes is None else words.size(facts.bytes),
+            "growth": growth,
+            "cannot read": ", ".join(facts.unreadable[:5]),
+        }
+    )
+    _section(
+        "At risk",
+        ("PATH", "BYTES", "RISK"),
+        [(f.path, f"{f.bytes:,}", f.message) for f in facts.at_risk],
+    )
+    _section("Largest files", ("PATH", "BYTES"), [(f.path, f"{f.bytes:,}") for f in facts.largest])
+    by_prefix = [(p.prefix, f"{p.files:,}", words.size(p.bytes)) for p in facts.prefixes]
+    _section("By prefix", ("PREFIX", "FILES", "SIZE"), by_prefix)
+    output.line()
+    if facts.mounted and prefix != "/" and not (facts.largest or facts.at_risk):
+        output.line(f"No file is under {prefix}")
+
+
+def _section(title: str, heads: tuple[str, ...], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        output.line()
+        output.line(title, bold=True)
+        output.table(heads, rows[:MAX_ROWS])
+    if len(rows) > MAX_ROWS:
+        output.line(f"and {len(rows) - MAX_ROWS:,} more; --json has them all")

@@ -1,0 +1,59 @@
+"""Settings for what leaves the host."""
+
+import re
+from typing import Literal
+from urllib.parse import urlsplit
+
+from sidewatch.config.tables import Interval, MessageSize, Seconds, Table, VariableName
+
+_ALERT_LABELS = ("alertname", "source", "finding", "store")
+
+
+class Remote(Table, frozen=True):
+    """A server that sidewatch calls."""
+
+    endpoint: str
+    headers: dict[str, str] = {}
+    header_files: dict[str, str] = {}
+    header_env: dict[str, VariableName] = {}
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    timeout_seconds: Interval = 10
+
+    def __post_init__(self) -> None:
+        url = urlsplit(self.endpoint)
+        if "@" in self.endpoint:  # First, as the error for a bad port would quote the password.
+            raise ValueError("`endpoint` must not hold credentials; use `header_files`")
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+            raise ValueError("`endpoint` must be a URL that starts with http:// or https://")
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("`cert_file` and `key_file` go together")
+        if url.scheme == "http" and (self.ca_file or self.cert_file):
+            raise ValueError("`ca_file` and `cert_file` need an https:// endpoint")
+
+
+class Forward(Remote, frozen=True, kw_only=True):
+    name: str = ""
+    protocol: Literal["grpc", "http/protobuf"] = "grpc"
+    compression: Literal["none", "gzip"] = "none"
+    max_request_bytes: MessageSize = 4_000_000
+
+    @property
+    def label(self) -> str:
+        return self.name or urlsplit(self.endpoint).netloc
+
+
+class Alertmanager(Remote, frozen=True, kw_only=True):
+    labels: dict[str, str] = {}
+    link_wait_seconds: Seconds = 6
+    runbook_base: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.labels:
+            # Alertmanager would refuse every push, and nobody would know before the first bypass.
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"{name!r} is not a valid name for one of `labels`")
+            if name in _ALERT_LABELS:
+                raise ValueError(f"`labels` cannot set {name}, which sidewatch sets itself")

@@ -1,0 +1,23 @@
+"""Settings for watching stores."""
+
+from typing import Literal
+
+from sidewatch.config.tables import MIB, Budget, Count, Filled, Interval, Seconds, Table
+
+
+class Memory(Table, frozen=True):
+    root: Filled | tuple[Filled, ...] = "/mnt/memory"
+    read_only: tuple[str, ...] = ()
+    hook_socket: str | None = None
+    writer_identity: Literal["auto", "off", "required"] = "auto"
+    require: Literal["shape", "proof"] = "shape"
+    rescan_seconds: Interval = 60
+    rescan_hash_bytes: Budget = 8 * MIB
+    settle_seconds: Seconds = 2
+    max_files: Count = 10_000
+    max_file_bytes: Count = 102_400
+    keep_content_bytes: Budget = 256 * MIB
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return (self.root,) if isinstance(self.root, str) else self.root

@@ -1,0 +1,202 @@
+"""Push each bypass to Alertmanager, with what a metric cannot carry, until it is taken.
+
+https://prometheus.io/docs/alerting/latest/alerts_api/
+"""
+
+import socket
+import threading
+import time
+from collections import Counter, deque
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from sidewatch.config.export import Alertmanager
+from sidewatch.findings.records import Finding
+from sidewatch.journal.memory import MemoryReader
+from sidewatch.journal.spans import SpanReader
+from sidewatch.metrics.catalog import Catalog
+from sidewatch.metrics.families import label_value
+from sidewatch.net.http_client import Client, Reply
+from sidewatch.runtime.reporter import Reporter
+from sidewatch.runtime.threads import Loop
+from sidewatch.text import printable
+
+CURSOR = "alertmanager"
+ALERT_NAME = "SidewatchBypassWrite"
+ALERT_SECONDS = 16 * 60
+"""A minute longer than the shipped Prometheus rule fires, so as to inhibit it to its end."""
+RESEND_SECONDS = 60.0
+"""Alertmanager forgets its alerts when it restarts, and counts on clients to repeat them."""
+MAX_WAITING_PER_STORE, MAX_RESENT = 20, 200
+LOOK_SECONDS, LONGEST_PAUSE = 0.25, 5.0
+
+Alert = dict[str, Any]
+
+
+class Pusher(Loop):
+    """The shipped rule stays quiet while `push_covers` is current, so a bypass pages once."""
+
+    def __init__(
+        self,
+        settings: Alertmanager,
+        spans: SpanReader,
+        memory: MemoryReader,
+        metrics: Catalog,
+        reporter: Reporter,
+    ) -> None:
+        super().__init__("alertmanager", metrics)
+        self.patience += 2 * settings.timeout_seconds
+        self.link_wait = settings.link_wait_seconds
+        self._spans, self._reporter = spans, reporter
+        self._client = Client(settings, "/api/v2/alerts", {"content-type": "application/json"})
+        self._labels = {"instance": socket.gethostname(), "severity": "page"} | settings.labels
+        self._runbook = f"{settings.runbook_base}docs/alerts.md#{ALERT_NAME.lower()}"
+        self._lock, self._news = threading.Lock(), threading.Event()
+        self._waiting: list[tuple[float, Finding]] = []
+        self._per_store: Counter[str] = Counter()
+        self._latest: dict[str, float] = {}
+        self._firing: deque[Alert] = deque(maxlen=MAX_RESENT)
+        self._pause = self._next_resend = 0.0
+        self._late_before = time.time()
+        """A bypass older than this was, for a while, left to the Prometheus rule."""
+        self.position = spans.cursors().get(CURSOR, time.time())
+        """The time of the last bypass that was taken."""
+        for status in ("ok", "error"):
+            metrics.pushes.add((status,), 0)
+        reporter.listeners.append(self.offer)
+        if CURSOR in spans.cursors():
+            self._resume(memory)
+
+    @property
+    def settled(self) -> bool:
+        return not self._waiting or self._pause > 0
+
+    def offer(self, finding: Finding) -> None:
+        if finding.rule != "bypass_write" or (store := finding.store) is None:
+            return
+        with self._lock:
+            self._latest[store] = max(finding.time, self._latest.get(store, 0))
+            if not self._pause and finding.time >= self._late_before:
+                self._metrics.push_covers.raise_to((store,), finding.time)
+            if self._per_store[store] < MAX_WAITING_PER_STORE:
+                self._per_store[store] += 1
+                self._waiting.append((time.monotonic(), finding))
+            else:  # The store is being paged for, and the journal has them all.
+                self._metrics.dropped.add(("alert",))
+        self._news.set()
+
+    def wake(self) -> None:
+        self._news.set()
+
+    def recover(self) -> None:
+        self._failed("an error in sidewatch")
+
+    def finish(self) -> None:
+        self._client.close()
+
+    def step(self) -> None:
+        self._news.clear()
+        with self._lock:
+            waiting = list(self._waiting)
+        if not waiting:
+            self._resend()
+            self._news.wait(min(RESEND_SECONDS, 10))
+            return
+        findings = [finding.linked(self._spans.link(finding.change_id)) for _, finding in waiting]
+        if time.monotonic() - waiting[0][0] < self.link_wait and not all(f.link for f in findings):
+            self.stopping.wait(LOOK_SECONDS)
+            return
+        paged = self._paged_by_rule() if self._pause or findings[0].time < self._late_before else ()
+        alerts = [self._alert(f, label_value(f.store or "") in paged) for f in findings]
+        if (reply := self._post(alerts)).ok:
+            if not self._firing:
+                self._next_resend = time.monotonic() + RESEND_SECONDS
+            self._firing += alerts
+            self._taken(findings, paged)
+        else:
+            self._failed(reply.detail)
+            self.stopping.wait(self._pause)
+
+    def _resume(self, memory: MemoryReader) -> None:
+        for finding in memory.bypasses_after(min(self.position, time.time() - ALERT_SECONDS)):
+            if finding.time > self.position:
+                self.offer(finding)
+            else:
+                self._cover(finding.store or "", finding.time)
+
+    def _post(self, alerts: list[Alert]) -> Reply:
+        reply = self._client.post(msgspec.json.encode(alerts))
+        self._metrics.pushes.add(("ok" if reply.ok else "error",))
+        return reply
+
+    def _resend(self) -> None:
+        if time.monotonic() >= self._next_resend:
+            now = datetime.now(UTC)
+            while self._firing and self._firing[0]["endsAt"] <= now:
+                self._firing.popleft()
+            if self._firing:
+                self._post(list(self._firing))
+            self._next_resend = time.monotonic() + RESEND_SECONDS
+
+    def _paged_by_rule(self) -> tuple[str, ...]:
+        """The stores that Prometheus has raised the alert for. In doubt, none: better twice."""
+        matchers = [("filter", f'alertname="{ALERT_NAME}"'), ("filter", 'source="rule"')]
+        reply = self._client.get([*matchers, ("inhibited", "false")])
+        try:
+            alerts = msgspec.json.decode(reply.body, type=list[_Listed]) if reply.ok else []
+        except msgspec.DecodeError:
+            return ()
+        return tuple(alert.labels.get("store", "") for alert in alerts)
+
+    def _taken(self, findings: list[Finding], paged: tuple[str, ...]) -> None:
+        with self._lock:
+            del self._waiting[: len(findings)]
+            self._per_store -= Counter(finding.store or "" for finding in findings)
+            for store, latest in self._latest.items():
+                if store in self._per_store:  # More came during the push.
+                    self._metrics.push_covers.raise_to((store,), latest)
+                elif label_value(store) not in paged:  # Or the rule's page may end unsent.
+                    self._cover(store, latest)
+            self.position = findings[-1].time if self._waiting else max(self._latest.values())
+            self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}
+            self._pause = 0
+
+    def _cover(self, store: str, until: float) -> None:
+        self._metrics.push_covers.raise_to((store,), until)
+        self._metrics.push_taken.raise_to((store,), until)
+
+    def _failed(self, why: str) -> None:
+        with self._lock:
+            self._pause = min(max(self._pause * 2, LOOK_SECONDS), LONGEST_PAUSE)
+            for store in self._latest:  # Hand the page back to Prometheus.
+                self._metrics.push_covers.set((store,), 0)
+        message = f"Alertmanager did not take a bypass, and will be tried again: {why}"
+        self._reporter.notice("push_failed", message)
+
+    def _alert(self, finding: Finding, already_paged: bool) -> Alert:
+        store = label_value(finding.store or "")
+        annotations = {
+            "summary": f"Bypass write to the read_only store {store}",
+            "description": finding.message,
+            "path": finding.path,
+            "session_id": finding.session_id,
+            "tool": finding.tool,
+            "tool_call_id": finding.tool_call_id,
+            "candidates": ", ".join(c.tool_call_id or c.span_id for c in finding.candidates),
+            "scope": "local copy only",
+            "details": f"sidewatch findings {finding.id}",
+            "runbook_url": self._runbook,
+        }
+        own = {"alertname": ALERT_NAME, "source": "push", "finding": finding.id, "store": store}
+        return {
+            "labels": self._labels | own | ({"severity": "ticket"} if already_paged else {}),
+            "annotations": {name: printable(text) for name, text in annotations.items() if text},
+            "startsAt": datetime.fromtimestamp(min(finding.time, time.time()), UTC),
+            "endsAt": datetime.fromtimestamp(time.time() + ALERT_SECONDS, UTC),
+        }
+
+
+class _Listed(msgspec.Struct):
+    labels: dict[str, str]

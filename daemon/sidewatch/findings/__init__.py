@@ -1,0 +1,1 @@
+"""The record of a finding, and every rule, declared once."""

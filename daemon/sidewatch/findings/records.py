@@ -1,0 +1,109 @@
+"""The records that the span half and the memory half have in common."""
+
+import hashlib
+from typing import Literal, Self
+
+import msgspec
+
+Severity = Literal["critical", "warning"]
+Operation = Literal["create", "modify", "delete", "rename"]
+Evidence = Literal["manifest", "writer", "shape"]
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Stored as JSON, so a field may be added with a default but never renamed."""
+
+
+class Writer(Record, frozen=True):
+    pid: int
+    command: str | None = None
+    started: float | None = None
+    """When the process began. Absent for the worker's direct children, which outlive calls."""
+
+
+class Call(Record, frozen=True):
+    tool: str
+    trace_id: str
+    span_id: str
+    tool_call_id: str | None = None
+    session_id: str | None = None
+    cycle_index: int | None = None
+
+
+class Link(Record, frozen=True):
+    """The tool calls that a change may belong to. Only `tool_call` names exactly one."""
+
+    kind: Literal["tool_call", "overlap", "background"]
+    calls: tuple[Call, ...]
+
+
+class Linkable(Record, frozen=True, kw_only=True):
+    host: str | None = None
+    session_id: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    tool: str | None = None
+    tool_call_id: str | None = None
+    cycle_index: int | None = None
+    link: str | None = None
+    candidates: tuple[Call, ...] = ()
+
+    def linked(self, link: Link | None) -> Self:
+        return msgspec.structs.replace(self, **self.link_fields(link)) if link else self
+
+    def link_fields(self, link: Link) -> dict[str, object]:
+        """What a link settles: the call itself, or just what all of its candidates share."""
+        fields: dict[str, object] = {"link": link.kind}
+        if link.kind == "tool_call":
+            shared = Call.__struct_fields__
+        else:
+            shared, fields["candidates"] = ("session_id", "trace_id"), link.calls
+        for name in shared:
+            values = {getattr(call, name) for call in link.calls}
+            if len(values) == 1 and None not in values:
+                fields[name] = values.pop()
+        return fields
+
+
+class Change(Linkable, frozen=True, kw_only=True):
+    """One local change to a store, whether or not it was allowed."""
+
+    id: str
+    time: float
+    store: str
+    path: str
+    operation: Operation
+    verdict: Literal["local", "unverified", "bypass"]
+    window: tuple[float, float]
+    """The change happened between these two times."""
+    store_id: str | None = None
+    sha256: str | None = None
+    size: int | None = None
+    writer: Writer | None = None
+
+
+class Finding(Linkable, frozen=True, kw_only=True):
+    id: str
+    time: float
+    rule: str
+    severity: Severity
+    message: str
+    attribute: str | None = None
+    run_id: str | None = None
+    store: str | None = None
+    store_id: str | None = None
+    path: str | None = None
+    operation: Operation | None = None
+    evidence: Evidence | None = None
+    writer: Writer | None = None
+    reason: str | None = None
+    renamed_to: str | None = None
+    change_id: str | None = None
+    before_sha256: str | None = None
+    after_sha256: str | None = None
+    overwritten_at: float | None = None
+
+
+def stable_id(*parts: object) -> str:
+    """The same facts give the same id, so a repeat can be recognised."""
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

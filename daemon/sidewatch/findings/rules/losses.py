@@ -1,0 +1,47 @@
+"""Rules about memory that is, or is about to be, lost."""
+
+from sidewatch.findings.rules.rule import Alert, Metric, Rule
+
+FILE_UNSYNCABLE = Rule(
+    "file_unsyncable",
+    "warning",
+    "A file in a writable store cannot become a memory.",
+    "{path} in {store} cannot sync, and teardown will delete it: {cause}. {remedy}.",
+    alert="SidewatchFileUnsyncable",
+)
+
+UPLOAD_REFUSED = Rule(
+    "upload_refused",
+    "warning",
+    "The server refused a memory.",
+    "{path} was not saved to {store}: {cause}. {remedy}.",
+)
+
+FILE_LOST = Rule(
+    "file_lost",
+    "warning",
+    "Teardown deleted a file that could not sync.",
+    "{path} in {store} was lost at teardown: {cause}.{recovery}",
+    Metric(
+        "memory_lost_files_total store reason",
+        "Files that still could not sync when their folder was removed.",
+        per_store=7,
+    ),
+    Metric("memory_last_loss_timestamp_seconds store", "When a file was last lost at teardown."),
+    Alert(
+        "SidewatchFileLost",
+        "A file in {{ $labels.store }} was lost at teardown",
+        """In the last hour, teardown deleted a file that had never synced.
+`sidewatch findings --rule file_lost` lists them, and `sidewatch recover ID` writes out the
+journal's copy. Mend it, and save it through the API.""",
+    ),
+)
+
+MOUNT_STUCK = Rule(
+    "mount_stuck",
+    "warning",
+    "A folder that was left behind blocks the store's next session.",
+    "{root}/{store} {cause}. The next session with this store will fail. Once no session is using"
+    " it, copy out what is worth keeping and delete the folder.",
+    alert="SidewatchMountStuck",
+)

@@ -1,0 +1,34 @@
+"""The tables of memory.db."""
+
+from sidewatch.journal.database import Format
+from sidewatch.journal.formats.findings import FINDINGS_1
+
+_MEMORY_1 = """
+CREATE TABLE mounts (
+    id TEXT PRIMARY KEY, store TEXT NOT NULL, updated REAL NOT NULL, ended REAL,
+    body TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX mounts_by_store ON mounts (store, updated);
+-- The last judged state of each path in a folder that is still there.
+CREATE TABLE files (
+    mount_id TEXT, path BLOB, entry BLOB NOT NULL, PRIMARY KEY (mount_id, path)
+) WITHOUT ROWID;
+CREATE TABLE changes (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, time REAL NOT NULL,
+    store TEXT NOT NULL, body TEXT NOT NULL
+);
+CREATE INDEX changes_by_time ON changes (time);
+-- Copies of files. A pinned one is named by a finding, and is the last to make room.
+CREATE TABLE contents (
+    seq INTEGER PRIMARY KEY, sha256 BLOB NOT NULL UNIQUE, store TEXT NOT NULL,
+    time REAL NOT NULL, pinned INTEGER NOT NULL, size INTEGER NOT NULL, data BLOB NOT NULL
+);
+CREATE INDEX contents_by_worth ON contents (pinned, time, size);
+CREATE TABLE growth (
+    store TEXT, hour INTEGER, files INTEGER NOT NULL, bytes INTEGER NOT NULL,
+    PRIMARY KEY (store, hour)
+) WITHOUT ROWID;
+"""
+
+# Verdicts must not wait for the disk.
+MEMORY = Format("memory.db", (_MEMORY_1 + FINDINGS_1,), durability="NORMAL")

@@ -1,0 +1,1 @@
+"""What the kernel tells: folders, scans, inotify, fanotify, processes."""

@@ -1,0 +1,183 @@
+"""The Unix socket that hooks connect to."""
+
+import contextlib
+import hashlib
+import os
+import selectors
+import socket
+import stat
+import struct
+import time
+from pathlib import Path
+
+from sidewatch.errors import SidewatchError
+from sidewatch.memory.hook import wire
+from sidewatch.memory.hook.wire import Garbled, Hello, Message
+from sidewatch.metrics.catalog import Catalog
+from sidewatch.runtime.reporter import Reporter
+from sidewatch.worker.connection import default_sockets
+
+MAX_CONNECTIONS = 256
+HELLO_SECONDS = 10
+_RECEIVE_BYTES, _MAX_RECEIVES = 256 * 1024, 16
+
+
+class Client:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket, self.since = connection, time.monotonic()
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        self.pid, self.uid, _ = struct.unpack("iII", credentials)
+        self.token_sha256 = ""
+        self.ready = self.has_mounts = False
+        self.partial_line = b""
+
+
+def socket_path(setting: str | None) -> Path | None:
+    """With no setting: the system's socket if its folder can be had, or else this user's."""
+    if setting is not None:
+        return Path(setting) if setting else None
+    system, own = map(Path, default_sockets())
+    folder = system.parent if system.parent.exists() else system.parent.parent
+    return system if os.access(folder, os.W_OK) else own
+
+
+class HookListener:
+    def __init__(self, setting: str | None, metrics: Catalog, reporter: Reporter) -> None:
+        self.path, self._is_default = socket_path(setting), setting is None
+        self.clients: list[Client] = []
+        self._metrics, self._reporter = metrics, reporter
+        self._selector = selectors.EpollSelector()
+        self._listener: socket.socket | None = None
+        self._inode = 0
+        for reason in ("garbled", "line_too_long", "version", "too_many_connections", "limit"):
+            metrics.hook_errors.add((reason,), 0)
+        try:
+            self._bind()
+        except OSError as error:
+            why = error.strerror or error
+            raise SidewatchError(
+                f"cannot listen on {self.path} (memory.hook_socket): {why}"
+            ) from error
+
+    def fileno(self) -> int:
+        return self._selector.fileno()
+
+    def drain(self) -> list[tuple[Client, Message | None]]:
+        """All that was sent so far. None stands for the end of a connection."""
+        received: list[tuple[Client, Message | None]] = []
+        for key, _ in self._selector.select(0):
+            clients = [key.data] if key.data else self._accept(received)
+            for client in clients:
+                if client in self.clients and not self._read(client, received):
+                    self.disconnect(client)
+                    received.append((client, None))
+        return received
+
+    def upkeep(self, now: float) -> None:
+        for client in [c for c in self.clients if not c.token_sha256]:
+            if now - client.since > HELLO_SECONDS:
+                self.disconnect(client)
+        # The worker's shell may be able to remove the socket.
+        with contextlib.suppress(OSError):
+            if self.path and not (self.path.exists() and self.path.stat().st_ino == self._inode):
+                self.path.unlink(missing_ok=True)
+                self._bind()
+                self._metrics.recoveries.add(("hook_socket",))
+
+    def refuse(self, client: Client, reason: str, message: str) -> None:
+        self._metrics.hook_errors.add((reason,))
+        self._reporter.notice("hook_refused", message, reason, reason=reason, pid=client.pid)
+        with contextlib.suppress(OSError):
+            client.socket.send(f'{{"type":"error","reason":"{reason}"}}\n'.encode())
+        self.disconnect(client)
+
+    def disconnect(self, client: Client) -> None:
+        if client in self.clients:
+            self.clients.remove(client)
+            self._selector.unregister(client.socket)
+            client.socket.close()
+
+    def close(self) -> None:
+        for client in list(self.clients):
+            self.disconnect(client)
+        if self._listener and self.path:
+            self._listener.close()
+            self.path.unlink(missing_ok=True)
+        self._selector.close()
+
+    def _bind(self) -> None:
+        if (path := self.path) is None:
+            return
+        path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+        if self._is_default and path.parent.lstat().st_uid not in (0, os.geteuid()):
+            raise PermissionError(f"{path.parent} belongs to another user")
+        if path.exists():
+            with socket.socket(socket.AF_UNIX) as probe:
+                if not stat.S_ISSOCK(path.lstat().st_mode) or probe.connect_ex(str(path)) == 0:
+                    raise FileExistsError("it is in use")
+            path.unlink()
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(path))
+        # Anyone may connect, but may speak only for folders that their uid owns.
+        path.chmod(0o666)
+        listener.listen(128)
+        listener.setblocking(False)
+        if self._listener:
+            self._selector.unregister(self._listener)
+            self._listener.close()
+        self._listener, self._inode = listener, path.stat().st_ino
+        self._selector.register(listener, selectors.EVENT_READ)
+
+    def _accept(self, received: list[tuple[Client, Message | None]]) -> list[Client]:
+        assert self._listener
+        accepted: list[Client] = []
+        with contextlib.suppress(OSError):
+            while len(accepted) < 128:
+                client = Client(self._listener.accept()[0])
+                client.socket.setblocking(False)
+                self.clients.append(client)
+                self._selector.register(client.socket, selectors.EVENT_READ, client)
+                accepted.append(client)
+                if len(self.clients) > MAX_CONNECTIONS:
+                    idle = next(c for c in self.clients if not c.has_mounts)
+                    self.refuse(idle, "too_many_connections", f"over {MAX_CONNECTIONS} hooks")
+                    received.append((idle, None))
+        return accepted
+
+    def _read(self, client: Client, received: list[tuple[Client, Message | None]]) -> bool:
+        """Returns False once the connection is over."""
+        for _ in range(_MAX_RECEIVES):
+            try:
+                data = client.socket.recv(_RECEIVE_BYTES)
+            except BlockingIOError:
+                break
+            except OSError:
+                return False
+            *lines, client.partial_line = (client.partial_line + data).split(b"\n")
+            if max(map(len, (*lines, client.partial_line))) > wire.MAX_LINE_BYTES:
+                self.refuse(client, "line_too_long", "a hook sent a line of over 1 MiB")
+                return False
+            if not (data and all(self._take(client, line, received) for line in lines)):
+                return False
+        return True
+
+    def _take(
+        self, client: Client, line: bytes, received: list[tuple[Client, Message | None]]
+    ) -> bool:
+        try:
+            message = wire.decode(line)
+            if message and isinstance(message, Hello) == bool(client.token_sha256):
+                raise Garbled("hello must come first, and once")
+        except Garbled as error:
+            self.refuse(client, "garbled", f"a hook sent a line that is not a message: {error}")
+            return False
+        if isinstance(message, Hello):
+            if message.version != wire.VERSION:
+                self.refuse(
+                    client, "version", f"a hook speaks version {message.version}; upgrade sidewatch"
+                )
+                return False
+            client.token_sha256 = hashlib.sha256(message.token.encode()).hexdigest()
+        elif message:
+            received.append((client, message))
+        return True

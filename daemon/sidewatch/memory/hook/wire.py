@@ -1,0 +1,162 @@
+"""The messages that a hook sends: one JSON object a line. docs/hook.md describes them.
+
+Unknown fields and unknown types are ignored, so that a newer hook works with an older daemon.
+"""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+VERSION = 1
+MAX_LINE_BYTES = 1024 * 1024
+
+Name = Annotated[str, Meta(max_length=1024)]
+Path = Annotated[str, Meta(max_length=4096, pattern="^/")]
+Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z")]
+Number = Annotated[str, Meta(pattern=r"^[0-9]{1,20}\Z")]
+"""A 64-bit number, which JavaScript cannot write as JSON."""
+Size = Annotated[int, Meta(ge=0, le=2**31)]
+
+
+class Garbled(Exception):
+    pass
+
+
+class _Tagged(msgspec.Struct, tag=str.lower, frozen=True):
+    pass
+
+
+class Hello(_Tagged, frozen=True):
+    version: int
+    token: Annotated[str, Meta(min_length=16, max_length=256)]
+    receipts: bool = False
+    """The hook keeps what it knows of an ended mount until the daemon answers `taken`."""
+
+
+class Ready(_Tagged, frozen=True):
+    """All that the hook knew has been repeated, and from here on nothing is late."""
+
+
+class About(_Tagged, frozen=True):
+    mount: int
+    """The hook's own number for one store in one work item."""
+
+
+class Attach(About, frozen=True):
+    session_id: Name
+    store_id: Name
+    access: Literal["read_only", "read_write"]
+    folder: Name
+    device: Number
+    inode: Number
+    name: Name | None = None
+    instructions: Size = 0
+    stores: Size = 1
+
+
+class Ended(Attach, frozen=True):
+    """In place of `attach`, for a mount that is over and was not taken. Its folder is gone."""
+
+    began: float = 0
+    ended: float = 0
+
+
+class Guards(About, frozen=True):
+    confine: Name | None = None
+    """The mechanism that the probe proved, or `failed`. Absent if it was not asked for."""
+    undo: bool = False
+    hold_secrets: bool = False
+
+
+class Changed(About, frozen=True):
+    """The hook found a path of a read_only store to differ, and it is about to be replaced."""
+
+    number: int
+    """Counts up within a mount, so that a repeat is known."""
+    path: Path
+    """A slash alone stands for a wiped store."""
+    operation: Literal["create", "modify", "delete", "rename"]
+    window: tuple[float, float]
+    """The change happened between these two times of day."""
+    renamed_to: Path | None = None
+    sha256: Sha256 | None = None
+    """Of a regular file that is there now."""
+    content: bytes | None = None
+    """Only from undo, which leaves the daemon no time to read the file."""
+    undoing: bool = False
+    """An `undone` follows."""
+
+
+class Undone(About, frozen=True):
+    """All that was reported as `undoing` is back, except the paths listed with their reasons."""
+
+    failed: list[tuple[Path, Name]] = []
+
+
+class Blocked(About, frozen=True):
+    """The result of a confined call shows a refused write to this store."""
+
+    tool: Name
+    tool_call_id: Name
+    time: float
+    path: Path | None = None
+
+
+class Fetched(About, frozen=True):
+    files: list[tuple[Path, Sha256 | None]]
+
+
+class Listed(About, frozen=True):
+    pass
+
+
+class Uploaded(About, frozen=True):
+    path: Path
+    sha256: Sha256
+
+
+class Unanswered(About, frozen=True):
+    """An upload that the server may have taken. No hash means that it turned out not to."""
+
+    path: Path
+    sha256: Sha256 | None = None
+
+
+class Refused(About, frozen=True):
+    path: Path
+    sha256: Sha256
+    reason: Name
+
+
+class Result(About, frozen=True):
+    missing: list[Path] = []
+    wiped: bool = False
+
+
+class End(About, frozen=True):
+    pass
+
+
+Message = (
+    (Hello | Ready | Attach | Ended | End | Fetched | Listed | Result)
+    | (Uploaded | Unanswered | Refused)
+    | (Guards | Changed | Undone | Blocked)
+)
+
+
+class _Any(msgspec.Struct):
+    type: str
+
+
+_decoder: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
+_TYPES = {kind.__name__.lower() for kind in Message.__args__}
+
+
+def decode(line: bytes) -> Message | None:
+    try:
+        if line.strip() and msgspec.json.decode(line, type=_Any).type in _TYPES:
+            return _decoder.decode(line)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise Garbled(str(error)) from error
+    return None

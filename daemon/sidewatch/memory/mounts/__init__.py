@@ -1,0 +1,1 @@
+"""Roots, the life cycle of a mount, and what is due next."""

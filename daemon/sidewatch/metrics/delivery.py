@@ -1,0 +1,27 @@
+"""The metrics of what leaves the host."""
+
+from sidewatch.metrics.declaring import Declaring
+from sidewatch.metrics.families import Counter, Gauge
+
+
+class DeliveryMetrics(Declaring):
+    # fmt: off
+    def _declare_delivery(self) -> None:
+        new = self._new
+        self.forwarded = new(Counter, "forward_spans_total destination",
+            "Spans that a back end accepted.")
+        self.forward_dropped = new(Counter, "forward_dropped_spans_total destination reason",
+            "Spans that will never reach a back end: refused, too_large or retention.", 3)
+        self.forward_retries = new(Counter, "forward_retries_total destination",
+            "Requests to a back end that failed and will be tried again.")
+        self.forward_backlog = new(Gauge, "forward_backlog_batches destination",
+            "Journal batches that a back end has yet to take.")
+        self.forward_oldest = new(Gauge, "forward_oldest_timestamp_seconds destination",
+            "When the oldest of those batches arrived; 0 with no backlog.")
+        self.pushes = new(Counter, "alertmanager_pushes_total status",
+            "Pushes to Alertmanager; the status is ok or error.")
+        self.push_covers = self._lasting(Gauge, "alertmanager_covered_timestamp_seconds store",
+            "The last bypass that sidewatch itself is paging for; 0 while the push is failing.")
+        self.push_taken = self._lasting(Gauge, "alertmanager_taken_timestamp_seconds store",
+            "The last bypass that Alertmanager has taken from sidewatch as a page.")
+    # fmt: on

@@ -1,0 +1,45 @@
+"""The metrics that the rules declare, and how a finding counts in them."""
+
+from typing import TypeVar
+
+from sidewatch.findings.records import Finding
+from sidewatch.findings.rules import RULES
+from sidewatch.findings.rules.rule import Metric
+from sidewatch.metrics.declaring import Declaring
+from sidewatch.metrics.families import Counter, Gauge, Labels
+
+F = TypeVar("F", Counter, Gauge)
+
+
+class FindingMetrics(Declaring):
+    def _declare_findings(self) -> None:
+        self.findings = self._new(Counter, "findings_total rule", "Findings of every rule.")
+        rules = RULES.values()
+        self.counters = self._of_rules(Counter, [rule.counter for rule in rules])
+        self.timestamps = self._of_rules(Gauge, [rule.timestamp for rule in rules])
+        for name in RULES:
+            self.findings.add((name,), 0)
+
+    def count(self, finding: Finding, times: int = 1) -> None:
+        self.findings.add((finding.rule,), times)
+        if metric := RULES[finding.rule].counter:
+            counter = self.counters[metric]
+            counter.add(_labels(counter.labels, finding), times)
+        self.note_time(finding)
+
+    def note_time(self, finding: Finding) -> None:
+        """Set the timestamp that alerts go by, and raise no counter."""
+        if (rule := RULES.get(finding.rule)) and rule.timestamp:
+            gauge = self.timestamps[rule.timestamp]
+            gauge.raise_to(_labels(gauge.labels, finding), finding.time)
+
+    def _of_rules(self, kind: type[F], metrics: list[Metric | None]) -> dict[Metric, F]:
+        families = {}
+        for metric in dict.fromkeys(filter(None, metrics)):
+            new = self._lasting if metric.declaration.split()[1:2] == ["store"] else self._new
+            families[metric] = new(kind, *metric)
+        return families
+
+
+def _labels(names: Labels, finding: Finding) -> Labels:
+    return tuple(getattr(finding, name) or "" for name in names)
