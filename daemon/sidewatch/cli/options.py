@@ -1,19 +1,25 @@
 """The options that several commands share."""
 
+import contextlib
 import functools
 import re
 import time
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sidewatch.config import sources
 from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
 from sidewatch.findings.rules import RULES
 
+if TYPE_CHECKING:
+    from sidewatch.journal.queries import Records
+
+FLEET_VARIABLE = "SIDEWATCH_READER_URL"
 Command = Callable[..., None]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
@@ -64,6 +70,34 @@ def settings(command: Command) -> Command:
     return with_settings
 
 
+def records(command: Command) -> Command:
+    """As `settings`, with --fleet and --host. Also passes the place to ask, as `records`."""
+
+    @click.option(
+        "--fleet",
+        metavar="URL",
+        envvar=FLEET_VARIABLE,
+        show_envvar=True,
+        help="Ask the fleet's database, not this host's journal.",
+    )
+    @click.option("--host", metavar="NAME", help="Only from this host.")
+    @settings
+    @functools.wraps(command)
+    def with_records(settings: Settings, fleet: str | None, host: str | None, **given: Any) -> None:
+        with contextlib.closing(open_records(settings, fleet, host)) as place:
+            command(settings=settings, records=place, **given)
+
+    return with_records
+
+
+def open_records(settings: Settings, fleet: str | None, host: str | None) -> "Records":
+    from sidewatch.journal.archive import Archive
+
+    if fleet:
+        raise SidewatchError("this build cannot read a fleet's database")
+    return Archive(settings.state_dir, host, settings.host)
+
+
 def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
@@ -87,6 +121,7 @@ def since(default: str | None = None) -> Callable[[Command], Command]:
 until = click.option("--until", metavar="WHEN", callback=_moment, help="As --since.")
 tool = click.option("--tool", metavar="NAME", help="Only with this tool.")
 store = click.option("--store", metavar="NAME", help="Only about this store, by folder or id.")
+session = click.option("--session", metavar="ID", help="Only in this session.")
 
 
 def filters(command: Command) -> Command:
@@ -94,6 +129,7 @@ def filters(command: Command) -> Command:
     status = click.Choice(["success", "failure", "abandoned", "unknown"], case_sensitive=False)
     rule = click.Choice(list(RULES), case_sensitive=False)
     for option in (
+        session,
         store,
         click.option("--rule", type=rule, metavar="RULE", help="Only with a finding of this rule."),
         tool,

@@ -1,41 +1,33 @@
 """Questions to the journal, across both databases. They work whether or not the daemon runs."""
 
+import contextlib
 import fcntl
 import heapq
-from collections.abc import Iterator
+import json
+import socket
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from sidewatch.findings.records import Change, Finding
+from sidewatch.findings.records import Change, Finding, Linkable
 from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryReader
+from sidewatch.journal.queries import MIN_TRACE_PREFIX, Filter, Kind, Records, Slots, Tally, is_glob
 from sidewatch.journal.spans import SpanReader
+from sidewatch.stores.mounts import MountRecord
 from sidewatch.traces.runs import Run
 
-MIN_TRACE_PREFIX = 6
-_STORE = "store = ? OR json_extract(body, '$.store_id') = ?"
+__all__ = ["MIN_TRACE_PREFIX", "Archive", "Filter", "daemon_runs"]
 
-
-class Filter(msgspec.Struct, frozen=True, kw_only=True):
-    """A run matches `rule` and `store` through its findings, and a finding the rest by its run."""
-
-    since: float | None = None
-    until: float | None = None
-    status: str | None = None
-    failure_class: str | None = None
-    task_kind: str | None = None
-    tool: str | None = None
-    rule: str | None = None
-    store: str | None = None
-
-    def on_runs(self) -> dict[str, object]:
-        return {
-            "status = ?": self.status,
-            "json_extract(body, '$.failure_class') = ? COLLATE NOCASE": self.failure_class,
-            "json_extract(body, '$.task_kind') = ? COLLATE NOCASE": self.task_kind,
-        }
+Conditions = dict[str, object]
+_TIME = {"runs": "ended", "findings": "time", "changes": "time", "mounts": "started"}
+_STORE_ID = "json_extract(body, '$.store_id')"
+_SESSION = "json_extract(body, '$.session_id')"
 
 
 def daemon_runs(state_dir: Path) -> bool | None:
@@ -50,93 +42,238 @@ def daemon_runs(state_dir: Path) -> bool | None:
     return False
 
 
-class Archive:
-    """Whatever it lists comes newest first."""
+class Archive(Records):
+    place = "the journal"
 
-    def __init__(self, state_dir: str | Path) -> None:
+    def __init__(self, state_dir: str | Path, hosts: str | None = None, own_host: str = "") -> None:
+        """`hosts` is a glob. A record that names no host is `own_host`'s."""
         self.spans = SpanReader.open(Path(state_dir))
         self.memory = MemoryReader.open(Path(state_dir))
+        self._databases = self.spans.db, self.memory.db
+        own_host = own_host or socket.gethostname()
+        for db in self._databases:
+            db.create_function("matches", 2, _matches, deterministic=True)
+            db.create_function("own_host", 0, lambda: own_host, deterministic=True)
+        self._on_host = _named("coalesce(json_extract(body, '$.host'), own_host())", hosts)
 
     def close(self) -> None:
-        self.spans.db.close()
-        self.memory.db.close()
+        for db in self._databases:
+            db.close()
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for db in self._databases:
+                db.execute("BEGIN")
+                stack.callback(db.rollback)
+            yield
 
     def runs(self, wanted: Filter) -> Iterator[Run]:
-        tool = "EXISTS (SELECT 1 FROM json_each(body, '$.tools') WHERE value = ?)"
-        times = {"ended >= ?": wanted.since, "ended < ?": wanted.until}
-        runs = self._runs(wanted.on_runs() | times | {tool: wanted.tool})
-        if not (wanted.rule or wanted.store):
-            return runs
-        flagged = self.findings(Filter(rule=wanted.rule, store=wanted.store))
-        keys = {(finding.trace_id, finding.run_id) for finding in flagged}
-        return (r for r in runs if (r.trace_id, r.run_id) in keys or (r.trace_id, None) in keys)
-
-    def runs_named(self, name: str) -> list[Run]:
-        """By task id or session id, or else by the start of a trace id."""
-        runs = list(self._runs({"task_id = ? OR session_id = ?": name}))
-        if runs or len(name) < MIN_TRACE_PREFIX:
-            return runs
-        return list(self._runs({tables.starts_with("trace_id"): name.lower()}))
-
-    def failed_runs(self, since: float | None = None) -> Iterator[Run]:
-        return self._runs({"status IN ('failure', 'abandoned')": True, "ended >= ?": since})
+        return self._select(self.spans.db, Run, "runs", self._on_runs(wanted), "ended DESC")
 
     def findings(self, wanted: Filter) -> Iterator[Finding]:
-        times = {"time >= ?": wanted.since, "time < ?": wanted.until}
-        findings = self._findings(times | {"rule = ?": wanted.rule, _STORE: wanted.store})
-        if wanted.tool:
-            findings = (
-                f for f in findings if wanted.tool in (f.tool, *(c.tool for c in f.candidates))
-            )
-        if any((on_runs := wanted.on_runs()).values()):
-            findings = (f for f in findings if self._has_run(f, on_runs))
-        return findings
-
-    def findings_named(self, id_start: str) -> list[Finding]:
-        return list(self._findings({tables.starts_with("id"): id_start.strip().lower()}))
-
-    def findings_in(self, trace_id: str) -> list[Finding]:
-        """Those about its spans, and those about what its tool calls did to a store."""
-        found = list(self._findings({"trace_id = ?": trace_id}))
-        if changes := self.changes_in(trace_id):
-            ids = {change.id for change in changes}
-            near: dict[str, object] = {
-                "time >= ?": changes[-1].time - 60,
-                "time <= ?": changes[0].time + 60,
-            }
-            found += [f for f in self._findings(near) if f.change_id in ids]
-        return found
+        conditions = self._on_findings(wanted)
+        both = [self._select(db, Finding, "findings", conditions) for db in self._databases]
+        merged = heapq.merge(*both, key=attrgetter("time"), reverse=True)
+        linked = (finding.linked(self.spans.link(finding.change_id)) for finding in merged)
+        session, of_run = self._session(wanted.session), _on_outcome(wanted)
+        return (
+            finding
+            for finding in linked
+            if _has_call(finding, wanted.tool, session)
+            and (not of_run or self._has_run(finding, of_run))
+        )
 
     def changes(self, wanted: Filter) -> Iterator[Change]:
-        times = {"time >= ?": wanted.since, "time < ?": wanted.until}
-        changes = self._changes(times | {_STORE: wanted.store})
-        return (change for change in changes if wanted.tool in (None, change.tool))
+        conditions = self._on_stores(wanted, "changes") | self._in_trace("id", wanted.trace)
+        changes = self._select(self.memory.db, Change, "changes", conditions)
+        linked = (change.linked(self.spans.link(change.id)) for change in changes)
+        session = self._session(wanted.session)
+        return (change for change in linked if _has_call(change, wanted.tool, session))
 
-    def changes_in(self, trace_id: str) -> list[Change]:
-        linked = "SELECT json_group_array(change_id) FROM links WHERE trace_id = ?"
-        [ids] = self.spans.db.execute(linked, (trace_id,)).fetchone()
-        return list(self._changes({"id IN (SELECT value FROM json_each(?))": ids}))
+    def mounts(self, wanted: Filter) -> Iterator[MountRecord]:
+        started = "json_extract(body, '$.started')"
+        timeless = msgspec.structs.replace(wanted, since=None, until=None)
+        conditions = self._on_stores(timeless, "mounts")
+        conditions |= {"ended IS NULL OR ended >= ?": wanted.since, f"{started} < ?": wanted.until}
+        conditions |= _named(_SESSION, self._session(wanted.session))
+        return self._select(self.memory.db, MountRecord, "mounts", conditions, f"{started} DESC")
 
-    def _runs(self, conditions: dict[str, object]) -> Iterator[Run]:
-        where, values = tables.where(conditions)
-        query = f"SELECT body FROM runs WHERE {where} ORDER BY ended DESC"
-        return tables.records(self.spans.db, Run, query, *values)
+    def latest_mounts(self) -> list[MountRecord]:
+        where, values = tables.where(self._on_host)
+        latest = f"SELECT body, max(updated) FROM mounts WHERE {where} GROUP BY store"
+        query = f"SELECT body FROM ({latest})"
+        return list(tables.records(self.memory.db, MountRecord, query, *values))
 
-    def _has_run(self, finding: Finding, conditions: dict[str, object]) -> bool:
-        own = {"trace_id = ?": finding.trace_id or "", "run_id = ?": finding.run_id}
-        return next(self._runs(conditions | own), None) is not None
-
-    def _findings(self, conditions: dict[str, object]) -> Iterator[Finding]:
-        where, values = tables.where(conditions)
-        query = f"SELECT body FROM findings WHERE {where} ORDER BY time DESC, seq DESC"
-        both = [
-            tables.records(db, Finding, query, *values) for db in (self.spans.db, self.memory.db)
+    def tally(
+        self, kind: Kind, wanted: Filter, by: Sequence[str | Slots] = (), sums: Sequence[str] = ()
+    ) -> list[Tally]:
+        if kind != "runs":  # Their links are in the other database, out of the reach of SQL.
+            return _tally(getattr(self, kind)(wanted), _TIME[kind], by, sums)
+        keys = [
+            f"CAST((ended - {each.start!r}) / {float(each.seconds)!r} AS INTEGER)"
+            if isinstance(each, Slots)
+            else _of_run(each)
+            for each in by
         ]
-        merged = heapq.merge(*both, key=attrgetter("time"), reverse=True)
-        return (finding.linked(self.spans.link(finding.change_id)) for finding in merged)
+        totals = [f"total({_of_run(name)})" for name in sums]
+        where, values = tables.where(self._on_runs(wanted) | self._on_host)
+        rows = self.spans.db.execute(
+            f"SELECT {', '.join(['count(*)', 'max(ended)', *keys, *totals])} FROM runs"
+            f" WHERE {where} GROUP BY {', '.join(keys) or 'NULL'}",
+            values,
+        )
+        return [Tally(row[2 : 2 + len(by)], row[0], row[2 + len(by) :], row[1]) for row in rows]
 
-    def _changes(self, conditions: dict[str, object]) -> Iterator[Change]:
-        where, values = tables.where(conditions)
-        query = f"SELECT body FROM changes WHERE {where} ORDER BY time DESC, seq DESC"
-        changes = tables.records(self.memory.db, Change, query, *values)
-        return (change.linked(self.spans.link(change.id)) for change in changes)
+    def content(self, sha256: str | None) -> bytes | None:
+        return self.memory.content(sha256)
+
+    def growth(self, store: str, hours: int) -> list[tuple[int, int, int]]:
+        return self.memory.growth(store, hours)
+
+    def payloads(self, *trace_ids: bytes) -> Iterator[bytes]:
+        batches = sorted({batch for each in trace_ids for batch in self.spans.batches_of(each)})
+        return filter(None, map(self.spans.payload, batches))
+
+    def open_traces(self) -> list[bytes]:
+        return [trace_id for _, trace_id in sorted(self.spans.open_traces())]
+
+    def _select(
+        self,
+        db: sqlite3.Connection,
+        record: type[tables.T],
+        table: Kind,
+        conditions: Conditions,
+        order: str = "time DESC, seq DESC",
+    ) -> Iterator[tables.T]:
+        where, values = tables.where(conditions | self._on_host)
+        query = f"SELECT body FROM {table} WHERE {where} ORDER BY {order}"
+        return tables.records(db, record, query, *values)
+
+    def _on_runs(self, wanted: Filter) -> Conditions:
+        tool = "EXISTS (SELECT 1 FROM json_each(body, '$.tools') WHERE matches(?, value))"
+        conditions = _on_outcome(wanted) | _named("task_id", wanted.task)
+        conditions |= _named("session_id", self._session(wanted.session))
+        conditions |= {"ended >= ?": wanted.since, "ended < ?": wanted.until, tool: wanted.tool}
+        conditions[tables.starts_with("trace_id")] = wanted.trace
+        if wanted.rule or wanted.store:
+            flagged = self.findings(Filter(rule=wanted.rule, store=wanted.store))
+            keys = {f.trace_id + (f.run_id or "") for f in flagged if f.trace_id}
+            among = "IN (SELECT value FROM json_each(?))"
+            conditions[f"trace_id {among} OR trace_id || run_id {among}"] = json.dumps([*keys])
+        return conditions
+
+    def _on_findings(self, wanted: Filter) -> Conditions:
+        conditions = self._on_stores(wanted, "findings") | {"rule = ?": wanted.rule}
+        if wanted.trace:
+            ids: set[str] = set()
+            query = f"SELECT id FROM findings WHERE {tables.starts_with('trace_id')}"
+            for db in self._databases:
+                ids.update(each for [each] in db.execute(query, [wanted.trace] * 2))
+            if changes := self.changes_in(wanted.trace):
+                near = {"time >= ?": changes[-1].time - 60, "time <= ?": changes[0].time + 60}
+                made = {change.id for change in changes}
+                found = self._select(self.memory.db, Finding, "findings", dict(near))
+                ids.update(finding.id for finding in found if finding.change_id in made)
+            conditions["id IN (SELECT value FROM json_each(?))"] = json.dumps([*ids])
+        return conditions
+
+    def _on_stores(self, wanted: Filter, table: Kind) -> Conditions:
+        conditions: Conditions = {"time >= ?": wanted.since, "time < ?": wanted.until}
+        conditions[tables.starts_with("id")] = wanted.id
+        if store := wanted.store:
+            exact = f"store = ? OR {_STORE_ID} = ?"
+            if is_glob(store):
+                conditions[f"matches(?, store) OR matches(?, {_STORE_ID})"] = store
+            elif any(_has(self.memory.db, each, exact, store) for each in ("mounts", table)):
+                conditions[exact] = store
+            else:
+                conditions[f"store = ? COLLATE NOCASE OR {tables.starts_with(_STORE_ID)}"] = store
+        return conditions
+
+    def _in_trace(self, column: str, trace: str | None) -> Conditions:
+        if not trace:
+            return {}
+        query = (
+            f"SELECT json_group_array(change_id) FROM links WHERE {tables.starts_with('trace_id')}"
+        )
+        [ids] = self.spans.db.execute(query, (trace, trace)).fetchone()
+        return {f"{column} IN (SELECT value FROM json_each(?))": ids}
+
+    def _session(self, name: str | None) -> str | None:
+        """The name itself if it is a session's, or else a glob for those that start with it."""
+        linked = "json_extract(body, '$.calls[0].session_id') = ?"
+        known = (
+            not name
+            or is_glob(name)
+            or _has(self.spans.db, "runs", "session_id = ?", name)
+            or _has(self.memory.db, "mounts", f"{_SESSION} = ?", name)
+            or _has(self.spans.db, "links", linked, name)
+            or _has(self.memory.db, "changes", f"{_SESSION} = ?", name)
+        )
+        return name if known else f"{name}*"
+
+    def _has_run(self, finding: Finding, conditions: Conditions) -> bool:
+        own = {"trace_id = ?": finding.trace_id or "", "run_id = ?": finding.run_id}
+        where, values = tables.where(conditions | own)
+        return bool(self.spans.db.execute(f"SELECT 1 FROM runs WHERE {where}", values).fetchone())
+
+
+def _matches(pattern: str, name: str | None) -> bool:
+    if name is None or name == pattern:
+        return name is not None
+    return fnmatchcase(name.lower(), pattern.lower())
+
+
+def _named(column: str, pattern: str | None) -> Conditions:
+    if pattern is None:
+        return {}
+    return {f"matches(?, {column})" if is_glob(pattern) else f"{column} = ?": pattern}
+
+
+def _has(db: sqlite3.Connection, table: str, test: str, value: str) -> bool:
+    where, values = tables.where({test: value})
+    return bool(db.execute(f"SELECT 1 FROM {table} WHERE {where} LIMIT 1", values).fetchone())
+
+
+def _of_run(field: str) -> str:
+    assert field in Run.__struct_fields__
+    return field if field == "status" else f"json_extract(body, '$.{field}')"
+
+
+def _on_outcome(wanted: Filter) -> Conditions:
+    conditions: Conditions = {
+        f"matches(?, {_of_run(name)})": pattern
+        for name in ("failure_class", "task_kind")
+        if (pattern := getattr(wanted, name))
+    }
+    if isinstance(wanted.status, tuple):  # Written out, so that the index of failures is used.
+        conditions[f"status IN ({', '.join(map(repr, wanted.status))})"] = True
+    elif wanted.status:
+        conditions["status = ?"] = wanted.status
+    return conditions
+
+
+def _has_call(record: Linkable, tool: str | None, session: str | None) -> bool:
+    tools = record.tool, *(call.tool for call in record.candidates)
+    if tool and not any(_matches(tool, each) for each in tools):
+        return False
+    return not session or _matches(session, record.session_id)
+
+
+def _tally(
+    records: Iterable[Any], time_field: str, by: Sequence[str | Slots], sums: Sequence[str]
+) -> list[Tally]:
+    groups: dict[tuple[Any, ...], Tally] = {}
+    for record in records:
+        time = getattr(record, time_field)
+        key = tuple(
+            int((time - each.start) / each.seconds)
+            if isinstance(each, Slots)
+            else getattr(record, each)
+            for each in by
+        )
+        _, count, totals, latest = groups.get(key) or Tally(key, 0, (0,) * len(sums), time)
+        added = (total + (getattr(record, n) or 0) for total, n in zip(totals, sums, strict=True))
+        groups[key] = Tally(key, count + 1, tuple(added), latest)
+    return list(groups.values())

@@ -1,10 +1,9 @@
 """What a change did to a file, from the journal's copies."""
 
 import difflib
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sidewatch.findings.records import Finding
-from sidewatch.journal.memory import MemoryReader
 
 MAX_LINES = 5000
 """Longer files get one plain hunk, since difflib's time can grow with the square."""
@@ -17,7 +16,11 @@ class Diff(NamedTuple):
     """Why there are no lines, or what they leave out."""
 
 
-def diff(finding: Finding, memory: MemoryReader) -> Diff:
+class Copies(Protocol):
+    def content(self, sha256: str | None) -> bytes | None: ...
+
+
+def diff(finding: Finding, copies: Copies) -> Diff:
     hashes = finding.before_sha256, finding.after_sha256
     if not finding.operation or finding.operation == "rename" or finding.path == "/":
         return Diff([])
@@ -25,7 +28,7 @@ def diff(finding: Finding, memory: MemoryReader) -> Diff:
         return Diff(
             [], "There is no diff: it is not a regular file, or was gone before it was read."
         )
-    before, after = (memory.content(sha256) if sha256 else b"" for sha256 in hashes)
+    before, after = (copies.content(sha256) if sha256 else b"" for sha256 in hashes)
     if after is None or (before is None and not after):
         why = "it was purged, or is outside memory.keep_content_bytes"
         return Diff([], f"There is no diff, as the journal has no copy: {why}.")

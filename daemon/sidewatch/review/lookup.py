@@ -5,7 +5,8 @@ from operator import attrgetter
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding
-from sidewatch.journal.archive import MIN_TRACE_PREFIX, Archive
+from sidewatch.journal.archive import Archive
+from sidewatch.journal.queries import MIN_TRACE_PREFIX, Records
 from sidewatch.review.stories import Stories, Story
 from sidewatch.traces import convention
 from sidewatch.traces.runs import Run
@@ -37,11 +38,11 @@ def story(settings: Settings, name: str | None) -> Story | None:
     return told
 
 
-def finding(archive: Archive, id_start: str) -> Finding:
-    found = archive.findings_named(id_start)
+def finding(records: Records, id_start: str) -> Finding:
+    found = records.findings_named(id_start)
     if not found:
         raise SidewatchError(
-            f"the journal has no finding {id_start}; `sidewatch findings` lists them"
+            f"{records.place} has no finding {id_start}; `sidewatch findings` lists them"
         )
     if len(found) > 1:
         raise SidewatchError(f"{len(found)} findings start with {id_start}; give more of the id")

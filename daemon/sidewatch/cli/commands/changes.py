@@ -4,7 +4,7 @@ import click
 
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
-from sidewatch.journal.archive import Archive, Filter
+from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import survey, words
 
 
@@ -14,19 +14,19 @@ from sidewatch.review import survey, words
 @options.store
 @options.tool
 @click.option("--path", default="/", metavar="PATH", help="Only this memory, or this folder.")
-@click.option("--session", metavar="ID", help="Only in this session.")
+@options.session
 @options.limit
 @options.as_json
-@options.settings
+@options.records
 def changes(
-    settings: Settings, path: str, session: str | None, limit: int, as_json: bool, **wanted: Any
+    settings: Settings, records: Records, path: str, limit: int, as_json: bool, **wanted: Any
 ) -> None:
     """List the audit trail: each local change to a store."""
     prefix = survey.normal_prefix(path)
     matching = (
         change
-        for change in Archive(settings.state_dir).changes(Filter(**wanted))
-        if survey.is_under(change.path, prefix) and session in (None, change.session_id)
+        for change in records.changes(Filter(**wanted))
+        if survey.is_under(change.path, prefix)
     )
     found = output.latest(matching, limit, "changes")
     if not found:

@@ -6,7 +6,7 @@ import msgspec
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Finding
-from sidewatch.journal.archive import Archive, Filter
+from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import diffs, lookup, words
 
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
@@ -17,32 +17,36 @@ _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 @options.filters
 @options.limit
 @options.as_json
-@options.settings
+@options.records
 def findings(
-    settings: Settings, finding_id: str | None, limit: int, as_json: bool, **wanted: Any
+    settings: Settings,
+    records: Records,
+    finding_id: str | None,
+    limit: int,
+    as_json: bool,
+    **wanted: Any,
 ) -> None:
     """List findings, or show one in full with its diff.
 
     The start of an ID is enough.
     """
-    archive = Archive(settings.state_dir)
     if finding_id:
-        finding = lookup.finding(archive, finding_id)
-        diff = diffs.diff(finding, archive.memory)
+        finding = lookup.finding(records, finding_id)
+        diff = diffs.diff(finding, records)
         if as_json:
             extra = {"diff": "\n".join(diff.lines), "diff_note": diff.note}
             output.record(msgspec.to_builtins(finding) | {k: v for k, v in extra.items() if v})
         else:
             show(finding, diff)
         return
-    found = output.latest(archive.findings(Filter(**wanted)), limit, "findings")
+    found = output.latest(records.findings(Filter(**wanted)), limit, "findings")
     if as_json:
         for finding in found:
             output.record(finding)
     elif found:
         print_table(found)
     if not found:
-        newest = next(archive.findings(Filter()), None)
+        newest = next(records.findings(Filter()), None)
         hint = newest and f"Try fewer filters; the latest is from {words.moment(newest.time)}."
         output.note(f"No finding matches. {hint}" if hint else "The journal has no findings.")
 
