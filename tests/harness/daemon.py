@@ -7,7 +7,6 @@ import secrets
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +16,9 @@ import tomli_w
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness import processes
 from harness.waiting import wait_for
+from sidewatch.cli import main
 from sidewatch.config.toml_files import merge
 from sidewatch.otlp.messages import GRPC_SERVICE, Response
 
@@ -38,15 +39,29 @@ def free_address():
             return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-def sidewatch(*args, program=PROGRAM, env=None, **options):
+def sidewatch(*args, program=PROGRAM, env=None, fresh=False, **options):
+    """A command as a process: a fork (see `processes`), unless it must be `fresh`."""
     options = {"capture_output": True, "text": True, "timeout": 120} | options
-    return subprocess.run([*program, *map(str, args)], env=environment(**env or {}), **options)
+    if args and not fresh:
+        options |= _as_fork(args[0])
+    return processes.run([*program, *map(str, args)], env=environment(**env or {}), **options)
+
+
+def _as_fork(command):
+    if command == "run":  # Apart, so that the daemon carries nothing of the other commands.
+        return {"kind": "daemon", "modules": ["sidewatch.cli.commands.run", "sidewatch.app"]}
+    if command in main.list_commands(None):
+        return {"kind": "command", "modules": [f"sidewatch.cli.commands.{command}"]}
+    return {}
 
 
 class Daemon:
-    """Keyword arguments are tables of the settings file. A restart keeps the ports."""
+    """Keyword arguments are tables of the settings file. A restart keeps the ports.
 
-    def __init__(self, folder, *, program=PROGRAM, prefix=(), env=None, **settings):
+    It is a fork (see `processes`), unless it is `fresh` or has a `prefix` or another `program`.
+    """
+
+    def __init__(self, folder, *, program=PROGRAM, prefix=(), env=None, fresh=False, **settings):
         self.folder = Path(folder)
         self.root, self.state_dir = self.folder / "memory", self.folder / "state"
         self.root.mkdir(parents=True, exist_ok=True)
@@ -54,6 +69,7 @@ class Daemon:
         self._sockets = tempfile.mkdtemp(prefix="sw-")  # A socket's path has 107 bytes at most.
         self.hook_socket = f"{self._sockets}/hook.sock"
         self.program, self._prefix, self._env = program, prefix, env or {}
+        self._how = {} if fresh else _as_fork("run")
         self.process = self._channel = None
         self.settings = {
             "state_dir": str(self.state_dir),
@@ -86,7 +102,8 @@ class Daemon:
         starts = len(self.events("started"))
         with self.log_file.open("ab") as log:
             command = [*self._prefix, *self.program, "run", "--config", str(self.config)]
-            self.process = subprocess.Popen(command, stderr=log, env=environment(**self._env))
+            env = environment(**self._env)
+            self.process = processes.start(command, stderr=log, env=env, **self._how)
         [started] = self.wait(lambda: self.events("started")[starts:], "the start")
         self.grpc, self.http, self.metrics = map(started.get, ("grpc", "http", "metrics"))
         return self
