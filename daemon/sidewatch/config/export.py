@@ -4,15 +4,14 @@ import re
 from typing import Literal
 from urllib.parse import urlsplit
 
-from sidewatch.config.tables import Interval, MessageSize, Seconds, Table, VariableName
+from sidewatch.config.tables import Filled, Interval, MessageSize, Seconds, Table, VariableName
 
 _ALERT_LABELS = ("alertname", "source", "finding", "store")
 
 
-class Remote(Table, frozen=True):
-    """A server that sidewatch calls."""
+class Access(Table, frozen=True):
+    """How a server is called."""
 
-    endpoint: str
     headers: dict[str, str] = {}
     header_files: dict[str, str] = {}
     header_env: dict[str, VariableName] = {}
@@ -20,6 +19,12 @@ class Remote(Table, frozen=True):
     cert_file: str = ""
     key_file: str = ""
     timeout_seconds: Interval = 10
+
+
+class Remote(Access, frozen=True, kw_only=True):
+    """A server that sidewatch calls."""
+
+    endpoint: str
 
     def __post_init__(self) -> None:
         url = urlsplit(self.endpoint)
@@ -44,16 +49,38 @@ class Forward(Remote, frozen=True, kw_only=True):
         return self.name or urlsplit(self.endpoint).netloc
 
 
-class Alertmanager(Remote, frozen=True, kw_only=True):
+class Alertmanager(Access, frozen=True, kw_only=True):
+    endpoint: str | tuple[str, ...]
+    """The members of a cluster do not share alerts, so each has to be told."""
     labels: dict[str, str] = {}
     link_wait_seconds: Seconds = 6
     runbook_base: str = ""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        if not self.members:
+            raise ValueError("`endpoint` must name at least one Alertmanager")
         for name in self.labels:
             # Alertmanager would refuse every push, and nobody would know before the first bypass.
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
                 raise ValueError(f"{name!r} is not a valid name for one of `labels`")
             if name in _ALERT_LABELS:
                 raise ValueError(f"`labels` cannot set {name}, which sidewatch sets itself")
+
+    @property
+    def members(self) -> list[Remote]:
+        access = {name: getattr(self, name) for name in Access.__struct_fields__}
+        urls = [self.endpoint] if isinstance(self.endpoint, str) else dict.fromkeys(self.endpoint)
+        return [Remote(endpoint=url, **access) for url in urls]
+
+
+class Fleet(Table, frozen=True):
+    """The PostgreSQL database that keeps the records of all hosts."""
+
+    url: Filled
+    password_file: str = ""
+    content: bool = False
+    timeout_seconds: Interval = 10
+
+    def __post_init__(self) -> None:
+        if not self.url.startswith(("postgresql://", "postgres://")):
+            raise ValueError("`url` must be a URL that starts with postgresql://")

@@ -6,7 +6,7 @@ import functools
 import socket
 from collections.abc import Callable, Iterator
 
-from sidewatch.config.export import Alertmanager, Forward
+from sidewatch.config.export import Forward, Remote
 from sidewatch.config.settings import Settings
 from sidewatch.config.tables import Address
 from sidewatch.doctor.results import Result, fail, ok, warn
@@ -43,9 +43,8 @@ def remotes(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     """An empty request proves the address, TLS and credentials, and delivers nothing."""
     for forward in settings.forward:
         yield _remote("back_ends", functools.partial(_back_end, forward), daemon)
-    if settings.alertmanager:
-        probe = functools.partial(_alertmanager, settings.alertmanager)
-        yield _remote("alertmanager", probe, daemon)
+    for member in settings.alertmanager.members if settings.alertmanager else ():
+        yield _remote("alertmanager", functools.partial(_alertmanager, member), daemon)
 
 
 def _port(setting: str, address: Address, daemon: Daemon) -> Result:
@@ -102,7 +101,7 @@ def _back_end(forward: Forward) -> Result:
     return fail("back_ends", f"{forward.label} refuses requests: {answer.detail}", fix)
 
 
-def _alertmanager(settings: Alertmanager) -> Result:
+def _alertmanager(settings: Remote) -> Result:
     client = Client(settings, "/api/v2/alerts", {"content-type": "application/json"})
     with contextlib.closing(client):
         reply = client.post(b"[]")

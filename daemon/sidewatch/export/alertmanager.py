@@ -50,7 +50,9 @@ class Pusher(Loop):
         self.patience += 2 * settings.timeout_seconds
         self.link_wait = settings.link_wait_seconds
         self._spans, self._reporter = spans, reporter
-        self._client = Client(settings, "/api/v2/alerts", {"content-type": "application/json"})
+        self._client = Client(
+            settings.members[0], "/api/v2/alerts", {"content-type": "application/json"}
+        )
         self._labels = {"instance": socket.gethostname(), "severity": "page"} | settings.labels
         self._runbook = f"{settings.runbook_base}docs/alerts.md#{ALERT_NAME.lower()}"
         self._lock, self._news = threading.Lock(), threading.Event()
