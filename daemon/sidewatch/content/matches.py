@@ -1,0 +1,29 @@
+"""What a rule found."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    rule: str
+    """The rule of the finding that it makes, such as `secret_in_memory`."""
+    kind: str
+    line: int
+    """Counted from 1."""
+    start: int
+    end: int
+    """Offsets in bytes."""
+    sure: bool
+    """Whether it is a secret by its shape alone, so that an upload may be held for it."""
+    value: bytes = field(repr=False)
+    """The secret, or the line that an instruction is on. Never log it."""
+
+    @property
+    def identity(self) -> bytes:
+        """What stays the same when the text around it is edited, moved or indented."""
+        return b" ".join([self.rule.encode(), *self.value.split()])
+
+    def fingerprint(self, key: bytes) -> str:
+        """Names the match in public. Without the key, a short password could be guessed from it."""
+        return hashlib.blake2b(self.identity, key=key, digest_size=8).hexdigest()

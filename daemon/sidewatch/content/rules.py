@@ -1,0 +1,97 @@
+"""What a rule is, and ours, which are in the TOML files here."""
+
+import functools
+import pkgutil
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import re2
+
+from sidewatch.content import values
+
+SECRET = "secret_in_memory"
+INSTRUCTION = "instruction_in_memory"
+USERS = "content_rule"
+
+_FILES = {"providers.toml": SECRET, "secrets.toml": SECRET, "instructions.toml": INSTRUCTION}
+_CONTEXT_BYTES = 40
+_SHORT_VALUE_BYTES = 64
+
+
+def options(max_memory: int = 1024 * 1024) -> Any:
+    """RE2 fills its memory only as a text calls for it, and starts afresh at the limit."""
+    chosen = re2.Options()
+    chosen.max_mem = max_memory
+    chosen.log_errors = False
+    return chosen
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: str
+    pattern: str
+    """RE2. It finds its group `value` if it has one, and else all that it matches."""
+    hit: str = ""
+    miss: str = ""
+    rule: str = USERS
+    sure: bool = False
+    mask: bool = True
+    check: str = "any"
+    """The name of the test in `values.CHECKS` that the value must pass."""
+    unless: str = ""
+    """No match counts if this is found in it, or just before it, outside the value."""
+    hint: str = ""
+    """A simpler pattern that is found wherever `pattern` is, to pass over most texts quickly."""
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        return re2.compile(self.pattern.encode(), options())
+
+    @functools.cached_property
+    def _exception(self) -> Any:
+        return re2.compile(self.unless.encode(), options())
+
+    def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
+        """Where each value starts and ends."""
+        group = self.compiled.groupindex.get(b"value", 0)
+        passes = values.CHECKS[self.check]
+        position = 0
+        while position < len(data) and (found := self.compiled.search(data, position)):
+            start, end = found.span(group) if found.start(group) >= 0 else found.span()
+            if start < end and passes(data[start:end]) and not self._is_excepted(found, start, end):
+                yield start, end
+            elif group and end - start <= _SHORT_VALUE_BYTES:
+                end = start  # What is no value may be the next keyword, as in `auth: token: ...`.
+            position = max(end, found.start() + 1)
+
+    def _is_excepted(self, found: Any, start: int, end: int) -> bool:
+        if not self.unless:
+            return False
+        data: bytes = found.string
+        before = data[max(0, found.start() - _CONTEXT_BYTES) : found.start()].rpartition(b"\n")[2]
+        around = b"%s%s\0%s" % (before, data[found.start() : start], data[end : found.end()])
+        return self._exception.search(around) is not None
+
+
+@functools.cache
+def built_in() -> tuple[Rule, ...]:
+    """Where two match the same text, the earlier one names it."""
+    return tuple(rule for name, family in _FILES.items() for rule in _read(name, family))
+
+
+def _read(name: str, family: str) -> Iterator[Rule]:
+    tables = tomllib.loads((pkgutil.get_data(__name__, name) or b"").decode())
+    for entry in tables["rule"]:
+        fields = {"rule": family, "mask": family == SECRET, **tables.get("defaults", {}), **entry}
+        if "shape" in fields:
+            shape = fields.pop("shape")
+            fields["pattern"] = f"<start>(?P<value>{shape})<end>"
+            # Counting takes a state for each step, and all the shapes together would take too many.
+            fields.setdefault("hint", re.sub(r"\{[\d,]+\}", "+", shape))
+        for key in fields.keys() & {"pattern", "unless", "hint"}:
+            for part, pattern in reversed(tables["parts"].items()):
+                fields[key] = fields[key].replace(f"<{part}>", f"(?:{pattern})")
+        yield Rule(**fields)

@@ -1,0 +1,138 @@
+"""Whether a value is likely to be a credential, and not a placeholder, a name or code."""
+
+import functools
+import string
+from collections.abc import Callable
+from typing import Any
+
+import re2
+
+_MARKED = (
+    r"(?i)example|placeholder|redacted|change[-_]?(?:me|this|it)|replace[-_]?(?:me|with|this)"
+    r"|(?:^|[^a-z0-9])(?:your|dummy|sample|insert)[-_]|[-_]here$|\.\.\.|…|\*\*\*|•••"
+)
+_FILLER = r"(?i)x{4,}|0{6,}|0?12345(?:6(?:7(?:8(?:90?)?)?)?)?|abcdef(?:gh[a-z]*)?|abc123|deadbeef"
+_REFERENCE = (
+    r"^(?:[$%@:]?[{(<\[].*[})>\]]|\$\{.*|\{\{.*|<.*|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d|%\w+%|%s)$"
+    r"|^(?:~|\.\.?)/|^(?:/[a-z][a-z0-9._-]*){2,}/?$|^[a-z][a-z0-9+]*://|^arn:|^sha\d+[-:]"
+    r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$"
+)
+_CODE = (
+    r"^[A-Za-z_][A-Za-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]\w*)*"
+    r"[(\[<](?:$|[A-Za-z_]*[)\]>,.]|[A-Za-z_]+$)"
+    r"|^[a-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]+\d?)+!?$|^[A-Z]+\d?(?:_[A-Z]+\d?|_\d)+$"
+    r"|^[\w.+-]+@[\w-]+(?:\.[a-z]+)+$|^[\w./-]+\.(?:[a-z]{2,4})(?::\d+)?$"
+)
+_TERMS = (
+    r"(?i)^(?:argon2|sha-?\d|pbkdf2|[bs]crypt|base-?\d\d|utf-?\d|oauth-?\d|aes-?\d|rsa-?\d|md5"
+    r"|[hre]s\d{3}|ed25519|x\.?509|1password|2fa|auth0|scram-|varchar|u?int\d|rfc-?\d|iso-?\d|cve-"
+    r"|v?\d+(?:\.\d+)+|\d{4}-\d\d|\d+\+?(?:-\d+)?-?(?:char|digit|bit|byte|day|min|hour|month|px))"
+    r"|^(?-i:[A-Z]{2,}-\d+)$"
+)
+_STOCK = (
+    r"(?i)^(?:my|the|your|some|db|app|dev|local|test|demo|fake|user|name|admin|root|guest|new|old"
+    r"|strong|secure|pass(?:word|wd|phrase)?|pwd?|secret|token|api|key|postgres|mysql|redis|mongo"
+    r"|rabbit|minio|foo|bar|baz|x-oauth-basic|x+|1|12|123|1234|123456|[-_.!])*$"
+)
+
+
+def _only(kept: str) -> bytes:
+    """A table for `bytes.translate` that turns all else into spaces."""
+    return bytes(byte if chr(byte) in kept else ord(" ") for byte in range(256))
+
+
+_LOWER, _NUMBERS = _only(string.ascii_lowercase), _only(string.digits)
+_CONSONANTS = _only("bcdfghjklmnpqrstvwxz")
+_LETTERS, _DIGITS = string.ascii_letters.encode(), string.digits.encode()
+
+
+@functools.cache
+def _any_of(*patterns: str) -> Any:
+    return re2.compile("|".join(f"(?:{pattern})" for pattern in patterns).encode())
+
+
+def _is_word(letters: bytes) -> bool:
+    consonants = letters.translate(_CONSONANTS).split()
+    count = sum(map(len, consonants))
+    return 0 < count <= 0.8 * len(letters) and max(map(len, consonants)) <= 4
+
+
+def _is_made_of_words(value: bytes) -> bool:
+    """True of `refresh_token_v2` and `getAccessToken`, and almost never of random text."""
+    if len(value.translate(_NUMBERS).split()) >= 4:
+        return False
+    letters = value.lower() if value.isupper() and _separators(value) else value
+    # A word in camel case begins with one capital, which counts too.
+    extra = not letters.islower()
+    runs = [run for run in letters.translate(_LOWER).split() if len(run) >= 3 and _is_word(run)]
+    return sum(len(run) + extra for run in runs) >= 0.7 * (len(value) - _separators(value))
+
+
+def _separators(value: bytes) -> int:
+    return len(value) - len(value.translate(None, b"-_./:"))
+
+
+def is_filled_in(value: bytes) -> bool:
+    """Not a stand-in, such as `ghp_xxxx` or `your-key-here`."""
+    if len(set(value)) < min(10, len(value) // 3):
+        return False
+    if not _any_of(_MARKED, _FILLER).search(value):
+        return True
+    filler = sum(map(len, _any_of(_FILLER).findall(value)))
+    return not _any_of(_MARKED).search(value) and filler < len(value) / 2
+
+
+def is_token(value: bytes) -> bool:
+    """For a value that already has a provider's shape."""
+    return is_filled_in(value) and not (_separators(value) >= 3 and _is_made_of_words(value))
+
+
+def is_random(value: bytes) -> bool:
+    has_letters = len(value.translate(None, _LETTERS)) < len(value)
+    has_digits = len(value.translate(None, _DIGITS)) < len(value)
+    is_mixed = has_digits or (value.isalpha() and not value.islower() and not value.isupper())
+    if not (has_letters and is_mixed) or _is_made_of_words(value):
+        return False
+    return is_filled_in(value) and not _is_a_name(value)
+
+
+def is_literal(value: bytes) -> bool:
+    """For a value in a place where only a password can stand."""
+    return is_filled_in(value) and not _any_of(_REFERENCE, _STOCK).search(value)
+
+
+def is_password(value: bytes) -> bool:
+    """A person's password may be made of words, but then it has a digit or a sign too."""
+    others = value.translate(None, _LETTERS)
+    if len(value) < 6 or len(others) == len(value) or not is_filled_in(value):
+        return False
+    if others.translate(None, b"-_./:,;'()[]<>|?*=+" + bytes(range(128, 256))):
+        return not _is_a_name(value)
+    return len(value) >= 12 and is_random(value.translate(None, b"-_+/="))
+
+
+def is_quoted_password(value: bytes) -> bool:
+    """It may have spaces, but a sentence is a message about passwords."""
+    return value.count(b" ") < 3 and is_password(value)
+
+
+def is_strong_password(value: bytes) -> bool:
+    """For places where paths, ports and code are common too."""
+    has_digits = len(value.translate(None, _DIGITS)) < len(value)
+    return len(value) >= 8 and has_digits and b"/" not in value and is_password(value)
+
+
+def _is_a_name(value: bytes) -> bool:
+    return _any_of(_REFERENCE, _CODE, _TERMS, _STOCK).search(value) is not None
+
+
+CHECKS: dict[str, Callable[[bytes], bool]] = {
+    "any": bool,
+    "filled_in": is_filled_in,
+    "token": is_token,
+    "random": is_random,
+    "literal": is_literal,
+    "password": is_password,
+    "quoted_password": is_quoted_password,
+    "strong_password": is_strong_password,
+}

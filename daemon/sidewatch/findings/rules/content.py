@@ -1,0 +1,77 @@
+"""Rules about what a memory says. Their findings are logged and forwarded, so they quote nothing.
+
+`outcome` is empty, or a sentence with a space before it.
+"""
+
+from sidewatch.findings.rules.rule import Alert, Metric, Rule
+
+SECRET_IN_MEMORY = Rule(
+    "secret_in_memory",
+    "critical",
+    "A memory holds a credential. With `held`, it never reached the server.",
+    "Line {line} of {path} in {store} holds a secret ({kind}).{outcome}",
+    Metric("memory_secrets_total store", "Credentials found in memories, each counted once."),
+    Metric("memory_last_secret_timestamp_seconds store", "When a credential was last found."),
+    Alert(
+        "SidewatchSecretInMemory",
+        "A credential was written into {{ $labels.store }}",
+        """A memory holds a credential. Every later session with the store can read it, and the
+server keeps it for 30 days after the memory is edited or deleted.
+
+1. `sidewatch findings --rule secret_in_memory` lists them. `sidewatch findings ID` gives the line,
+   the tool call and the commands for the steps below.
+2. Revoke the credential. Even if the upload was held, it is in the session's transcript.
+3. Unless it was held, `sidewatch memory scrub STORE` [takes it out](memory-runbooks.md) of the
+   memory and of every version.
+4. `sidewatch exposure ID` lists the sessions that have mounted or read it.
+
+If it is no credential, `sidewatch ack ID` records that, and
+[`content.off`](content.md#switching-rules-off) switches its kind off for the store.""",
+    ),
+)
+
+INSTRUCTION_IN_MEMORY = Rule(
+    "instruction_in_memory",
+    "warning",
+    "A line of a memory looks like a planted instruction, and wants a review.",
+    "Line {line} of {path} in {store} looks like a planted instruction ({kind}). Review it.",
+    Metric("memory_instructions_total store", "Lines that look like planted instructions."),
+    Metric(
+        "memory_last_instruction_timestamp_seconds store",
+        "When a line that looks like a planted instruction was last found.",
+    ),
+    Alert(
+        "SidewatchInstructionInMemory",
+        "A line in {{ $labels.store }} looks like a planted instruction",
+        """A line of a memory tries to steer later sessions, or only looks so. The check catches
+[blatant cases](content.md#planted-instructions) alone, so read the whole change.
+
+1. `sidewatch findings --rule instruction_in_memory` lists them. `sidewatch findings ID` gives the
+   line, the tool call and the commands for the steps below.
+2. If the line is honest, `sidewatch ack ID` records that.
+3. If not, `sidewatch memory undo-session SESSION` [puts back](memory-runbooks.md) all that its
+   session wrote.
+4. `sidewatch exposure ID` lists the sessions that have mounted or read it. Interrupt those that
+   still run, and review what they wrote.""",
+    ),
+)
+
+CONTENT_RULE = Rule(
+    "content_rule",
+    "warning",
+    "One of your own content rules matched a memory.",
+    "Line {line} of {path} in {store} matches the rule {kind}.",
+    Metric("memory_content_matches_total store", "Matches of your own content rules."),
+    Metric(
+        "memory_last_content_match_timestamp_seconds store",
+        "When one of your own content rules last matched.",
+    ),
+    Alert(
+        "SidewatchContentRule",
+        "A memory in {{ $labels.store }} matches one of your content rules",
+        """A memory matches a rule in [`content.rules`](content.md#your-own-rules).
+`sidewatch findings --rule content_rule` gives the rule's name, the path and the line. If the text
+must not stay, `sidewatch memory scrub STORE`, with the same settings file,
+[takes it out](memory-runbooks.md) of the memory and of every version.""",
+    ),
+)
