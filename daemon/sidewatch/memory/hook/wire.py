@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from sidewatch.stores.sessions import SessionReport
+
 VERSION = 1
 MAX_LINE_BYTES = 1024 * 1024
 
@@ -32,10 +34,28 @@ class Hello(_Tagged, frozen=True):
     token: Annotated[str, Meta(min_length=16, max_length=256)]
     receipts: bool = False
     """The hook keeps what it knows of an ended mount until the daemon answers `taken`."""
+    forgotten: Size = 0
+    """How many ended mounts it has had to drop, since it started, that it could never send."""
 
 
 class Ready(_Tagged, frozen=True):
     """All that the hook knew has been repeated, and from here on nothing is late."""
+
+
+class Session(_Tagged, frozen=True):
+    """Sent whenever the report changes, and again on each connection."""
+
+    report: SessionReport
+
+
+class Output(_Tagged, frozen=True):
+    """What a tool's result held, in a session that has a mount. See `content/passages.py`."""
+
+    session_id: Name
+    tool: Name
+    tool_call_id: Name
+    time: float
+    hashes: bytes
 
 
 class About(_Tagged, frozen=True):
@@ -60,6 +80,8 @@ class Ended(Attach, frozen=True):
 
     began: float = 0
     ended: float = 0
+    incomplete: bool = False
+    """The hook lost track of this mount, so its silence proves nothing."""
 
 
 class Guards(About, frozen=True):
@@ -70,12 +92,12 @@ class Guards(About, frozen=True):
 
 
 class Changed(About, frozen=True):
-    """The hook found a path of a read_only store to differ, and it is about to be replaced."""
+    """The hook found a path of a read_only store to differ from what the server gave."""
 
     number: int
     """Counts up within a mount, so that a repeat is known."""
     path: Path
-    """A slash alone stands for a wiped store."""
+    """A slash alone is the store's own folder. To delete that is to wipe the store."""
     operation: Literal["create", "modify", "delete", "rename"]
     window: tuple[float, float]
     """The change happened between these two times of day."""
@@ -86,6 +108,10 @@ class Changed(About, frozen=True):
     """Only from undo, which leaves the daemon no time to read the file."""
     undoing: bool = False
     """An `undone` follows."""
+    mode: int | None = None
+    """Only from undo: the permissions of a file or folder, where nothing else differs."""
+    omitted: Size = 0
+    """How many more changes were found with this one, and get no message of their own."""
 
 
 class Undone(About, frozen=True):
@@ -101,6 +127,18 @@ class Blocked(About, frozen=True):
     tool_call_id: Name
     time: float
     path: Path | None = None
+
+
+class Read(About, frozen=True):
+    """A call of `read` or `grep` showed the agent these versions."""
+
+    tool: Name
+    tool_call_id: Name
+    time: float
+    files: list[tuple[Path, Sha256 | None]] = []
+    """No hash where the file's content is not known."""
+    unknown: bool = False
+    """The call may have read anything, as `bash` may. Sent for the first such call only."""
 
 
 class Fetched(About, frozen=True):
@@ -127,6 +165,8 @@ class Refused(About, frozen=True):
     path: Path
     sha256: Sha256
     reason: Name
+    held: list[tuple[Name, Size]] = []
+    """The kind and line of each new secret, if the hook kept the upload from the server."""
 
 
 class Result(About, frozen=True):
@@ -142,6 +182,7 @@ Message = (
     (Hello | Ready | Attach | Ended | End | Fetched | Listed | Result)
     | (Uploaded | Unanswered | Refused)
     | (Guards | Changed | Undone | Blocked)
+    | (Session | Output | Read)
 )
 
 
