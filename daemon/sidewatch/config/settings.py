@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import platformdirs
 from msgspec import Meta, field
 
-from sidewatch.config.export import Alertmanager, Forward
+from sidewatch.config.export import Alertmanager, Fleet, Forward
 from sidewatch.config.memory import Memory
 from sidewatch.config.spans import Conventions, Otlp, Runs
 from sidewatch.config.tables import MIB, Address, Count, Filled, Seconds, Table
@@ -34,6 +34,7 @@ class Journal(Table, frozen=True):
 class Settings(Table, frozen=True):
     state_dir: Filled = field(default_factory=lambda: platformdirs.user_state_dir("sidewatch"))
     host: Filled = field(default_factory=socket.gethostname)
+    drain_seconds: Annotated[float, Meta(ge=0, le=3600)] = 3
     log: Log = Log()
     otlp: Otlp = Otlp()
     metrics: Metrics = Metrics()
@@ -43,6 +44,7 @@ class Settings(Table, frozen=True):
     memory: Memory = Memory()
     forward: tuple[Forward, ...] = ()
     alertmanager: Alertmanager | None = None
+    fleet: Fleet | None = None
 
     def __post_init__(self) -> None:
         labels = [destination.label for destination in self.forward]

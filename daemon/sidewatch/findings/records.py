@@ -80,6 +80,14 @@ class Change(Linkable, frozen=True, kw_only=True):
     sha256: str | None = None
     size: int | None = None
     writer: Writer | None = None
+    before_sha256: str | None = None
+    renamed_to: str | None = None
+    finding_id: str | None = None
+    """The finding that reports it, perhaps among many."""
+    expected: bool = False
+    """`memory.expected` names its path, so it gives no finding."""
+    uploaded: bool | None = None
+    """Whether the server took it. Known only with the hook."""
 
 
 class Finding(Linkable, frozen=True, kw_only=True):
@@ -102,6 +110,15 @@ class Finding(Linkable, frozen=True, kw_only=True):
     before_sha256: str | None = None
     after_sha256: str | None = None
     overwritten_at: float | None = None
+    undone: bool | None = None
+    """False if undo tried and failed."""
+    files: int | None = None
+    paths: tuple[str, ...] = ()
+    """The first few, of a finding that stands for many files."""
+    held: bool | None = None
+    kind: str | None = None
+    line: int | None = None
+    fingerprint: str | None = None
 
 
 def stable_id(*parts: object) -> str:

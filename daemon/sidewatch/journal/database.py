@@ -12,6 +12,7 @@ from typing import NamedTuple
 from sidewatch.errors import SidewatchError
 
 APPLICATION_ID = int.from_bytes(b"SWCH")
+OLDEST_SQLITE = (3, 26, 0)
 
 
 class Format(NamedTuple):
@@ -132,6 +133,11 @@ class RetentionClock:
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        needed = ".".join(map(str, OLDEST_SQLITE))
+        raise SidewatchError(
+            f"this Python has SQLite {sqlite3.sqlite_version}; sidewatch needs {needed} or later"
+        )
     # Connections are made at start-up and then handed to the one thread that uses each.
     return sqlite3.connect(
         f"{path.absolute().as_uri()}?mode={mode}",

@@ -10,14 +10,18 @@ import msgspec
 from sidewatch.config.settings import Journal
 from sidewatch.findings.records import Change, Finding
 from sidewatch.journal import database, formats, tables
+from sidewatch.journal.copies import IN_A_CHANGE, IN_A_FINDING, Copies
 from sidewatch.stores.files import Entry
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.stores.saving import Update
 
 MAX_ROWS = 200_000
-"""Of findings, and of changes."""
+"""Of findings, of changes, and of mounts that have ended."""
 GROWTH_DAYS = 90
 _PAGE = 1000
+
+Revised = Finding | Change | MountRecord
+_RECORDS: dict[str, type[Revised]] = {"findings": Finding, "changes": Change, "mounts": MountRecord}
 
 
 class MemoryReader:
@@ -43,6 +47,17 @@ class MemoryReader:
         """The last mount of each store."""
         query = "SELECT body FROM (SELECT body, store, max(updated) FROM mounts GROUP BY store)"
         return list(tables.records(self.db, MountRecord, query))
+
+    def mounts_since(self, store: str, since: float) -> list[MountRecord]:
+        query = "SELECT body FROM mounts WHERE store = ? AND (updated >= ? OR ended IS NULL)"
+        return list(tables.records(self.db, MountRecord, query, store, since))
+
+    def changes_since(self, store: str, since: float) -> list[Change]:
+        query = "SELECT body FROM changes WHERE time >= ? AND store = ?"
+        return list(tables.records(self.db, Change, query, since, store))
+
+    def roots(self) -> dict[str, int]:
+        return dict(self.db.execute("SELECT path, changed_ns FROM roots"))
 
     def files(self, mount_id: str) -> dict[str, Entry]:
         decode = msgspec.msgpack.Decoder(Entry).decode
@@ -70,6 +85,27 @@ class MemoryReader:
     def last_finding(self) -> int:
         query = "SELECT seq FROM sqlite_sequence WHERE name = 'findings'"
         return int((self.db.execute(query).fetchone() or [0])[0])
+
+    def last_revision(self) -> int:
+        query = "SELECT seq FROM sqlite_sequence WHERE name = 'revisions'"
+        return int((self.db.execute(query).fetchone() or [0])[0])
+
+    def count_revised_after(self, number: int) -> int:
+        query = "SELECT count(*) FROM revisions WHERE number > ?"
+        return int(self.db.execute(query, (number,)).fetchone()[0])
+
+    def revised_after(self, number: int) -> list[tuple[int, Revised]]:
+        """The next records that were added or amended, each as it is now."""
+        bodies = " ".join(
+            f"WHEN '{table}' THEN (SELECT body FROM {table} WHERE id = revisions.id)"
+            for table in _RECORDS
+        )
+        query = (
+            f"SELECT number, kind, CASE kind {bodies} END FROM revisions"
+            f" WHERE number > ? ORDER BY number LIMIT {_PAGE}"
+        )
+        rows = self.db.execute(query, (number,))
+        return [(n, msgspec.json.decode(body, type=_RECORDS[kind])) for n, kind, body in rows]
 
     def changes_after(self, seq: int) -> list[tuple[int, Change]]:
         query = f"SELECT seq, body FROM changes WHERE seq > ? ORDER BY seq LIMIT {_PAGE}"
@@ -99,49 +135,58 @@ class MemoryJournal(MemoryReader):
         super().__init__(database.open_writer(state_dir, formats.MEMORY))
         self.db.execute("PRAGMA secure_delete = ON")  # A copy may hold a secret.
         self._clock = database.RetentionClock()
-        self._content_bytes = 0
+        self._copies = Copies(self.db)
 
     def bytes_used(self) -> int:
         return database.bytes_used(self.db)
 
     def apply(self, update: Update, content_budget: int) -> None:
-        db, wall = self.db, time.time()
+        db, copies, wall = self.db, self._copies, time.time()
         with database.transaction(db):
+            db.executemany("DELETE FROM files WHERE mount_id = ?", zip(update.relisted))
             for mount_id, files in update.files.items():
                 self._save_files(mount_id, files)
             for record in update.mounts.values():
                 self._save_mount(record)
+            db.executemany("INSERT OR REPLACE INTO roots VALUES (?,?)", update.roots.items())
             for sha256, (store, data) in update.contents.items():
                 if len(data) <= content_budget:
-                    self._save_content(sha256, store, data, wall)
+                    copies.add(sha256, store, data, wall)
             db.executemany(
                 "INSERT OR IGNORE INTO changes (id, time, store, body) VALUES (?,?,?,?)",
                 [(c.id, c.time, c.store, tables.body(c)) for c in update.changes],
             )
             for finding in update.findings:
                 tables.add_finding(db, finding)
-                hashes = filter(None, (finding.before_sha256, finding.after_sha256))
-                pins = [(wall, bytes.fromhex(sha256)) for sha256 in hashes]
-                db.executemany("UPDATE contents SET pinned = 1, time = ? WHERE sha256 = ?", pins)
-            db.executemany(
-                "UPDATE findings SET body = json_insert(body, '$.overwritten_at', ?2)"
-                " WHERE id = ?1",
-                update.overwritten.items(),
-            )
-            if self._content_bytes > content_budget:
-                self._fit_contents(content_budget)
+            for (table, key), fields in update.amendments.items():
+                db.execute(
+                    f"UPDATE {table} SET body = json_patch(body, ?) WHERE id = ?",
+                    (msgspec.json.encode(fields).decode(), key),
+                )
+            changed = (each for c in update.changes for each in (c.before_sha256, c.sha256))
+            copies.pin(changed, IN_A_CHANGE, wall)
+            copies.pin(update.cited, IN_A_FINDING, wall)
+            if update.contents:
+                copies.fit(content_budget)
 
-    def trim(self, settings: Journal, content_budget: int) -> None:
+    def trim(self, settings: Journal, content_budget: int) -> bool:
         db, before = self.db, self._clock.days_ago(settings.max_age_days)
         with database.transaction(db):
-            tables.trim(db, "findings", "time", before, MAX_ROWS)
-            tables.trim(db, "changes", "time", before, MAX_ROWS)
-            db.execute("DELETE FROM mounts WHERE ended < ?", (before,))
-            db.execute("DELETE FROM contents WHERE pinned IN (0, 1) AND time < ?", (before,))
+            removed = [
+                tables.trim(db, table, "time", before, MAX_ROWS)
+                for table in ("findings", "changes")
+            ]
+            if tables.TRIM_ROWS in removed:
+                return True
+            query = "SELECT ended FROM mounts ORDER BY ended DESC LIMIT 1 OFFSET ?"
+            [oldest] = db.execute(query, (MAX_ROWS,)).fetchone() or [None]
+            db.execute("DELETE FROM mounts WHERE ended < ?", (max(before, oldest or 0),))
+            db.execute("DELETE FROM roots WHERE changed_ns < ?", (before * 1e9,))
             db.execute(
                 "DELETE FROM growth WHERE hour < ?", (self._clock.days_ago(GROWTH_DAYS) // 3600,)
             )
-            self._fit_contents(content_budget)
+            self._copies.trim(before, content_budget)
+        return False
 
     def _save_files(self, mount_id: str, files: dict[str, Entry | None]) -> None:
         encode = msgspec.msgpack.encode
@@ -152,39 +197,18 @@ class MemoryJournal(MemoryReader):
 
     def _save_mount(self, record: MountRecord) -> None:
         row = record.id, record.store, record.updated, record.ended, tables.body(record)
-        self.db.execute("INSERT OR REPLACE INTO mounts VALUES (?,?,?,?,?)", row)
+        self.db.execute(
+            "INSERT INTO mounts VALUES (?,?,?,?,?) ON CONFLICT (id) DO UPDATE SET"
+            " updated = excluded.updated, ended = excluded.ended, body = excluded.body",
+            row,
+        )
         if record.ended:
+            self._copies.mount_ended = True
             self.db.execute("DELETE FROM files WHERE mount_id = ?", (record.id,))
         if record.files and not record.is_canary:
             # The hour's largest, since a download or a teardown passes through every smaller size.
             self.db.execute(
-                "INSERT INTO growth VALUES (?,?,?,?) ON CONFLICT DO UPDATE SET"
+                "INSERT INTO growth VALUES (?,?,?,?) ON CONFLICT (store, hour) DO UPDATE SET"
                 " files = max(files, excluded.files), bytes = max(bytes, excluded.bytes)",
                 (record.history_key, int(record.updated // 3600), record.files, record.bytes),
             )
-
-    def _save_content(self, sha256: bytes, store: str, data: bytes, wall: float) -> None:
-        # Its time says when it was last seen on disk, to the hour, to spare most of the writes.
-        self._content_bytes += (
-            len(data)
-            * self.db.execute(
-                "INSERT INTO contents (sha256, store, time, pinned, size, data)"
-                " VALUES (?,?,?,0,?,?)"
-                " ON CONFLICT DO UPDATE SET time = excluded.time WHERE time < excluded.time - 3600",
-                (sha256, store, wall, len(data), data),
-            ).rowcount
-        )
-
-    def _fit_contents(self, budget: int) -> None:
-        [total] = self.db.execute("SELECT total(size) FROM contents").fetchone()
-        doomed = []
-        if total > budget:
-            for seq, size in self.db.execute(
-                "SELECT seq, size FROM contents ORDER BY pinned, time"
-            ):
-                if budget and total <= budget * 0.95:
-                    break
-                doomed.append((seq,))
-                total -= size
-        self.db.executemany("DELETE FROM contents WHERE seq = ?", doomed)
-        self._content_bytes = int(total)

@@ -12,6 +12,7 @@ from sidewatch.findings.records import Finding
 
 T = TypeVar("T")
 
+TRIM_ROWS = 5000
 _ROWS_PER_STATEMENT = 32
 
 
@@ -71,7 +72,7 @@ def add_finding(db: sqlite3.Connection, finding: Finding) -> bool:
 def trim(db: sqlite3.Connection, table: str, column: str, before: float, max_rows: int) -> int:
     """Delete a few of the oldest rows that are too old or too many. Returns how many."""
     return db.execute(
-        f"DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} ORDER BY seq LIMIT 5000)"
+        f"DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} ORDER BY seq LIMIT ?)"
         f" AND ({column} < ? OR seq <= (SELECT max(seq) FROM {table}) - ?)",
-        (before, max_rows),
+        (TRIM_ROWS, before, max_rows),
     ).rowcount

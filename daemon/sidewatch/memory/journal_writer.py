@@ -43,6 +43,7 @@ class Keeper:
         self._reporter.report(finding)
         if self._has_room(len(self._update.findings)):
             self._update.findings.append(finding)
+            self._update.cited.update(filter(None, (finding.before_sha256, finding.after_sha256)))
 
     def collect(self, mount: Mount) -> None:
         record, update, ledger = mount.record, self._update, mount.ledger
@@ -66,9 +67,9 @@ class Keeper:
                 case Judgement():
                     self._judged(record, outcome)
                 case Overwritten():
-                    if outcome.finding_id not in update.overwritten:
-                        log.info("finding_overwritten", id=outcome.finding_id, store=record.store)
-                    update.overwritten[outcome.finding_id] = time.time()
+                    log.info("finding_overwritten", id=outcome.finding_id, store=record.store)
+                    key = ("findings", outcome.finding_id)
+                    update.amendments[key] = {"overwritten_at": time.time()}  # type: ignore[index]
                 case FileNotice():
                     self._noticed(record, outcome)
 
@@ -87,6 +88,11 @@ class Keeper:
         self._metrics.recoveries.add(("mount_missed",))
         message = f"{record.store} was mounted and removed before sidewatch could look at all of it"
         self._reporter.notice("mount_missed", message, record.store, store=record.store)
+
+    @property
+    def unsaved(self) -> dict[str, int]:
+        counts = {"findings": len(self._update.findings), "changes": len(self._update.changes)}
+        return {} if self._writable else {kind: n for kind, n in counts.items() if n}
 
     @property
     def is_due(self) -> bool:

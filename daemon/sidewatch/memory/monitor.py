@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import structlog
@@ -23,6 +24,7 @@ from sidewatch.runtime.reporter import Reporter
 from sidewatch.runtime.threads import Loop
 from sidewatch.stores.mounts import CANARY_ROOT
 from sidewatch.stores.saving import StoreJournal
+from sidewatch.stores.sessions import SessionReport
 
 log = structlog.get_logger()
 
@@ -36,7 +38,12 @@ FROZEN_SECONDS = 0.75
 
 class Monitor(Loop):
     def __init__(
-        self, settings: Settings, journal: StoreJournal, metrics: Catalog, reporter: Reporter
+        self,
+        settings: Settings,
+        journal: StoreJournal,
+        metrics: Catalog,
+        reporter: Reporter,
+        on_session: Callable[[SessionReport], None] = lambda _: None,
     ) -> None:
         super().__init__("memory", metrics)
         self.ready = False
@@ -62,6 +69,11 @@ class Monitor(Loop):
         """Whether anything may have changed since the last record."""
         for reason in ("overflow", "root_replaced", "error"):
             metrics.recoveries.add((reason,), 0)
+
+    @property
+    def unsaved(self) -> dict[str, int]:
+        """How many records of each kind wait for a journal that cannot be written."""
+        return self._keeper.unsaved
 
     def reload(self, settings: Settings) -> None:
         self._reloaded = settings

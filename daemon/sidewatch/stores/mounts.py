@@ -22,6 +22,7 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     root: str
     store: str
     started: float
+    host: str | None = None
     updated: float = 0
     ended: float | None = None
     store_id: str | None = None

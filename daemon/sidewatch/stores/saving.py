@@ -1,6 +1,6 @@
 """What the memory half asks of the place where its records are kept."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 import msgspec
 
@@ -9,20 +9,34 @@ from sidewatch.findings.records import Change, Finding
 from sidewatch.stores.files import Entry
 from sidewatch.stores.mounts import MountRecord
 
+Table = Literal["findings", "changes"]
+
 
 class Update(msgspec.Struct):
     """Written in one transaction, so that a finding and the state it leaves cannot part."""
 
     mounts: dict[str, MountRecord] = {}
     files: dict[str, dict[str, Entry | None]] = {}
+    relisted: set[str] = set()
+    """Mounts whose `files` are all that they have, and not only the ones that changed."""
+    roots: dict[str, int] = {}
     contents: dict[bytes, tuple[str, bytes]] = {}
     changes: list[Change] = []
     findings: list[Finding] = []
-    overwritten: dict[str, float] = {}
+    amendments: dict[tuple[Table, str], dict[str, object]] = {}
+    """Fields that became known later, by the id of their record."""
+    cited: set[str] = set()
+    """The hashes of the copies that findings need."""
 
 
 class StoreJournal(Protocol):
     def live_mounts(self) -> dict[str, MountRecord]: ...
+
+    def mounts_since(self, store: str, since: float) -> list[MountRecord]: ...
+
+    def changes_since(self, store: str, since: float) -> list[Change]: ...
+
+    def roots(self) -> dict[str, int]: ...
 
     def files(self, mount_id: str) -> dict[str, Entry]: ...
 
@@ -34,6 +48,7 @@ class StoreJournal(Protocol):
 
     def apply(self, update: Update, content_budget: int) -> None: ...
 
-    def trim(self, settings: Journal, content_budget: int) -> None: ...
+    def trim(self, settings: Journal, content_budget: int) -> bool:
+        """Does a bounded amount of work, and returns whether there is more."""
 
     def close(self) -> None: ...

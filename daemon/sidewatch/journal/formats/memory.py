@@ -30,5 +30,34 @@ CREATE TABLE growth (
 ) WITHOUT ROWID;
 """
 
+_MEMORY_2 = """
+-- Each root in which a read_only store was mounted, as it was when last listed.
+CREATE TABLE roots (path TEXT PRIMARY KEY, changed_ns INTEGER NOT NULL) WITHOUT ROWID;
+CREATE INDEX mounts_by_end ON mounts (ended);
+-- Each record's place in the order of writing. One that is amended goes to the end.
+CREATE TABLE revisions (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, id TEXT NOT NULL
+);
+CREATE INDEX revisions_by_id ON revisions (id);
+"""
+
+_REVISIONS_2 = """
+INSERT INTO revisions (kind, id) SELECT '{table}', id FROM {table} ORDER BY {order};
+CREATE TRIGGER {table}_added AFTER INSERT ON {table} BEGIN
+    INSERT INTO revisions (kind, id) VALUES ('{table}', NEW.id);
+END;
+CREATE TRIGGER {table}_amended AFTER UPDATE OF body ON {table} BEGIN
+    DELETE FROM revisions WHERE id = OLD.id AND kind = '{table}';
+    INSERT INTO revisions (kind, id) VALUES ('{table}', NEW.id);
+END;
+CREATE TRIGGER {table}_removed AFTER DELETE ON {table} BEGIN
+    DELETE FROM revisions WHERE id = OLD.id AND kind = '{table}';
+END;
+"""
+_MEMORY_2 += "".join(
+    _REVISIONS_2.format(table=table, order=order)
+    for table, order in (("findings", "seq"), ("mounts", "updated"), ("changes", "seq"))
+)
+
 # Verdicts must not wait for the disk.
-MEMORY = Format("memory.db", (_MEMORY_1 + FINDINGS_1,), durability="NORMAL")
+MEMORY = Format("memory.db", (_MEMORY_1 + FINDINGS_1, _MEMORY_2), durability="NORMAL")
