@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait on other processes, so more workers than cores pays.
 PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
+# Or each process of a test run would compile its modules anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test test-system lint generate bench faults verdicts soak fuzz node-packages
+.PHONY: run demo check test test-system lint generate bench faults verdicts soak fuzz node-packages
 
 run: .venv/installed
 	@exec $(BIN)/sidewatch run $(ARGS)
@@ -11,9 +13,11 @@ run: .venv/installed
 demo: .venv/installed
 	@exec $(BIN)/sidewatch demo $(ARGS)
 
-# Where PYTHONDONTWRITEBYTECODE is set, each of some hundred processes would compile the source anew.
+# Lint, and the tests that start no process.
+check: lint
+	$(BIN)/pytest -q -n 2 --dist loadgroup --in-process $(ARGS)
+
 test: .venv/installed-dev
-	@$(BIN)/python -m compileall -q daemon
 	$(PYTEST) $(ARGS)
 
 test-system: .venv/installed-dev
@@ -24,11 +28,11 @@ faults: .venv/installed-dev
 
 # The table of verdicts, 20 times in a row with every core kept busy.
 verdicts: .venv/installed-dev
-	VERDICT_ROUNDS=20 tests/memory/under_load.sh $(BIN)/pytest -q -n 6 --dist loadgroup tests/memory/test_verdict_table.py
+	VERDICT_ROUNDS=20 tests/memory/under_load.sh $(BIN)/pytest -q -n 6 --dist loadgroup --timeout 3600 tests/memory/test_verdict_table.py
 	tests/memory/under_load.sh $(BIN)/pytest -n 3 -m 'long or not long' tests/memory/test_honest_sessions.py
 
 soak: .venv/installed-dev
-	$(BIN)/pytest -m long -s tests/soak $(ARGS)
+	$(BIN)/pytest -m long -s --timeout 0 tests/soak $(ARGS)
 
 bench: .venv/installed-bench
 	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 import pytest
@@ -7,11 +8,42 @@ from hypothesis import HealthCheck, settings
 from harness import processes
 from harness.backend import Backend
 from harness.daemon import Daemon
+from harness.in_process import InProcessOnly, was_left_out
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+# With its fixtures. These end a test that hangs, and leave room for a machine under load.
+TIMEOUT_SECONDS = 300
+LONG_TIMEOUT_SECONDS = 3600
+
+
+def pytest_addoption(parser):
+    parser.addoption("--in-process", action="store_true", help="run no test that starts a process")
+
+
+def pytest_configure(config):
+    if config.getoption("--in-process"):
+        config.pluginmanager.register(InProcessOnly())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported now stays for good, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_itemcollected(item):
+    if item.config.getoption("--timeout") is None and not item.get_closest_marker("timeout"):
+        is_long = item.get_closest_marker("long") or item.get_closest_marker("system")
+        item.add_marker(pytest.mark.timeout(LONG_TIMEOUT_SECONDS if is_long else TIMEOUT_SECONDS))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,6 +87,6 @@ def backend(stack):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("NO_SKIPS"):
+    if report.skipped and os.environ.get("NO_SKIPS") and not was_left_out(report):
         report.outcome, report.longrepr = "failed", f"NO_SKIPS is set. {report.longrepr[2]}"
     return report

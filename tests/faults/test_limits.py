@@ -24,7 +24,7 @@ QUICK = ("empty envelopes", "empty attributes", "JSON empty spans", "gzip of emp
 
 @pytest.fixture(scope="module")
 def capped(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("limits")) as daemon:
+    with Daemon(tmp_path_factory.mktemp("limits"), fresh=True) as daemon:
         resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (1536 * MIB,) * 2)
         resource.prlimit(daemon.process.pid, resource.RLIMIT_CPU, (300, 300))
         yield daemon

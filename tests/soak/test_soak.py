@@ -43,7 +43,9 @@ def measure(daemon):
 
 @pytest.mark.long
 def test_memory_threads_descriptors_and_series_stay_flat(start, backend):
-    daemon = start(forward=[backend.start().settings()], memory={"writer_identity": "auto"})
+    daemon = start(
+        forward=[backend.start().settings()], memory={"writer_identity": "auto"}, fresh=True
+    )
     quarters, began = [[], [], [], []], time.monotonic()
     with worker(daemon) as rig:
         for sessions in itertools.count(1):
