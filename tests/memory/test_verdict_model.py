@@ -10,9 +10,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from sidewatch.findings.records import Writer
 from sidewatch.memory.verdicts.path_activity import Event
-from sidewatch.memory.verdicts.read_only import Guard
-from sidewatch.memory.verdicts.settling import Judgement
-from sidewatch.memory.verdicts.store_state import Ledger
+from sidewatch.memory.verdicts.read_only import ReadOnly
+from sidewatch.memory.verdicts.settling import JudgedChange
+from sidewatch.memory.verdicts.store_state import StoreState
 from sidewatch.stores.files import MARKER, Entry, Snapshot
 
 PATHS = st.sampled_from(["/a.md", "/b.md", "/sub/c.md", "/sub/d.md"])
@@ -30,9 +30,9 @@ class Store(RuleBasedStateMachine):
     @initialize(evidence=st.sampled_from(["manifest", "writer", "shape"]))
     def mount(self, evidence):
         self.evidence, self.now, self.serial = evidence, 1000.0, 0
-        self.ledger = Ledger(2, 1000, self.now)
-        self.guard = Guard(self.ledger, "mount", 10_000, 102_400)
-        self.guard.hook.complete = evidence == "manifest"
+        self.state = StoreState(2, 1000, self.now)
+        self.verdicts = ReadOnly(self.state, "mount", 10_000, 102_400)
+        self.verdicts.hook.complete = evidence == "manifest"
         self.disk, self.server, self.events, self.messages = {}, {}, [], []
         self.worker = None
         self.touched, self.owed = Counter(), set()
@@ -109,7 +109,7 @@ class Store(RuleBasedStateMachine):
         self.touched[path] += 1
         self.hidden |= how == "hard link"
         # Removing a file that the daemon has not seen yet is for the hook to tell.
-        differs = path in self.disk or (path in self.server and self.ledger.present(path))
+        differs = path in self.disk or (path in self.server and self.state.present(path))
         (self.owed.add if differs else self.owed.discard)(path)
 
     @rule()
@@ -126,44 +126,44 @@ class Store(RuleBasedStateMachine):
         self.must_scan = True
 
     def step(self):
-        ledger = self.ledger
+        state = self.state
         self.catch_up()
-        self.must_scan |= self.guard.tick(self.now, ledger.events_trusted)
+        self.must_scan |= self.verdicts.tick(self.now, state.events_trusted)
         if self.must_scan:
             self.scan()
-        for path in ledger.take_due(self.now, 100):
+        for path in state.take_due(self.now, 100):
             found = self.disk.get(path)
             seen = (
                 found._replace(entry=copy.copy(found.entry)) if found else Snapshot(None, self.now)
             )
-            self.guard.observe(path, seen, self.now, self.now)
+            self.verdicts.observe(path, seen, self.now, self.now)
 
     def catch_up(self):
         for item in self.events:
             if item is None:
-                self.ledger.lose_events()
+                self.state.lose_events()
                 self.must_scan = True
                 continue
             path, event, by = item
-            self.ledger.note(path, event, self.now, (self.now, self.now))
+            self.state.note(path, event, self.now, (self.now, self.now))
             if by and self.evidence == "writer":
                 setattr(
-                    self.ledger.trails[path],
+                    self.state.pending[path],
                     "remover" if event is Event.DELETED else "stranger",
                     by,
                 )
         for path, version in self.messages * (self.evidence == "manifest"):
-            self.guard.hook.manifest.announce(path, version)
+            self.verdicts.hook.manifest.announce(path, version)
         self.events, self.messages = [], []
 
     def scan(self):
-        ledger = self.ledger
-        for path in sorted({*self.disk, *ledger.entries}):
-            known, found = ledger.present(path), self.disk.get(path)
+        state = self.state
+        for path in sorted({*self.disk, *state.entries}):
+            known, found = state.present(path), self.disk.get(path)
             stamps = known and known.stamp, found and found.entry.stamp
-            if stamps[0] != stamps[1] and (found or path not in ledger.missing):
-                ledger.suspect(path, self.now)
-        ledger.events_trusted, self.must_scan, self.guard.verified_at = True, False, self.now
+            if stamps[0] != stamps[1] and (found or path not in state.missing):
+                state.suspect(path, self.now)
+        state.events_trusted, self.must_scan, self.verdicts.verified_at = True, False, self.now
 
     def settle(self):
         while self.worker:
@@ -177,7 +177,7 @@ class Store(RuleBasedStateMachine):
         if not hasattr(self, "guard"):
             return
         self.settle()
-        found = [o for o in self.guard.outcomes if isinstance(o, Judgement)]
+        found = [o for o in self.verdicts.outcomes if isinstance(o, JudgedChange)]
         bypasses = Counter(j.path for j in found if j.verdict == "bypass")
 
         assert not bypasses - self.touched, "a bypass for the worker's doing, or two for one change"
@@ -186,7 +186,7 @@ class Store(RuleBasedStateMachine):
             assert self.owed <= bypasses.keys()
         if self.evidence == "manifest":
             assert {j.verdict for j in found} <= {"bypass"}
-            diverged = {p for p, entry in self.ledger.entries.items() if entry.verdict == "bypass"}
+            diverged = {p for p, entry in self.state.entries.items() if entry.verdict == "bypass"}
             assert self.owed <= diverged
             assert all(
                 p not in self.disk or self.disk[p].data != self.server.get(p) for p in diverged

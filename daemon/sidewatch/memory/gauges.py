@@ -37,7 +37,7 @@ class Gauges:
         blind += [(store, "outside_root") for store in unwatched]
         blind += [("_overflow", "too_many_stores")] * bool(roots.skipped)
         state = [
-            (astuple(m.record), m.ledger.diverged, +m.ledger.problems, m.scanner.completed_at)
+            (astuple(m.record), m.state.diverged, +m.state.problems, m.scanner.completed_at)
             for m in mounts
         ]
         # Rebuilding every series is most of what an idle daemon would otherwise do.
@@ -62,12 +62,12 @@ class Gauges:
         metrics.bytes.replace(((m.record.store,), m.record.bytes) for m in mounts)
         metrics.largest_file.replace(((m.record.store,), m.record.largest) for m in mounts)
         metrics.last_scan.replace(((m.record.store,), m.scanner.completed_at) for m in mounts)
-        guarded = [mount for mount in mounts if mount.is_guarded]
-        metrics.diverged.replace(((m.record.store,), m.ledger.diverged) for m in guarded)
+        guarded = [mount for mount in mounts if mount.is_read_only]
+        metrics.diverged.replace(((m.record.store,), m.state.diverged) for m in guarded)
         metrics.unsyncable.replace(
-            ((mount.record.store, problem), mount.ledger.problems[problem])
+            ((mount.record.store, problem), mount.state.problems[problem])
             for mount in mounts
-            if not mount.is_guarded
+            if not mount.is_read_only
             for problem in get_args(Problem)
             if problem != "not_uploaded"  # That is known only at teardown.
         )

@@ -10,7 +10,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Finding
 from sidewatch.memory.mounts.mount import Mount
 from sidewatch.memory.verdicts import messages
-from sidewatch.memory.verdicts.settling import FileNotice, Judgement, Outcome, Overwritten
+from sidewatch.memory.verdicts.settling import FileNotice, JudgedChange, Outcome, Overwritten
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.stores import limits
@@ -27,7 +27,7 @@ MAX_UNSAVED_RECORDS = 20_000
 MAX_UNSAVED_BYTES = 16 * 1024 * 1024
 
 
-class Keeper:
+class JournalWriter:
     def __init__(
         self, settings: Settings, journal: StoreJournal, metrics: Catalog, reporter: Reporter
     ) -> None:
@@ -46,25 +46,25 @@ class Keeper:
             self._update.cited.update(filter(None, (finding.before_sha256, finding.after_sha256)))
 
     def collect(self, mount: Mount) -> None:
-        record, update, ledger = mount.record, self._update, mount.ledger
+        record, update, state = mount.record, self._update, mount.state
         for sha256, data in mount.copies:
             if self._copied_bytes < MAX_UNSAVED_BYTES:
                 self._copied_bytes += len(data)
                 update.contents[sha256] = record.store, data
         mount.copies.clear()
-        if ledger.unsaved and not record.ended:
+        if state.unsaved and not record.ended:
             update.files.setdefault(record.id, {}).update(
-                (p, ledger.entries.get(p)) for p in ledger.unsaved
+                (p, state.entries.get(p)) for p in state.unsaved
             )
-        ledger.unsaved.clear()
-        outcomes, mount.judge.outcomes = mount.judge.outcomes, []
+        state.unsaved.clear()
+        outcomes, mount.verdicts.outcomes = mount.verdicts.outcomes, []
         self.take(record, outcomes)
 
     def take(self, record: MountRecord, outcomes: list[Outcome]) -> None:
         update = self._update
         for outcome in outcomes:
             match outcome:
-                case Judgement():
+                case JudgedChange():
                     self._judged(record, outcome)
                 case Overwritten():
                     log.info("finding_overwritten", id=outcome.finding_id, store=record.store)
@@ -117,14 +117,14 @@ class Keeper:
         self._metrics.journal_writable.set(("memory",), self._writable)
         self._next_save = now + (SAVE_SECONDS if self._writable else RETRY_SECONDS)
 
-    def _judged(self, record: MountRecord, judgement: Judgement) -> None:
+    def _judged(self, record: MountRecord, judged: JudgedChange) -> None:
         wall = time.time()
         if not record.is_canary and self._has_room(len(self._update.changes)):
-            self._update.changes.append(messages.change(record, judgement, wall))
-        if judgement.verdict == "local":
-            self._metrics.local_changes.add((record.store, judgement.operation))
+            self._update.changes.append(messages.change(record, judged, wall))
+        if judged.verdict == "local":
+            self._metrics.local_changes.add((record.store, judged.operation))
         else:
-            self.raise_finding(messages.write_finding(record, judgement, wall))
+            self.raise_finding(messages.write_finding(record, judged, wall))
 
     def _noticed(self, record: MountRecord, notice: FileNotice) -> None:
         memory = self.settings.memory

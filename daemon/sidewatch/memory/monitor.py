@@ -12,9 +12,9 @@ import structlog
 from sidewatch.config.settings import Settings
 from sidewatch.memory.fs.events import Events
 from sidewatch.memory.gauges import Gauges
-from sidewatch.memory.hook.bindings import Claims
+from sidewatch.memory.hook.bindings import Bindings
 from sidewatch.memory.hook.listener import HookListener
-from sidewatch.memory.journal_writer import Keeper
+from sidewatch.memory.journal_writer import JournalWriter
 from sidewatch.memory.mounts.mount import Mount
 from sidewatch.memory.mounts.roots import Roots
 from sidewatch.memory.verdicts import messages
@@ -55,8 +55,8 @@ class Monitor(Loop):
         self._events = Events(settings.memory, metrics)
         self.listener = HookListener(settings.memory.hook_socket, metrics, reporter)
         self.roots = Roots(settings.memory, canary, self._events, journal, metrics)
-        self._keeper = Keeper(settings, journal, metrics, reporter)
-        self._claims = Claims(self.listener, self.roots, self._keeper, reporter)
+        self._writer = JournalWriter(settings, journal, metrics, reporter)
+        self._bindings = Bindings(self.listener, self.roots, self._writer, reporter)
         self._gauges = Gauges(metrics, journal)
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
         self._poll = select.poll()
@@ -73,7 +73,7 @@ class Monitor(Loop):
     @property
     def unsaved(self) -> dict[str, int]:
         """How many records of each kind wait for a journal that cannot be written."""
-        return self._keeper.unsaved
+        return self._writer.unsaved
 
     def reload(self, settings: Settings) -> None:
         self._reloaded = settings
@@ -83,11 +83,11 @@ class Monitor(Loop):
 
     def recover(self) -> None:
         self._metrics.recoveries.add(("error",))
-        self._claims.start_over()
+        self._bindings.start_over()
         for mount in self.roots.mounts:
             mount.scanner.restart()
-            for path in list(mount.ledger.trails):
-                mount.ledger.suspect(path, time.monotonic())
+            for path in list(mount.state.pending):
+                mount.state.suspect(path, time.monotonic())
 
     def step(self) -> None:
         self._wait()
@@ -95,15 +95,15 @@ class Monitor(Loop):
         if now - self._last_step > FROZEN_SECONDS:
             # The worker may have been frozen too, and its teardown must not look stalled.
             for mount in self.roots.mounts:
-                mount.ledger.last_removal = max(mount.ledger.last_removal, now - 0.25)
+                mount.state.last_removal = max(mount.state.last_removal, now - 0.25)
         self._streak = self._streak + 1 if self._catch_up() else 0
         self._stirred |= bool(self._streak) or now >= self._next_upkeep or self._has_work
         self._look_around(now)
-        for mount in sorted(self.roots.mounts, key=lambda mount: not mount.is_guarded):
+        for mount in sorted(self.roots.mounts, key=lambda mount: not mount.is_read_only):
             self._advance(mount, now)
-        for mount in self._claims.departed:
-            self._keeper.collect(mount)
-        if self._stirred and self._keeper.is_due:
+        for mount in self._bindings.departed:
+            self._writer.collect(mount)
+        if self._stirred and self._writer.is_due:
             self._stirred = False
             self._record(now)
         self._last_step = time.monotonic()
@@ -125,7 +125,7 @@ class Monitor(Loop):
 
     @property
     def _has_work(self) -> bool:
-        busy = (m.ledger.busy or m.scanner.busy or m.to_hash for m in self.roots.mounts)
+        busy = (m.state.busy or m.scanner.busy or m.to_hash for m in self.roots.mounts)
         return bool(self.roots.leaving) or any(busy)
 
     def _wait(self) -> None:
@@ -134,7 +134,7 @@ class Monitor(Loop):
         mounts = self.roots.mounts
         if self._streak > 2:
             time.sleep(GATHER_SECONDS)
-        due = min([self._next_discovery, *filter(None, (m.ledger.next_due for m in mounts))])
+        due = min([self._next_discovery, *filter(None, (m.state.next_due for m in mounts))])
         self._poll.poll(max(0, due - time.monotonic()) * 1000)
 
     def _catch_up(self) -> bool:
@@ -142,13 +142,13 @@ class Monitor(Loop):
         messages = self.listener.drain()
         events = self._events.drain()
         for client, message in messages:
-            self._claims.apply(client, message)
+            self._bindings.apply(client, message)
         return bool(messages or events)
 
     def _look_around(self, now: float) -> None:
         if settings := self._reloaded:
             self._reloaded = None
-            self._settings = self._keeper.settings = settings
+            self._settings = self._writer.settings = settings
             self.roots.settings = settings.memory
             for mount in self.roots.mounts:
                 mount.configure(settings.memory)
@@ -156,7 +156,7 @@ class Monitor(Loop):
             self._next_discovery = now + DISCOVER_SECONDS
             self.roots.discover()
         upkeep = now >= self._next_upkeep
-        deleting = any(mount.ledger.missing for mount in self.roots.mounts)
+        deleting = any(mount.state.missing for mount in self.roots.mounts)
         self.roots.sync(everything=upkeep or deleting)
         if upkeep:
             self._next_upkeep = now + UPKEEP_SECONDS
@@ -171,10 +171,10 @@ class Monitor(Loop):
 
     def _upkeep(self, now: float) -> None:
         self.listener.upkeep(now)
-        self._claims.retry_unbound()
+        self._bindings.retry_unbound()
         for mount in self.roots.mounts:
             if mount.newly_stuck(now):
-                self._keeper.raise_finding(messages.stuck_finding(mount.record, time.time()))
+                self._writer.raise_finding(messages.stuck_finding(mount.record, time.time()))
         while self.roots.saved:  # Their folders went while the daemon was down.
             record = self.roots.saved.popitem()[1]
             for path, entry in self._journal.files(record.id).items():
@@ -183,9 +183,9 @@ class Monitor(Loop):
                     finding = messages.file_finding(
                         record, notice, self._settings.memory, time.time()
                     )
-                    self._keeper.raise_finding(finding)
+                    self._writer.raise_finding(finding)
             record.ended = time.time()
-            self._keeper.note(record)
+            self._writer.note(record)
 
     def _advance(self, mount: Mount, now: float) -> None:
         if mount in self.roots.leaving:
@@ -193,10 +193,10 @@ class Monitor(Loop):
         mount.tick(now)
         self._judge_due(mount, now)
         scanned = mount.scanner.advance(
-            time.monotonic() + SCAN_SLICE_SECONDS * (not mount.ledger.busy)
+            time.monotonic() + SCAN_SLICE_SECONDS * (not mount.state.busy)
         )
-        if scanned and mount.is_guarded and mount.record.scanned and not mount.to_hash:
-            guarded = sum(other.is_guarded for other in self.roots.mounts)
+        if scanned and mount.is_read_only and mount.record.scanned and not mount.to_hash:
+            guarded = sum(other.is_read_only for other in self.roots.mounts)
             budget = self._settings.memory.rescan_hash_bytes // max(1, guarded)
             mount.to_hash = mount.scanner.next_to_hash(budget)
 
@@ -205,27 +205,27 @@ class Monitor(Loop):
             self._stirred = True
             self._catch_up()
             mount.observe(snapshots)
-        self._keeper.collect(mount)
+        self._writer.collect(mount)
 
     def _retire(self, mount: Mount) -> None:
-        if not mount.judge.gone:
+        if not mount.verdicts.gone:
             mount.update_record()
-            mount.judge.folder_gone(time.monotonic(), time.time(), mount.remover, mount.moved)
+            mount.verdicts.folder_gone(time.monotonic(), time.time(), mount.remover, mount.moved)
             mount.close()
             if not mount.scanner.completed_at:
-                self._keeper.note_missed(mount.record)
+                self._writer.note_missed(mount.record)
             mount.record.ended = time.time()
-            self._keeper.note(mount.record)
+            self._writer.note(mount.record)
             log.info("store_removed", store=mount.record.store, root=mount.record.root)
-        self._keeper.collect(mount)
+        self._writer.collect(mount)
         self._stirred = True
 
     def _record(self, now: float) -> None:
         mounts = self.roots.mounts
         for mount in mounts:
             mount.update_record()
-            self._keeper.note(mount.record)
-        self._keeper.save()
-        self._gauges.publish(self.roots, self._claims.unwatched, now)
+            self._writer.note(mount.record)
+        self._writer.save()
+        self._gauges.publish(self.roots, self._bindings.unwatched, now)
         self._metrics.hook_connections.set((), sum(c.ready for c in self.listener.clients))
         self.ready = self.ready or all(m.record.scanned and not m.scanner.busy for m in mounts)

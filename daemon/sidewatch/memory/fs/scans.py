@@ -1,4 +1,4 @@
-"""Keep a ledger true to its folder: by events for speed, and by scans because events get lost."""
+"""Keep a state true to its folder: by events for speed, and by scans because events get lost."""
 
 import errno
 import time
@@ -7,7 +7,7 @@ from itertools import islice
 
 from sidewatch.memory.fs.events import Events, Watcher
 from sidewatch.memory.fs.folder import Folder
-from sidewatch.memory.verdicts.store_state import Ledger
+from sidewatch.memory.verdicts.store_state import StoreState
 from sidewatch.stores.files import PAGE_BYTES
 
 RETRY_SECONDS = 2.0
@@ -16,9 +16,9 @@ MAX_NEW_FOLDERS = 10_000
 
 
 class Scanner:
-    def __init__(self, watcher: Watcher, folder: Folder, ledger: Ledger, events: Events) -> None:
-        self._watcher, self._folder, self._ledger, self._events = watcher, folder, ledger, events
-        self.guarded_queue = self.by_writer = False
+    def __init__(self, watcher: Watcher, folder: Folder, state: StoreState, events: Events) -> None:
+        self._watcher, self._folder, self._ledger, self._events = watcher, folder, state, events
+        self.own_queue = self.by_writer = False
         self.baseline = False
         """What the scan finds was there before sidewatch, and is not a change."""
         self.names_writers = False
@@ -106,47 +106,47 @@ class Scanner:
             yield from self._scan(path, set())
 
     def _scan_whole(self) -> Iterator[None]:
-        ledger, began, arrivals = self._ledger, time.monotonic(), list(self.arrivals)
-        self.requested, ledger.overflowed = False, False
+        state, began, arrivals = self._ledger, time.monotonic(), list(self.arrivals)
+        self.requested, state.overflowed = False, False
         self._folders, self._unreadable, self._new_faults = set(), [], set()
-        unseen = set(ledger.entries)
+        unseen = set(state.entries)
         yield from self._scan("", unseen)
         hidden = tuple(folder + "/" for folder in self._unreadable)
         for path in unseen:
-            unnoticed = path not in ledger.trails and path not in ledger.missing
-            if unnoticed and ledger.present(path) and not path.startswith(hidden):
-                ledger.suspect(path, time.monotonic())
+            unnoticed = path not in state.pending and path not in state.missing
+            if unnoticed and state.present(path) and not path.startswith(hidden):
+                state.suspect(path, time.monotonic())
         self._events.keep_only(self._watcher, self._folders)
-        if not ledger.trails:
+        if not state.pending:
             for path in arrivals:
                 del self.arrivals[path]
         if self.requested and "events_lost" in self.faults:
             self._new_faults.add("events_lost")
         else:
-            ledger.events_trusted = True
+            state.events_trusted = True
         self.faults = self._new_faults
         self.baseline &= "unreadable" in self.faults
         self.completed_from, self.completed_at = began, time.time()
 
     def _scan(self, top: str, unseen: set[str]) -> Iterator[None]:
-        ledger = self._ledger
-        entry_of = ledger.entries.get
+        state = self._ledger
+        entry_of = state.entries.get
         for listing in self._folder.walk(top, self._watch, self._failed):
             unseen.difference_update(listing)
             changed = [
                 p for p, stamp in listing.items() if not (e := entry_of(p)) or e.stamp != stamp
             ]
-            for path in (*changed, *ledger.missing.keys() & listing.keys()):
-                if path not in ledger.trails:
-                    trail = ledger.suspect(path, time.monotonic())
-                    trail.baseline = self.baseline and path not in ledger.entries
+            for path in (*changed, *state.missing.keys() & listing.keys()):
+                if path not in state.pending:
+                    activity = state.suspect(path, time.monotonic())
+                    activity.baseline = self.baseline and path not in state.entries
             yield
 
     def _watch(self, folder: str, fd: int) -> None:
         self._folders.add(folder)
         try:
             named = self._events.watch(
-                self._watcher, folder, fd, self.guarded_queue, self.by_writer
+                self._watcher, folder, fd, self.own_queue, self.by_writer
             )
             self.names_writers = named if not folder else self.names_writers
         except OSError as error:

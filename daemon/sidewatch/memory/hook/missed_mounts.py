@@ -5,7 +5,7 @@ import time
 from sidewatch.config.memory import Memory
 from sidewatch.findings.records import stable_id
 from sidewatch.memory.hook.wire import Attach
-from sidewatch.memory.verdicts.settling import FileNotice, Hook, Judgement, Outcome
+from sidewatch.memory.verdicts.settling import FileNotice, HookEvidence, JudgedChange, Outcome
 from sidewatch.stores import names
 from sidewatch.stores.mounts import MountRecord
 
@@ -30,12 +30,12 @@ def is_mismatch(mount: MountRecord, settings: Memory) -> bool:
     return mount.access != "read_only" and names.is_named(settings.read_only, *known)
 
 
-def outcomes(mount: MountRecord, hook: Hook, missing: dict[str, float]) -> list[Outcome]:
+def outcomes(mount: MountRecord, hook: HookEvidence, missing: dict[str, float]) -> list[Outcome]:
     if mount.access != "read_only":
         refusals = hook.refused.items()
         return [FileNotice("upload_refused", p, None, "refused", why) for p, (_, why) in refusals]
     return [
-        Judgement(
+        JudgedChange(
             id=stable_id(mount.id, path),
             path=path,
             operation="delete",

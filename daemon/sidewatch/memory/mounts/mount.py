@@ -10,10 +10,10 @@ from sidewatch.memory.fs.events import Events, Window
 from sidewatch.memory.fs.folder import MAX_DEPTH, Folder
 from sidewatch.memory.fs.scans import Scanner
 from sidewatch.memory.verdicts.path_activity import Event
-from sidewatch.memory.verdicts.read_only import Guard
-from sidewatch.memory.verdicts.settling import Hook, Judge
-from sidewatch.memory.verdicts.store_state import Ledger
-from sidewatch.memory.verdicts.writable import Audit
+from sidewatch.memory.verdicts.read_only import ReadOnly
+from sidewatch.memory.verdicts.settling import HookEvidence, Settling
+from sidewatch.memory.verdicts.store_state import StoreState
+from sidewatch.memory.verdicts.writable import Writable
 from sidewatch.stores import names
 from sidewatch.stores.files import MARKER, Entry, Snapshot, store_id_in
 from sidewatch.stores.mounts import Access, MountRecord
@@ -37,14 +37,14 @@ class Mount:
         now = time.monotonic()
         self.record, self.folder, self.settings = record, folder, settings
         max_paths = max(50_000, settings.max_files * PATHS_PER_MAX_FILE)
-        self.ledger = ledger = Ledger(settings.settle_seconds, max_paths, now)
+        self.state = state = StoreState(settings.settle_seconds, max_paths, now)
         for path, entry in known.items():
-            ledger.put(path, entry)
-        ledger.unsaved.clear()
-        ledger.has_marker = record.has_marker
-        self.scanner = Scanner(self, folder, ledger, events)
-        self.judge: Judge = self._new_judge(Audit)
-        self.judge.marker = bytes.fromhex(record.marker_sha256 or "") or None
+            state.put(path, entry)
+        state.unsaved.clear()
+        state.has_marker = record.has_marker
+        self.scanner = Scanner(self, folder, state, events)
+        self.verdicts: Settling = self._new_judge(Writable)
+        self.verdicts.marker = bytes.fromhex(record.marker_sha256 or "") or None
         self.copies: list[tuple[bytes, bytes]] = []
         """Hashes and contents for the journal."""
         self.to_hash: list[str] = []
@@ -56,15 +56,15 @@ class Mount:
         self._orphaned_since: float | None = None
         self._read_marker()
         self.configure(settings)
-        self.scanner.guarded_queue = self.is_guarded
+        self.scanner.own_queue = self.is_read_only
 
     @property
-    def hook(self) -> Hook:
-        return self.judge.hook
+    def hook(self) -> HookEvidence:
+        return self.verdicts.hook
 
     @property
-    def is_guarded(self) -> bool:
-        return isinstance(self.judge, Guard)
+    def is_read_only(self) -> bool:
+        return isinstance(self.verdicts, ReadOnly)
 
     @property
     def named_read_only(self) -> bool:
@@ -74,65 +74,65 @@ class Mount:
 
     def configure(self, settings: Memory) -> None:
         """Apply the settings and whatever is known by now of the store's access."""
-        self.settings, record, old = settings, self.record, self.judge
+        self.settings, record, old = settings, self.record, self.verdicts
         mode: Access = record.attached_as
         if mode == "unknown" and self.named_read_only:
             mode = "read_only"
         record.access = mode
-        if (mode == "read_only") != self.is_guarded:
-            self.judge = self._new_judge(Guard if mode == "read_only" else Audit)
-            self.judge.hook, self.judge.marker = old.hook, old.marker
-            self.judge.outcomes, self.judge.gone = old.outcomes, old.gone
-            self.scanner.by_writer, self.scanner.requested = self.is_guarded, True
+        if (mode == "read_only") != self.is_read_only:
+            self.verdicts = self._new_judge(ReadOnly if mode == "read_only" else Writable)
+            self.verdicts.hook, self.verdicts.marker = old.hook, old.marker
+            self.verdicts.outcomes, self.verdicts.gone = old.outcomes, old.gone
+            self.scanner.by_writer, self.scanner.requested = self.is_read_only, True
             if self.scanner.completed_at:  # Read again, for the copies that diffs need.
-                self.to_hash = list(self.ledger.entries)
-        self.judge.max_files, self.judge.max_file_bytes = (
+                self.to_hash = list(self.state.entries)
+        self.verdicts.max_files, self.verdicts.max_file_bytes = (
             settings.max_files,
             settings.max_file_bytes,
         )
-        self.ledger.settle_seconds = settings.settle_seconds
+        self.state.settle_seconds = settings.settle_seconds
 
     def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None:
-        self.ledger.note(path, event, time.monotonic(), window)
+        self.state.note(path, event, time.monotonic(), window)
         if event is Event.MOVED_OUT:
             self._move = cookie, path
         elif (
             event is Event.MOVED_IN
             and cookie == self._move[0]
-            and self._move[1] in self.ledger.trails
+            and self._move[1] in self.state.pending
         ):
-            self.ledger.trails[self._move[1]].renamed_to = path
+            self.state.pending[self._move[1]].renamed_to = path
 
     def on_folder(self, path: str, event: Event) -> None:
         if path.count("/") >= MAX_DEPTH:
-            self.ledger.suspect(path, time.monotonic())
+            self.state.suspect(path, time.monotonic())
         elif event in (Event.CREATED, Event.MOVED_IN):
             self.scanner.add_folder(path, moved=event is Event.MOVED_IN)
         elif event is Event.DELETED:
-            self.ledger.last_removal = time.monotonic()
+            self.state.last_removal = time.monotonic()
         else:  # Moved away with no event for its files, or its permissions changed.
             self.scanner.requested = True
 
     def on_write(self, path: str, write: fanotify.Write) -> None:
-        if not (self.record.worker and self.ledger.has_marker):
+        if not (self.record.worker and self.state.has_marker):
             return
-        writer, now = self.stranger(write.pid), time.monotonic()
+        writer, now = self.other_writer(write.pid), time.monotonic()
         if write.mask & fanotify.ON_FOLDER:
             if writer and write.mask & ~fanotify.DELETE & (fanotify.WROTE | fanotify.REMOVED):
-                self.ledger.note_folder_writer(path, writer, now)
+                self.state.note_folder_writer(path, writer, now)
         elif writer is None:
-            if trail := self.ledger.trails.get(path):
-                trail.by_worker = True
+            if activity := self.state.pending.get(path):
+                activity.by_worker = True
         else:
-            trail = self.ledger.suspect(path, now)
-            trail.stranger = writer if write.mask & fanotify.WROTE else trail.stranger
-            trail.remover = writer if write.mask & fanotify.REMOVED else trail.remover
-            trail.closer = writer
+            activity = self.state.suspect(path, now)
+            activity.other_writer = writer if write.mask & fanotify.WROTE else activity.other_writer
+            activity.remover = writer if write.mask & fanotify.REMOVED else activity.remover
+            activity.closer = writer
 
     def on_events_lost(self) -> None:
         self.scanner.lose_events()
 
-    def stranger(self, pid: int) -> Writer | None:
+    def other_writer(self, pid: int) -> Writer | None:
         """The writer, if it is not the worker. With the worker dead, it is someone cleaning up."""
         worker = self.record.worker
         if worker is None or pid == worker.pid:
@@ -143,15 +143,15 @@ class Mount:
         return self._writers[pid]
 
     def read_due(self, now: float) -> list[tuple[str, Snapshot]]:
-        ledger = self.ledger
-        if self.to_hash and not ledger.busy:
+        state = self.state
+        if self.to_hash and not state.busy:
             for path in self.to_hash[-BATCH_PATHS:]:
-                if ledger.present(path) and path not in ledger.missing:
-                    ledger.suspect(path, now)
+                if state.present(path) and path not in state.missing:
+                    state.suspect(path, now)
             del self.to_hash[-BATCH_PATHS:]
-        snapshots = list(self._read(ledger.take_due(now, BATCH_PATHS), now))
+        snapshots = list(self._read(state.take_due(now, BATCH_PATHS), now))
         # After the files: a worker writes the marker first, so this cannot miss it.
-        if snapshots and not (self.record.store_id and ledger.has_marker):
+        if snapshots and not (self.record.store_id and state.has_marker):
             self._read_marker()
         return snapshots
 
@@ -159,27 +159,27 @@ class Mount:
         now, wall, keeps = time.monotonic(), time.time(), self.settings.keep_content_bytes > 0
         for path, snapshot in snapshots:
             entry, data = snapshot.entry, snapshot.data
-            if keeps and entry and data is not None and self.judge.wants_copy(path, entry):
+            if keeps and entry and data is not None and self.verdicts.wants_copy(path, entry):
                 self.copies.append((entry.sha256, data))
-            self.judge.observe(path, snapshot, now, wall)
+            self.verdicts.observe(path, snapshot, now, wall)
 
     def tick(self, now: float) -> None:
         self._writers.clear()
-        self.judge.verified_at = self.scanner.completed_from
-        if self.judge.tick(now, events_complete=not self.scanner.faults) and not self.scanner.busy:
+        self.verdicts.verified_at = self.scanner.completed_from
+        if self.verdicts.tick(now, events_complete=not self.scanner.faults) and not self.scanner.busy:
             self.scanner.requested = True
         if not self.scanner.busy and now >= self.scanner.due_at(self.settings.rescan_seconds):
             self.scanner.requested = True
 
     def newly_stuck(self, now: float) -> bool:
         """Whether this folder has just turned out to be one that no worker will remove."""
-        record, marker, reason = self.record, self.ledger.entries.get(MARKER), None
+        record, marker, reason = self.record, self.state.entries.get(MARKER), None
         process = record.hook_process or record.worker
-        if marker and marker.verdict and self.ledger.files:
+        if marker and marker.verdict and self.state.files:
             reason = "marker"
         elif self.hook.ended:
             reason = "left_behind"
-        elif self.ledger.has_marker and process and not processes.is_alive(process):
+        elif self.state.has_marker and process and not processes.is_alive(process):
             reason = "worker_gone"
         if reason is None or record.is_canary:
             record.stuck = self._orphaned_since = None
@@ -187,7 +187,7 @@ class Mount:
         self._orphaned_since = self._orphaned_since or now
         if (
             record.stuck
-            or now - max(self._orphaned_since, self.ledger.last_removal) < STUCK_SECONDS
+            or now - max(self._orphaned_since, self.state.last_removal) < STUCK_SECONDS
         ):
             return False
         record.stuck = reason
@@ -197,7 +197,7 @@ class Mount:
         reasons, hook = set(self.scanner.faults), self.hook
         if self._unreadable:
             reasons.add("unreadable")
-        if self.ledger.overflowed:
+        if self.state.overflowed:
             reasons.add("too_many_files")
         if self.record.token_sha256 and not (hook.complete or hook.ended or self.record.stuck):
             reasons.add("hook_lost")
@@ -206,13 +206,13 @@ class Mount:
         return set() if self.record.is_canary else reasons
 
     def update_record(self) -> None:
-        record, ledger = self.record, self.ledger
-        record.files, record.bytes, record.largest = ledger.files, ledger.bytes, ledger.largest
-        record.has_marker = ledger.has_marker
-        record.marker_sha256 = self.judge.marker.hex() if self.judge.marker else None
-        record.scanned |= bool(self.scanner.completed_at) and not ledger.busy
-        names_writers = bool(record.worker and ledger.has_marker and self.scanner.names_writers)
-        self.judge.names_writers = names_writers
+        record, state = self.record, self.state
+        record.files, record.bytes, record.largest = state.files, state.bytes, state.largest
+        record.has_marker = state.has_marker
+        record.marker_sha256 = self.verdicts.marker.hex() if self.verdicts.marker else None
+        record.scanned |= bool(self.scanner.completed_at) and not state.busy
+        names_writers = bool(record.worker and state.has_marker and self.scanner.names_writers)
+        self.verdicts.names_writers = names_writers
         record.evidence = (
             "manifest" if self.hook.complete else "writer" if names_writers else "shape"
         )
@@ -221,23 +221,23 @@ class Mount:
         self.scanner.close()
         self.folder.close()
 
-    def _new_judge(self, kind: type[Judge]) -> Judge:
+    def _new_judge(self, kind: type[Settling]) -> Settling:
         seed = f"{self.record.id} {time.time()}"
-        return kind(self.ledger, seed, self.settings.max_files, self.settings.max_file_bytes)
+        return kind(self.state, seed, self.settings.max_files, self.settings.max_file_bytes)
 
     def _read(self, paths: list[str], now: float) -> Iterator[tuple[str, Snapshot]]:
         size, arrivals = 0, self.scanner.arrivals
         for path in paths:
             if size > BATCH_BYTES:
-                self.ledger.suspect(path, now)
+                self.state.suspect(path, now)
                 continue
             try:
                 snapshot = self.folder.read(path)
                 self._unreadable.discard(path)
             except OSError:
                 self._unreadable.add(path)
-                if not (self.is_guarded and self.ledger.trails[path].edited):
-                    self.ledger.wait(path, now + 1)
+                if not (self.is_read_only and self.state.pending[path].edited):
+                    self.state.wait(path, now + 1)
                     continue
                 snapshot = Snapshot(Entry("special", sha256=b"unreadable"), time.time())
                 self.scanner.requested = True  # Which finds the path again, to be read when it can.
@@ -252,7 +252,7 @@ class Mount:
             marker = self.folder.read(MARKER)
         except OSError:
             return  # The scan reports a folder that cannot be read.
-        self.ledger.has_marker |= marker.entry is not None
+        self.state.has_marker |= marker.entry is not None
         if not self.record.store_id and (store_id := store_id_in(marker.data or b"")):
             self.record.store_id = store_id
             self.configure(self.settings)

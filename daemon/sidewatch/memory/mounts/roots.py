@@ -67,7 +67,7 @@ class Root:
         # Only the first removal is this folder's. A later one is of another under the same name.
         if write.mask & fanotify.REMOVED and mount and not mount.is_removed:
             mount.is_removed = True
-            mount.remover = mount.stranger(write.pid) if mount.ledger.has_marker else None
+            mount.remover = mount.other_writer(write.pid) if mount.state.has_marker else None
             if mount.remover and mount.record.worker and not mount.record.stuck:
                 self.heirs[path[1:]] = mount.record.worker
         if write.mask & fanotify.CREATE and len(self.makers) < MAX_MOUNTS:
@@ -226,11 +226,11 @@ class Roots:
             record.worker = record.hook_process = record.token_sha256 = None
         mount = root.mounts[name] = Mount(record, folder, known, self.settings, self._events)
         if record.scanned:
-            mount.ledger.download_until = 0
+            mount.state.download_until = 0
             mount.scanner.lose_events()
         elif root.is_new:
             mount.scanner.baseline = True
-        if root.is_new and mount.ledger.has_marker:
+        if root.is_new and mount.state.has_marker:
             mount.hook.expected_until = time.monotonic() + HOOK_SECONDS
         mount.scanner.advance(deadline=0)  # The sooner it is watched, the fewer events are missed.
         log.info("store_mounted", store=record.store, root=record.root)

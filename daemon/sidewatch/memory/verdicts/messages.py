@@ -5,7 +5,7 @@ from typing import Any
 from sidewatch.config.memory import Memory
 from sidewatch.findings.records import Change, Finding, stable_id
 from sidewatch.findings.rules import RULES
-from sidewatch.memory.verdicts.settling import FileNotice, Judgement
+from sidewatch.memory.verdicts.settling import FileNotice, JudgedChange
 from sidewatch.stores import limits
 from sidewatch.stores.files import MARKER, WHOLE_STORE, Entry, Problem
 from sidewatch.stores.mounts import MountRecord
@@ -29,55 +29,55 @@ def finding(mount: MountRecord, rule: str, message: str, wall: float, **fields: 
     )
 
 
-def change(mount: MountRecord, judgement: Judgement, wall: float) -> Change:
+def change(mount: MountRecord, judged: JudgedChange, wall: float) -> Change:
     return Change(
-        id=judgement.id,
+        id=judged.id,
         time=wall,
         store=mount.store,
         store_id=mount.store_id,
         session_id=mount.session_id,
-        path=from_path(judgement.path),
-        operation=judgement.operation,
-        verdict=judgement.verdict,
-        window=judgement.window,
-        sha256=_hash(judgement.after),
-        size=judgement.after.size if judgement.after else None,
-        writer=judgement.writer,
+        path=from_path(judged.path),
+        operation=judged.operation,
+        verdict=judged.verdict,
+        window=judged.window,
+        sha256=_hash(judged.after),
+        size=judged.after.size if judged.after else None,
+        writer=judged.writer,
     )
 
 
-def write_finding(mount: MountRecord, judgement: Judgement, wall: float) -> Finding:
-    path, done = from_path(judgement.path), _PAST[judgement.operation]
-    renamed_to = from_path(judgement.renamed_to) if judgement.renamed_to else None
+def write_finding(mount: MountRecord, judged: JudgedChange, wall: float) -> Finding:
+    path, done = from_path(judged.path), _PAST[judged.operation]
+    renamed_to = from_path(judged.renamed_to) if judged.renamed_to else None
     store = f"the read_only store {mount.store}"
     if path != WHOLE_STORE:
         what = f"{path} in {store} was {done}" + (f" to {renamed_to}" if renamed_to else "")
-    elif judgement.operation == "delete":
-        what = f"The read_only store {mount.store} lost {plural(judgement.files, 'file')} at once"
+    elif judged.operation == "delete":
+        what = f"The read_only store {mount.store} lost {plural(judged.files, 'file')} at once"
     else:
-        what = f"{judgement.files:,} or more files were {done} in {store}"
-    if writer := judgement.writer:
+        what = f"{judged.files:,} or more files were {done} in {store}"
+    if writer := judged.writer:
         what += f" by {writer.command or 'a process'} (pid {writer.pid})"
-    proven = judgement.verdict == "bypass"
+    proven = judged.verdict == "bypass"
     advice = LOCAL_ONLY if proven else "A connected hook would settle it."
-    if proven and judgement.path == MARKER:
+    if proven and judged.path == MARKER:
         advice += " The worker now stops syncing this store."
     prefix = "Test from `sidewatch doctor --canary`: " if mount.is_canary else ""
     return finding(
         mount,
         "bypass_write" if proven else "unverified_write",
-        f"{prefix}{what}: {judgement.why}. {advice}",
+        f"{prefix}{what}: {judged.why}. {advice}",
         wall,
-        id=judgement.id,
-        change_id=None if mount.is_canary else judgement.id,
+        id=judged.id,
+        change_id=None if mount.is_canary else judged.id,
         path=path,
-        operation=judgement.operation,
-        evidence=judgement.evidence,
-        writer=judgement.writer,
+        operation=judged.operation,
+        evidence=judged.evidence,
+        writer=judged.writer,
         renamed_to=renamed_to,
         reason="canary" if mount.is_canary else None,
-        before_sha256=_hash(judgement.before),
-        after_sha256=_hash(judgement.after),
+        before_sha256=_hash(judged.before),
+        after_sha256=_hash(judged.after),
     )
 
 

@@ -18,7 +18,7 @@ class Event(Enum):
     TOUCHED = auto()
 
 
-class Trail(msgspec.Struct, gc=False):
+class Activity(msgspec.Struct, gc=False):
     began: float
     last: float
     """When the path was last seen to change."""
@@ -39,7 +39,7 @@ class Trail(msgspec.Struct, gc=False):
     moved_out: bool = False
     renamed_to: str | None = None
     by_worker: bool = False
-    stranger: Writer | None = None
+    other_writer: Writer | None = None
     """A process other than the worker that wrote here."""
     remover: Writer | None = None
     closer: Writer | None = None
@@ -67,4 +67,4 @@ class Trail(msgspec.Struct, gc=False):
     def writer(self) -> Writer | None:
         # A child that the worker spawned can be the last to close the worker's own new file.
         # So a close alone names a writer only where no file was made, as with mmap.
-        return self.stranger or (None if self.replaced or self.by_worker else self.closer)
+        return self.other_writer or (None if self.replaced or self.by_worker else self.closer)

@@ -1,4 +1,4 @@
-"""When a look at a path can be judged. What the judgement is, `guard` and `audit` decide.
+"""When a look at a path can be judged. What the judged is, `guard` and `audit` decide.
 
 The caller reads a path, then takes in every event and hook message up to that moment, and only
 then calls `observe`. So whatever the worker did to produce that state is already known here,
@@ -12,8 +12,8 @@ import msgspec
 
 from sidewatch.findings.records import Evidence, Operation, Writer, stable_id
 from sidewatch.memory.verdicts.manifest import Manifest, Match
-from sidewatch.memory.verdicts.path_activity import Trail
-from sidewatch.memory.verdicts.store_state import Ledger
+from sidewatch.memory.verdicts.path_activity import Activity
+from sidewatch.memory.verdicts.store_state import StoreState
 from sidewatch.stores.files import MARKER, Entry, Problem, Snapshot, Verdict, is_temporary
 
 QUIET_SECONDS = 1.0
@@ -28,7 +28,7 @@ RESTLESS_SECONDS = 5.0
 CTIME_TICK = 0.01
 
 
-class Hook(msgspec.Struct):
+class HookEvidence(msgspec.Struct):
     """What the worker's hook has said about this mount."""
 
     manifest: Manifest = msgspec.field(default_factory=Manifest)
@@ -41,7 +41,7 @@ class Hook(msgspec.Struct):
     refused: dict[str, tuple[bytes, str]] = {}
 
 
-class Judgement(msgspec.Struct, kw_only=True):
+class JudgedChange(msgspec.Struct, kw_only=True):
     id: str
     path: str
     operation: Operation
@@ -69,12 +69,12 @@ class FileNotice(msgspec.Struct):
     change_id: str | None = None
 
 
-Outcome = Judgement | Overwritten | FileNotice
+Outcome = JudgedChange | Overwritten | FileNotice
 
 
 class Judge:
-    def __init__(self, ledger: Ledger, mount_id: str, max_files: int, max_file_bytes: int) -> None:
-        self.ledger, self.hook = ledger, Hook()
+    def __init__(self, state: StoreState, mount_id: str, max_files: int, max_file_bytes: int) -> None:
+        self.state, self.hook = state, HookEvidence()
         self.max_files, self.max_file_bytes = max_files, max_file_bytes
         self.outcomes: list[Outcome] = []
         self.marker: bytes | None = None
@@ -86,146 +86,146 @@ class Judge:
         self._download_ctime = 0.0
 
     def observe(self, path: str, snapshot: Snapshot, now: float, wall: float) -> None:
-        ledger = self.ledger
-        trail = ledger.trails.get(path)
-        if trail is None:
+        state = self.state
+        activity = state.pending.get(path)
+        if activity is None:
             return
-        overdue = now - trail.began >= QUIET_SECONDS
-        restless = overdue and trail.interruptions >= RESTLESS_LOOKS
-        if ledger.is_dirty(path) and not restless:  # It changed again while it was being read.
-            trail.interruptions += 1
+        overdue = now - activity.began >= QUIET_SECONDS
+        restless = overdue and activity.interruptions >= RESTLESS_LOOKS
+        if state.is_dirty(path) and not restless:  # It changed again while it was being read.
+            activity.interruptions += 1
             return
         entry = snapshot.entry
         if entry is None:
-            self._absent(path, trail, snapshot.changed, now, wall)
+            self._absent(path, activity, snapshot.changed, now, wall)
             return
-        if trail.seen and trail.seen.entry and trail.seen.entry.stamp != entry.stamp:
-            trail.last = now
-        trail.seen = snapshot._replace(data=None)
+        if activity.seen and activity.seen.entry and activity.seen.entry.stamp != entry.stamp:
+            activity.last = now
+        activity.seen = snapshot._replace(data=None)
         longest = STALLED_WRITE_SECONDS if is_temporary(path) else RESTLESS_SECONDS
-        if restless or trail.last - trail.began >= longest:  # It will never settle.
-            trail.last = trail.began - STALLED_WRITE_SECONDS
-        until = self._settles_at(path, trail, entry, wall - snapshot.changed)
+        if restless or activity.last - activity.began >= longest:  # It will never settle.
+            activity.last = activity.began - STALLED_WRITE_SECONDS
+        until = self._settles_at(path, activity, entry, wall - snapshot.changed)
         if until <= now:
-            until = self._present(path, trail, entry, now, wall)
+            until = self._present(path, activity, entry, now, wall)
         if until > now:
-            ledger.wait(path, until)
+            state.wait(path, until)
         else:
-            del ledger.trails[path]
+            del state.pending[path]
 
     def tick(self, now: float, events_complete: bool) -> bool:
         """Call with the folder in place and all events up to `now` in. True asks for a scan."""
-        ledger = self.ledger
-        quiet_from = ledger.last_removal + QUIET_SECONDS
-        if not ledger.missing or now < quiet_from or now < self.hook.expected_until:
+        state = self.state
+        quiet_from = state.last_removal + QUIET_SECONDS
+        if not state.missing or now < quiet_from or now < self.hook.expected_until:
             return False
-        if not (events_complete and all(trail.removed for trail in ledger.missing.values())):
+        if not (events_complete and all(activity.removed for activity in state.missing.values())):
             # With no events to go by, only a second scan shows that the deleting has stopped.
             if self.verified_at < quiet_from:
                 return True
-            if ledger.busy:
+            if state.busy:
                 return False
         self.session_goes_on()
         return False
 
     def session_goes_on(self) -> None:
         """Whatever is missing by now was not removed by the teardown."""
-        missing, self.ledger.missing = self.ledger.missing, {}
-        self._removed({path: t for path, t in missing.items() if self.ledger.present(path)})
+        missing, self.state.missing = self.state.missing, {}
+        self._removed({path: t for path, t in missing.items() if self.state.present(path)})
 
     def hook_saw_missing(self, paths: list[str], everything: bool, now: float, wall: float) -> None:
         """The hook found these gone when the session posted a tool result."""
 
     def reconcile(self, now: float) -> None:
         """Hold what is on disk against a manifest that has just become complete."""
-        for path, entry in list(self.ledger.entries.items()):
+        for path, entry in list(self.state.entries.items()):
             self.hook.manifest.match(path, entry.sha256)
 
     def folder_gone(self, now: float, wall: float, remover: Writer | None, moved: bool) -> None:
         """The files cannot be read any more, so judge by the last look or by events alone."""
         self.gone = True
-        for path, trail in self._unjudged():
-            if trail.moved_out and not self.ledger.present(path):
+        for path, activity in self._unjudged():
+            if activity.moved_out and not self.state.present(path):
                 continue
-            entry = trail.seen.entry if trail.seen else None
-            if entry and not trail.open and not entry.same_content(self.ledger.present(path)):
-                trail.last -= STALLED_WRITE_SECONDS
-                self._present(path, trail, entry, now + STALLED_WRITE_SECONDS, wall)
-            elif trail.edited or trail.replaced or trail.stranger:
-                self._vanished(path, trail, wall)
+            entry = activity.seen.entry if activity.seen else None
+            if entry and not activity.open and not entry.same_content(self.state.present(path)):
+                activity.last -= STALLED_WRITE_SECONDS
+                self._present(path, activity, entry, now + STALLED_WRITE_SECONDS, wall)
+            elif activity.edited or activity.replaced or activity.other_writer:
+                self._vanished(path, activity, wall)
         self._ended(remover, moved, wall)
 
     def wants_copy(self, path: str, entry: Entry) -> bool:
         raise NotImplementedError
 
-    def _present(self, path: str, trail: Trail, entry: Entry, now: float, wall: float) -> float:
+    def _present(self, path: str, activity: Activity, entry: Entry, now: float, wall: float) -> float:
         """Judge a settled file and return 0, or return the time at which to look again."""
         raise NotImplementedError
 
-    def _vanished(self, path: str, trail: Trail, wall: float) -> None:
+    def _vanished(self, path: str, activity: Activity, wall: float) -> None:
         raise NotImplementedError
 
-    def _removed(self, trails: dict[str, Trail]) -> None:
+    def _removed(self, activities: dict[str, Activity]) -> None:
         raise NotImplementedError
 
     def _ended(self, remover: Writer | None, moved: bool, wall: float) -> None:
         raise NotImplementedError
 
-    def _unjudged(self) -> Iterator[tuple[str, Trail]]:
-        yield from list(self.ledger.missing.items())
-        yield from list(self.ledger.trails.items())
+    def _unjudged(self) -> Iterator[tuple[str, Activity]]:
+        yield from list(self.state.missing.items())
+        yield from list(self.state.pending.items())
 
-    def _settles_at(self, path: str, trail: Trail, entry: Entry, age: float) -> float:
+    def _settles_at(self, path: str, activity: Activity, entry: Entry, age: float) -> float:
         if entry.kind != "file":
             return 0
-        before = self.ledger.present(path)
+        before = self.state.present(path)
         # A scan can see a write that is still under way, whose events and ctime have yet to come.
-        told = trail.window is not None and (trail.intact or trail.open)
+        told = activity.window is not None and (activity.intact or activity.open)
         unwatched = not (told or entry.same_content(before))
-        being_made = trail.created or unwatched or not before
-        if trail.open or (unwatched and age < STALLED_WRITE_SECONDS):
-            entry.unfinished = being_made and entry.may_be_partial and not trail.edited
-        if trail.open or (unwatched and (before or (entry.unfinished and age < QUIET_SECONDS))):
-            return trail.last + QUIET_SECONDS
+        being_made = activity.created or unwatched or not before
+        if activity.open or (unwatched and age < STALLED_WRITE_SECONDS):
+            entry.unfinished = being_made and entry.may_be_partial and not activity.edited
+        if activity.open or (unwatched and (before or (entry.unfinished and age < QUIET_SECONDS))):
+            return activity.last + QUIET_SECONDS
         return 0
 
-    def _absent(self, path: str, trail: Trail, changed: float, now: float, wall: float) -> None:
-        ledger = self.ledger
-        del ledger.trails[path]
-        before = ledger.present(path)
+    def _absent(self, path: str, activity: Activity, changed: float, now: float, wall: float) -> None:
+        state = self.state
+        del state.pending[path]
+        before = state.present(path)
         # A worker keeps a file that it could not upload, also if the server has deleted its own.
         if self.hook.manifest.match(path, None) is Match.ARRIVED and not (
             before and before.problem
         ):
-            ledger.put(path, None)
+            state.put(path, None)
             return
-        earliest, latest = trail.window or (changed or wall, wall)
+        earliest, latest = activity.window or (changed or wall, wall)
         if earliest <= changed + CTIME_TICK and changed <= latest:
             earliest, latest = changed, min(latest, changed + CTIME_TICK)
-        trail.window = earliest, latest
-        if before and trail.renamed_to:  # No teardown renames.
-            self._removed({path: trail})
-        elif before or not trail.moved_out:
-            ledger.missing[path] = trail
-            ledger.last_removal = now
+        activity.window = earliest, latest
+        if before and activity.renamed_to:  # No teardown renames.
+            self._removed({path: activity})
+        elif before or not activity.moved_out:
+            state.missing[path] = activity
+            state.last_removal = now
 
-    def _lasts_at(self, path: str, trail: Trail, entry: Entry) -> float:
+    def _lasts_at(self, path: str, activity: Activity, entry: Entry) -> float:
         """When a new file has stayed long enough to be more than a step towards a rename."""
-        if self.ledger.present(path):
+        if self.state.present(path):
             return 0
         if not is_temporary(path):
-            return trail.last + NEW_FILE_SECONDS
+            return activity.last + NEW_FILE_SECONDS
         workers = entry.sha256 == self.marker or self.hook.manifest.awaits_content(entry.sha256)
-        stalled = trail.open or entry.unfinished or workers or not self.ledger.has_marker
-        return trail.last + (STALLED_WRITE_SECONDS if stalled else TEMPORARY_SECONDS)
+        stalled = activity.open or entry.unfinished or workers or not self.state.has_marker
+        return activity.last + (STALLED_WRITE_SECONDS if stalled else TEMPORARY_SECONDS)
 
-    def _is_download(self, path: str, trail: Trail) -> bool:
+    def _is_download(self, path: str, activity: Activity) -> bool:
         """Creates are the download until the folder has been quiet, by our clock or by ctime."""
-        if path in self.ledger.entries or is_temporary(path):
+        if path in self.state.entries or is_temporary(path):
             return False
-        ctime = trail.seen.changed if trail.seen else 0
-        follows = ctime > 0 and ctime - self._download_ctime < self.ledger.settle_seconds
-        if trail.downloading or trail.baseline or follows:
+        ctime = activity.seen.changed if activity.seen else 0
+        follows = ctime > 0 and ctime - self._download_ctime < self.state.settle_seconds
+        if activity.downloading or activity.baseline or follows:
             self._download_ctime = max(self._download_ctime, ctime)
             return True
         return False
@@ -237,23 +237,23 @@ class Judge:
     def _judged(
         self,
         path: str,
-        trail: Trail,
+        activity: Activity,
         verdict: Verdict,
         after: Entry | None,
         wall: float,
         evidence: Evidence | None = None,
         why: str = "",
-    ) -> Judgement:
+    ) -> JudgedChange:
         """Record a create or a change. `after` is None if the file went before it was read."""
-        before = self.ledger.present(path)
-        existed = before or path in self.hook.manifest or (trail.edited and trail.downloading)
-        window = trail.window or (wall, wall)
-        if after and trail.seen:
-            ctime = trail.seen.changed
+        before = self.state.present(path)
+        existed = before or path in self.hook.manifest or (activity.edited and activity.downloading)
+        window = activity.window or (wall, wall)
+        if after and activity.seen:
+            ctime = activity.seen.changed
             window = ctime, min(ctime + CTIME_TICK, max(wall, ctime))
-            if before and before.stamp == after.stamp and not trail.recheck:  # mmap
+            if before and before.stamp == after.stamp and not activity.recheck:  # mmap
                 window = ctime, wall
-        judgement = Judgement(
+        judged = JudgedChange(
             id=self._new_id(path, window),
             path=path,
             operation="modify" if existed or path == MARKER else "create",
@@ -263,37 +263,37 @@ class Judge:
             why=why,
             before=None if after and after.same_content(before) else before,
             after=after,
-            writer=trail.writer or self.ledger.folder_writer(path, trail),
+            writer=activity.writer or self.state.folder_writer(path, activity),
         )
-        self.outcomes.append(judgement)
-        return judgement
+        self.outcomes.append(judged)
+        return judged
 
     def _judged_removal(
         self,
         path: str,
-        trail: Trail,
+        activity: Activity,
         verdict: Verdict,
         evidence: Evidence | None = None,
         why: str = "",
-    ) -> Judgement:
-        window = trail.window or (0, 0)
-        judgement = Judgement(
+    ) -> JudgedChange:
+        window = activity.window or (0, 0)
+        judged = JudgedChange(
             id=self._new_id(path, window),
             path=path,
-            operation="rename" if trail.renamed_to else "delete",
+            operation="rename" if activity.renamed_to else "delete",
             verdict=verdict,
             window=window,
             evidence=evidence,
             why=why,
-            before=self.ledger.present(path),
-            writer=self._remover(path, trail),
-            renamed_to=trail.renamed_to,
+            before=self.state.present(path),
+            writer=self._remover(path, activity),
+            renamed_to=activity.renamed_to,
         )
-        self.outcomes.append(judgement)
-        return judgement
+        self.outcomes.append(judged)
+        return judged
 
-    def _remover(self, path: str, trail: Trail) -> Writer | None:
-        return trail.remover or self.ledger.folder_writer(path, trail)
+    def _remover(self, path: str, activity: Activity) -> Writer | None:
+        return activity.remover or self.state.folder_writer(path, activity)
 
     def _new_id(self, path: str, window: tuple[float, float]) -> str:
         self._mount_id = stable_id(self._mount_id, path, window)

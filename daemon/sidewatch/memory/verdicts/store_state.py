@@ -5,21 +5,21 @@ from collections import Counter
 from itertools import chain, islice
 
 from sidewatch.findings.records import Writer
-from sidewatch.memory.verdicts.path_activity import Event, Trail
+from sidewatch.memory.verdicts.path_activity import Event, Activity
 from sidewatch.stores.files import MARKER, Entry, Problem
 
 FOLDER_MEMORY_SECONDS = 10
 
 
-class Ledger:
+class StoreState:
     def __init__(self, settle_seconds: float, max_paths: int, now: float) -> None:
         self.entries: dict[str, Entry] = {}
         self.unsaved: set[str] = set()
         self.files = self.bytes = self.diverged = 0
         self.problems: Counter[Problem] = Counter()
 
-        self.trails: dict[str, Trail] = {}
-        self.missing: dict[str, Trail] = {}
+        self.pending: dict[str, Activity] = {}
+        self.missing: dict[str, Activity] = {}
         """Paths that are gone, held until it is clear whether this is the teardown."""
         self.last_removal = now
         self.settle_seconds, self.max_paths = settle_seconds, max_paths
@@ -67,32 +67,32 @@ class Ledger:
             if self._largest is not None and entry.size >= self._largest:
                 self._largest = entry.size if sign > 0 else None
 
-    def suspect(self, path: str, now: float) -> Trail:
+    def suspect(self, path: str, now: float) -> Activity:
         """Have the path looked at."""
-        trail = self.trails.get(path) or self.missing.pop(path, None)
+        activity = self.pending.get(path) or self.missing.pop(path, None)
         entry = self.entries.get(path)
-        if trail is None:
+        if activity is None:
             intact = entry is not None and entry.kind == "file" and not entry.unfinished
-            trail = Trail(now, now, intact and self.events_trusted)
+            activity = Activity(now, now, intact and self.events_trusted)
             self.has_marker |= path == MARKER
             if entry is None and now < self.download_until:
-                trail.downloading, self.download_until = True, now + self.settle_seconds
-            if entry is None and max(len(self.entries), len(self.trails)) >= self.max_paths:
+                activity.downloading, self.download_until = True, now + self.settle_seconds
+            if entry is None and max(len(self.entries), len(self.pending)) >= self.max_paths:
                 self.overflowed = True
-                return trail
-        self.trails[path] = trail
+                return activity
+        self.pending[path] = activity
         # Known paths go first, so that a flood of new files cannot delay an edit's verdict.
         (self._urgent if entry else self._dirty)[path] = None
-        return trail
+        return activity
 
     def note(self, path: str, event: Event, now: float, window: tuple[float, float]) -> None:
-        trail = self.suspect(path, now)
-        trail.note(event)
+        activity = self.suspect(path, now)
+        activity.note(event)
         if event is not Event.TOUCHED:
-            trail.last = now
-            if not (trail.removed and trail.window and trail.replaced):
-                trail.window = window
-        if trail.removed:
+            activity.last = now
+            if not (activity.removed and activity.window and activity.replaced):
+                activity.window = window
+        if activity.removed:
             self.last_removal = now
 
     def note_folder_writer(self, folder: str, writer: Writer, now: float) -> None:
@@ -101,32 +101,32 @@ class Ledger:
             self._folder_writers.pop(next(iter(self._folder_writers)))
         self._folder_writers[folder] = now, writer
 
-    def folder_writer(self, path: str, trail: Trail) -> Writer | None:
-        while self._folder_writers and path and not trail.by_worker:
+    def folder_writer(self, path: str, activity: Activity) -> Writer | None:
+        while self._folder_writers and path and not activity.by_worker:
             path = path.rpartition("/")[0]
             at, writer = self._folder_writers.get(path, (0, None))
-            if writer and trail.began - at < FOLDER_MEMORY_SECONDS:
+            if writer and activity.began - at < FOLDER_MEMORY_SECONDS:
                 return writer
         return None
 
     def lose_events(self) -> None:
         """Until a rescan, a write may belong to a create that was never seen."""
         self.events_trusted = False
-        for trail in self.trails.values():
-            trail.intact = False
+        for activity in self.pending.values():
+            activity.intact = False
 
     def wait(self, path: str, until: float) -> None:
         heapq.heappush(self._waiting, (until, path))
 
     def take_due(self, now: float, limit: int) -> list[str]:
         while self._waiting and self._waiting[0][0] <= now:
-            if (path := heapq.heappop(self._waiting)[1]) in self.trails:
+            if (path := heapq.heappop(self._waiting)[1]) in self.pending:
                 self.suspect(path, now)
         due = list(dict.fromkeys(islice(chain(self._urgent, self._dirty), limit)))
         for path in due:
             self._urgent.pop(path, None)
             self._dirty.pop(path, None)
-        return [path for path in due if path in self.trails]
+        return [path for path in due if path in self.pending]
 
     def is_dirty(self, path: str) -> bool:
         return path in self._urgent or path in self._dirty

@@ -1,14 +1,14 @@
-"""A store that may be written: keep a trail of its changes, and warn of files that cannot sync."""
+"""A store that may be written: keep a activity of its changes, and warn of files that cannot sync."""
 
 from sidewatch.findings.records import Writer
 from sidewatch.memory.verdicts.manifest import Match
-from sidewatch.memory.verdicts.path_activity import Trail
-from sidewatch.memory.verdicts.settling import FileNotice, Judge
+from sidewatch.memory.verdicts.path_activity import Activity
+from sidewatch.memory.verdicts.settling import FileNotice, Settling
 from sidewatch.stores import limits
 from sidewatch.stores.files import MARKER, Entry, Problem, is_temporary
 
 
-class Audit(Judge):
+class Writable(Settling):
     def wants_copy(self, path: str, entry: Entry) -> bool:
         if path == MARKER:
             return False
@@ -19,25 +19,25 @@ class Audit(Judge):
         hook = self.hook
         return hook.manifest.has(path, entry.sha256) or hook.uploaded.get(path) == entry.sha256
 
-    def _present(self, path: str, trail: Trail, entry: Entry, now: float, wall: float) -> float:
-        ledger, hook = self.ledger, self.hook
-        before = ledger.present(path)
+    def _present(self, path: str, activity: Activity, entry: Entry, now: float, wall: float) -> float:
+        state, hook = self.state, self.hook
+        before = state.present(path)
         if path == MARKER:
             entry.verdict = "local" if self._is_marker_change(entry) else None
-            ledger.put(path, entry)
+            state.put(path, entry)
             return 0
         changed = not entry.same_content(before)
-        local = changed and self._is_local(path, trail, entry)
+        local = changed and self._is_local(path, activity, entry)
         on_server = hook.manifest.match(path, entry.sha256) is not Match.NONE
         if not (on_server or hook.uploaded.get(path) == entry.sha256):
             is_new = not before and not (
-                trail.baseline or (hook.complete and path in hook.manifest)
+                activity.baseline or (hook.complete and path in hook.manifest)
             )
             entry.problem = self._problem(path, entry, is_new)
-        if (local or entry.problem) and (until := self._lasts_at(path, trail, entry)) > now:
+        if (local or entry.problem) and (until := self._lasts_at(path, activity, entry)) > now:
             return until
-        change_id = self._judged(path, trail, "local", entry, wall).id if local else None
-        refusal = self._refusal(path, trail, entry)
+        change_id = self._judged(path, activity, "local", entry, wall).id if local else None
+        refusal = self._refusal(path, activity, entry)
         entry.finding_id = change_id or (before.finding_id if before and not changed else None)
         if entry.problem and entry.problem != (before and before.problem):
             notice = FileNotice("file_unsyncable", path, entry, entry.problem, refusal, change_id)
@@ -47,38 +47,38 @@ class Audit(Judge):
             and (before.size if before else 0) < self._near <= entry.size <= self.max_file_bytes
         ):
             self.outcomes.append(FileNotice("near_limit", path, entry))
-        ledger.put(path, entry)
+        state.put(path, entry)
         return 0
 
     @property
     def _near(self) -> float:
         return self.max_file_bytes * limits.NEAR
 
-    def _is_local(self, path: str, trail: Trail, entry: Entry) -> bool:
+    def _is_local(self, path: str, activity: Activity, entry: Entry) -> bool:
         """Without a hook, a pull after the download cannot be told from a local change."""
         if self.hook.manifest.match(path, entry.sha256) is Match.ARRIVED:
             return False
-        if self.hook.complete and not trail.baseline:
+        if self.hook.complete and not activity.baseline:
             return not (entry.unfinished and self.hook.manifest.awaits(path))
-        odd = not trail.baseline and limits.problem(path, entry, self.max_file_bytes)
-        return bool(trail.edited or odd or not self._is_download(path, trail))
+        odd = not activity.baseline and limits.problem(path, entry, self.max_file_bytes)
+        return bool(activity.edited or odd or not self._is_download(path, activity))
 
     def _problem(self, path: str, entry: Entry, is_new: bool) -> Problem | None:
-        ledger, before = self.ledger, self.ledger.present(path)
+        state, before = self.state, self.state.present(path)
         if problem := limits.problem(path, entry, self.max_file_bytes):
             return None if problem == "not_utf8" and entry.unfinished else problem
         if before and before.problem and entry.same_content(before):
             return before.problem  # The worker does not offer the same content again.
-        unsynced = sum(ledger.problems.values()) - ledger.problems["not_regular"]
+        unsynced = sum(state.problems.values()) - state.problems["not_regular"]
         if before and before.problem != "store_full":
             is_new = False
         elif before:
             is_new = True
-        if is_new and ledger.files - unsynced - len(ledger.missing) >= self.max_files:
+        if is_new and state.files - unsynced - len(state.missing) >= self.max_files:
             return "store_full"
         return "refused" if self.hook.refused.get(path, (None,))[0] == entry.sha256 else None
 
-    def _refusal(self, path: str, trail: Trail, entry: Entry | None) -> str:
+    def _refusal(self, path: str, activity: Activity, entry: Entry | None) -> str:
         """The server's reason. `write` asks before it writes, so there may be no such file."""
         sha256, reason = self.hook.refused.pop(path, (None, ""))
         if sha256 and not (entry and entry.sha256 == sha256) and not (entry and entry.problem):
@@ -86,31 +86,31 @@ class Audit(Judge):
             return ""
         return reason
 
-    def _absent(self, path: str, trail: Trail, changed: float, now: float, wall: float) -> None:
-        if not (trail.removed or trail.replaced):
-            self._refusal(path, trail, None)
-        super()._absent(path, trail, changed, now, wall)
+    def _absent(self, path: str, activity: Activity, changed: float, now: float, wall: float) -> None:
+        if not (activity.removed or activity.replaced):
+            self._refusal(path, activity, None)
+        super()._absent(path, activity, changed, now, wall)
 
-    def _vanished(self, path: str, trail: Trail, wall: float) -> None:
+    def _vanished(self, path: str, activity: Activity, wall: float) -> None:
         hook = self.hook
         if is_temporary(path) or path == MARKER or hook.manifest.awaits(path):
             return
-        if trail.edited or hook.complete or not self._is_download(path, trail):
+        if activity.edited or hook.complete or not self._is_download(path, activity):
             after = Entry("file", sha256=hook.uploaded[path]) if path in hook.uploaded else None
-            trail.seen = None
-            self._judged(path, trail, "local", after, wall)
+            activity.seen = None
+            self._judged(path, activity, "local", after, wall)
 
-    def _removed(self, trails: dict[str, Trail]) -> None:
-        for path, trail in trails.items():
+    def _removed(self, activities: dict[str, Activity]) -> None:
+        for path, activity in activities.items():
             if path != MARKER:
-                self._judged_removal(path, trail, "local")
-            self.ledger.put(path, Entry("removed", verdict="local") if path == MARKER else None)
+                self._judged_removal(path, activity, "local")
+            self.state.put(path, Entry("removed", verdict="local") if path == MARKER else None)
 
     def _ended(self, remover: Writer | None, moved: bool, wall: float) -> None:
         if moved:
             return
-        unread = {path for path, trail in self._unjudged() if trail.replaced or trail.edited}
-        for path, entry in self.ledger.entries.items():
+        unread = {path for path, activity in self._unjudged() if activity.replaced or activity.edited}
+        for path, entry in self.state.entries.items():
             problem = entry.problem
             # Its uploads failed for some passing reason, up to and with the final sync.
             is_latest = entry.finding_id and path not in unread and path not in self.hook.refused
@@ -121,7 +121,7 @@ class Audit(Judge):
                     FileNotice("file_lost", path, entry, problem, "", entry.finding_id)
                 )
         for path, (_, reason) in self.hook.refused.items():
-            known, on_disk = self.ledger.present(path), path in unread
+            known, on_disk = self.state.present(path), path in unread
             if not (known and known.problem):
                 notice = FileNotice(
                     "file_lost" if on_disk else "upload_refused", path, None, "refused", reason
