@@ -37,6 +37,27 @@ groups:
   - name: sidewatch-findings
     rules:
       # generated: alerts
+      - alert: SidewatchSecretInMemory
+        expr: time() - max_over_time(sidewatch_memory_last_secret_timestamp_seconds[15m]) < 900
+        labels: {severity: page}
+        annotations:
+          summary: "A credential was written into {{ $labels.store }}"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchsecretinmemory"
+
+      - alert: SidewatchInstructionInMemory
+        expr: time() - max_over_time(sidewatch_memory_last_instruction_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A line in {{ $labels.store }} looks like a planted instruction"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchinstructioninmemory"
+
+      - alert: SidewatchContentRule
+        expr: time() - max_over_time(sidewatch_memory_last_content_match_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A memory in {{ $labels.store }} matches one of your content rules"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchcontentrule"
+
       - alert: SidewatchFileLost
         expr: time() - max_over_time(sidewatch_memory_last_loss_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}

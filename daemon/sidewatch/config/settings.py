@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import platformdirs
 from msgspec import Meta, field
 
+from sidewatch.config.content import Content
 from sidewatch.config.export import Alertmanager, Fleet, Forward
 from sidewatch.config.memory import Memory
 from sidewatch.config.spans import Conventions, Otlp, Runs
@@ -42,6 +43,7 @@ class Settings(Table, frozen=True):
     runs: Runs = Runs()
     journal: Journal = Journal()
     memory: Memory = Memory()
+    content: Content = Content()
     forward: tuple[Forward, ...] = ()
     alertmanager: Alertmanager | None = None
     fleet: Fleet | None = None

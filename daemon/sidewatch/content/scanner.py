@@ -1,18 +1,17 @@
 """Runs the rules over a text."""
 
 import functools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any, AnyStr
 
 import re2
 
+from sidewatch.content import masking
 from sidewatch.content.matches import Match
 from sidewatch.content.rules import INSTRUCTION, SECRET, Rule, built_in, options
 
 MAX_REPEATED_VALUES = 100
 """Masking looks for further copies of this many values of one text. Each takes a pass over it."""
-MIN_REPEATED_BYTES = 8
-"""A shorter value turns up in other words by chance."""
 
 
 class Scanner:
@@ -34,30 +33,35 @@ class Scanner:
         """The secrets that `data` adds and that are certain enough to hold an upload for."""
         return [match for match in self.scan(data, before) if match.sure]
 
-    def mask(self, text: AnyStr, key: bytes | None = None) -> AnyStr:
+    def to_mask(self, data: bytes) -> list[Match]:
+        """What `mask` hides, with no line numbers. The matches may overlap."""
+        rules = [rule for rule in self._candidates(data) if rule.mask]
+        return [_match(rule, data, *span) for rule in rules for span in rule.spans(data)]
+
+    def mask(self, text: AnyStr, key: bytes | None = None, known: Iterable[Match] = ()) -> AnyStr:
         """Put `[redacted:KIND]` in place of each secret and of what users' rules match.
 
         Lines keep their numbers, and a rule that is off still masks. With a key, the start of the
         fingerprint is added, so that a diff of two masked texts shows that a secret changed.
+        `known` has matches from other texts, whose values are masked in this one too.
         """
         if isinstance(text, bytes):
-            return self._masked(text, key)
+            return self._masked(text, key, known)
         data = text.encode(errors="surrogatepass")
-        masked = self._masked(data, key)
+        masked = self._masked(data, key, known)
         return text if masked is data else masked.decode(errors="replace")
 
-    def _masked(self, text: bytes, key: bytes | None) -> bytes:
-        rules = [rule for rule in self._candidates(text) if rule.mask]
-        found = [_match(rule, text, *span) for rule in rules for span in rule.spans(text)]
-        if not found:
-            return text
-        pieces, position = [], 0
-        for start, end, match in _merged([*_places(found, text)]):
-            label = f"{match.kind}:{match.fingerprint(key)[:6]}" if key else match.kind
-            line_ends = b"\n" * text.count(b"\n", start, end)
-            pieces += [text[position:start], f"[redacted:{label}]".encode(), line_ends]
-            position = end
-        return b"".join([*pieces, text[position:]])
+    def _masked(self, data: bytes, key: bytes | None, known: Iterable[Match]) -> bytes:
+        def label(match: Match) -> str:
+            return f"{match.kind}:{match.fingerprint(key)[:6]}" if key else match.kind
+
+        found = self.to_mask(data)
+        places = [(match.start, match.end, label(match)) for match in found]
+        # A value may stand elsewhere without the words that gave it away.
+        distinct = {m.value: m for m in (*found, *known) if masking.is_distinctive(m.value)}
+        for match in sorted(distinct.values(), key=lambda m: m.sure)[:MAX_REPEATED_VALUES]:
+            places += masking.copies(data, match.value, label(match))
+        return masking.replaced(data, places)
 
     def _candidates(self, data: bytes) -> list[Rule]:
         ours = built_in()
@@ -102,24 +106,3 @@ def _matches(rules: list[Rule], data: bytes) -> list[Match]:
 def _whole_lines(data: bytes, start: int, end: int) -> tuple[int, int]:
     line_end = data.find(b"\n", end)
     return data.rfind(b"\n", 0, start) + 1, len(data) if line_end < 0 else line_end
-
-
-def _places(found: list[Match], data: bytes) -> Iterator[tuple[int, int, Match]]:
-    """Each match, and each copy of its value that stands without the words that gave it away."""
-    yield from ((match.start, match.end, match) for match in found)
-    distinct = {m.value: m for m in reversed(found) if len(m.value) >= MIN_REPEATED_BYTES}
-    for value, match in list(distinct.items())[:MAX_REPEATED_VALUES]:
-        start = data.find(value)
-        while start >= 0:
-            yield start, start + len(value), match
-            start = data.find(value, start + len(value))
-
-
-def _merged(places: list[tuple[int, int, Match]]) -> list[tuple[int, int, Match]]:
-    merged: list[tuple[int, int, Match]] = []
-    for start, end, match in sorted(places, key=lambda place: place[0]):
-        if merged and start < merged[-1][1]:
-            first, last, match = merged.pop()
-            start, end = first, max(last, end)
-        merged.append((start, end, match))
-    return merged

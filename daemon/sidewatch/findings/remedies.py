@@ -1,0 +1,72 @@
+"""The commands that deal with a finding, ready to paste into a shell."""
+
+import shlex
+from typing import NamedTuple
+
+from sidewatch.findings.records import Finding
+from sidewatch.findings.rules import content, losses, read_only
+
+_ABOUT_TEXT = {
+    rule.name
+    for rule in (content.SECRET_IN_MEMORY, content.INSTRUCTION_IN_MEMORY, content.CONTENT_RULE)
+}
+_WORTH_INTERRUPTING = _ABOUT_TEXT - {content.CONTENT_RULE.name} | {
+    read_only.BYPASS_WRITE.name,
+    read_only.UNVERIFIED_WRITE.name,
+    read_only.ACCESS_MISMATCH.name,
+    read_only.HOOK_CONFLICT.name,
+    "bypass_blocked",
+    "tool_loop",
+}
+
+
+class Remedy(NamedTuple):
+    purpose: str
+    command: str
+
+
+def remedies(finding: Finding) -> list[Remedy]:
+    """In the order to run them. None has --yes, so each that writes shows its plan and asks."""
+    rule, session, path = finding.rule, finding.session_id, finding.path
+    store = finding.store_id or finding.store
+    found = []
+
+    def add(purpose: str, command: str, *arguments: str | None) -> None:
+        given = [argument for argument in arguments if argument]
+        if len(given) == len(arguments):
+            # The agent chooses names, and one that begins with a dash must not become an option.
+            dashes = ["--"] if any(argument.startswith("-") for argument in given) else []
+            words = ["sidewatch", command, *dashes, *map(quoted, given)]
+            found.append(Remedy(purpose, " ".join(words)))
+
+    if rule in _WORTH_INTERRUPTING and not finding.held:
+        add("Interrupt the session", "memory interrupt", session)
+    if rule in _ABOUT_TEXT and not finding.held:
+        add("See who wrote it", "memory history", store, path)
+        if rule != content.INSTRUCTION_IN_MEMORY.name:
+            add("Take it out of the store and its versions", "memory scrub", store)
+        elif session and finding.change_id:
+            add("Put back all that the session wrote", "memory undo-session", session)
+        else:  # It came with the download, so the session that has it mounted did not write it.
+            add("Put the memory back", "memory rollback", store, path)
+        add("See who has mounted or read it", "exposure", finding.id)
+    elif rule == read_only.ACCESS_MISMATCH.name:
+        add("Put back all that the session wrote", "memory undo-session", session)
+    elif rule == read_only.UNVERIFIED_WRITE.name:
+        add("See whether the server has this change", "memory history", store, path)
+    elif rule in (losses.FILE_LOST.name, losses.FILE_UNSYNCABLE.name) and finding.after_sha256:
+        add("Write out the journal's copy", "recover", finding.id)
+    if finding.reason == "store_full":
+        add("Make a fresh store", "memory rotate", store)
+    return found
+
+
+def quoted(word: str) -> str:
+    """One word for a shell. What a terminal would act on is spelled as bash and zsh read it."""
+    if word.isprintable():
+        return shlex.quote(word)
+    data = word.encode(errors="backslashreplace")
+    plain = range(ord(" "), ord("~") + 1)
+    return "$'{}'".format(
+        "".join(chr(b) if b in plain and chr(b) not in "'\\" else f"\\x{b:02x}" for b in data)
+    )
