@@ -1,7 +1,7 @@
 """A process that has imported the slow modules once, and forks a copy of itself for each program.
 
-`harness.processes` starts it, with a socket as standard input. It imports nothing of the harness,
-so that a copy holds only what the program would have imported itself.
+`harness.processes` starts it, with a socket as standard input. It imports only what it is asked to,
+so that a copy holds little that the program would not have imported itself.
 """
 
 import gc
@@ -13,28 +13,33 @@ import socket
 import sys
 
 MAX_REQUEST_BYTES = 1 << 20
+TESTS = os.path.dirname(os.path.dirname(__file__))
 
 
 def serve():
     """Returns only in a copy, with the request that the copy is to run."""
-    given = set(os.environ)
     with socket.socket(fileno=os.dup(0)) as tests:
         while True:
             message, streams, _, _ = socket.recv_fds(tests, MAX_REQUEST_BYTES, 3)
             if not message:
                 os._exit(0)
             request = json.loads(message)
-            for module in request["modules"]:
-                importlib.import_module(module)
+            _import(request["modules"])
             # gRPC starts its threads with the first channel or server, and no fork survives that.
             assert len(os.listdir("/proc/self/task")) == 1, "an import has started a thread"
             gc.freeze()
             if (pid := _fork_orphan()) == 0:
-                set_by_imports = {k: v for k, v in os.environ.items() if k not in given}
-                return request | {"env": set_by_imports | request["env"]}, streams
+                return request, streams
             for stream in streams:
                 os.close(stream)
             tests.send(b"%d" % pid)
+
+
+def _import(modules):
+    sys.path.append(TESTS)
+    for module in modules:
+        importlib.import_module(module)
+    sys.path.remove(TESTS)
 
 
 def _fork_orphan():
@@ -62,12 +67,12 @@ def run(request, streams):
     sys.stderr = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     os.chdir(request["cwd"])
     os.umask(request["umask"])
-    os.environ.clear()
-    os.environ.update(request["env"])
+    os.environ.update(request["env"])  # Over what Python and the imports have set.
     gc.enable()
     match request["arguments"]:
         case ["-m", module, *rest]:
             sys.argv = [module, *rest]
+            sys.path.insert(0, os.getcwd())
             runpy.run_module(module, run_name="__main__", alter_sys=True)
         case [script, *rest]:
             sys.argv = [script, *rest]
