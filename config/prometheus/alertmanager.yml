@@ -2,7 +2,7 @@
 # keep the grouping and the inhibition: they are what makes one bypass page once (docs/alerts.md).
 route:
   receiver: ticket
-  group_by: [alertname, store]
+  group_by: [alertname, store, host]
   group_wait: 30s
   group_interval: 5m
   repeat_interval: 24h
@@ -15,9 +15,10 @@ route:
 
 inhibit_rules:
   # sidewatch pushed the bypass, and was gone before a scrape could tell Prometheus so.
+  # By finding: an inhibition also works while it is silenced, and must hide no other bypass.
   - source_matchers: [alertname="SidewatchBypassWrite", source="push", severity="page"]
     target_matchers: [alertname="SidewatchBypassWrite", source="rule", push="on"]
-    equal: [store]
+    equal: [store, host, finding]
 
 receivers:
   - name: page

@@ -96,6 +96,27 @@ tests:
               description: "`sidewatch findings` on a names the path and the tool call."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
 
+  - name: The rule names the last bypass that was to be pushed, and its host
+    interval: 1m
+    input_series:
+      - series: sidewatch_memory_last_bypass_timestamp_seconds{job="sidewatch", instance="a", store="policy"}
+        values: "_ 30 90 stale"
+      - series: sidewatch_alertmanager_latest_timestamp_seconds{job="sidewatch", instance="a", store="policy", finding="first", host="pod-1"}
+        values: "_ 30 stale"
+      - series: sidewatch_alertmanager_latest_timestamp_seconds{job="sidewatch", instance="a", store="policy", finding="second", host="pod-1"}
+        values: "_ _ 90 stale"
+      - series: sidewatch_alertmanager_pushes_total{job="sidewatch", instance="a", status="error"}
+        values: "0 0 1 stale"
+    alert_rule_test:
+      - alertname: SidewatchBypassWrite
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy, push: "on", finding: second, host: pod-1}
+            exp_annotations:
+              summary: "Bypass write to the read_only store policy"
+              description: "`sidewatch findings` on a names the path and the tool call."
+              runbook_url: "docs/alerts.md#sidewatchbypasswrite"
+
   - name: An earlier push, or another store's, does not cover a bypass
     interval: 1m
     input_series:

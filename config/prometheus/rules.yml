@@ -20,14 +20,18 @@ groups:
           unless store:sidewatch_bypass_timestamp_seconds:max15m
             <= max_over_time(sidewatch_alertmanager_taken_timestamp_seconds[15m])
 
-      # push="on" marks a sidewatch that also pushes. Only then may a push inhibit this alert.
+      # push="on" marks a sidewatch that also pushes. It also names the finding and the host, and
+      # only the push of that very finding inhibits this alert.
       - alert: SidewatchBypassWrite
         expr: |
           label_replace(
             store:sidewatch_unpushed_bypass_timestamp_seconds:max15m
-              and on (job, instance) max_over_time(sidewatch_alertmanager_pushes_total[15m]),
+              + on (job, instance, store) group_left (finding, host) 0 * topk by (job, instance, store) (
+                1, last_over_time(sidewatch_alertmanager_latest_timestamp_seconds[15m]))
+            or on (job, instance, store) (store:sidewatch_unpushed_bypass_timestamp_seconds:max15m
+              and on (job, instance) max_over_time(sidewatch_alertmanager_pushes_total[15m])),
             "push", "on", "", "")
-          or ignoring (push) store:sidewatch_unpushed_bypass_timestamp_seconds:max15m
+          or on (job, instance, store) store:sidewatch_unpushed_bypass_timestamp_seconds:max15m
         labels: {severity: page, source: rule}
         annotations:
           summary: "Bypass write to the read_only store {{ $labels.store }}"

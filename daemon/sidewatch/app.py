@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import math
+import resource
 import signal
 import sys
 import time
@@ -21,9 +22,11 @@ from sidewatch.config import credentials, sources
 from sidewatch.config.settings import Settings
 from sidewatch.config.tables import Address
 from sidewatch.errors import SidewatchError
+from sidewatch.export.courier import Courier
 from sidewatch.export.forwarder import Forwarder
-from sidewatch.journal import database
+from sidewatch.journal import acks, database
 from sidewatch.journal.memory import MemoryJournal, MemoryReader
+from sidewatch.journal.shortfall import ShortfallFile
 from sidewatch.journal.spans import SpanJournal, SpanReader
 from sidewatch.memory.monitor import Monitor
 from sidewatch.metrics import server
@@ -47,7 +50,8 @@ logger = structlog.get_logger()
 
 PULSE_SECONDS = 1.0
 STAGE_SECONDS = 2.0
-"""For each of the four stages of a stop, which so ends within a container's default 10 s."""
+"""For each of the three stages of a stop that are not `drain_seconds`. By default, all four end
+within a container's 10 s."""
 
 
 def run(load_settings: Callable[[], Settings]) -> None:
@@ -57,7 +61,12 @@ def run(load_settings: Callable[[], Settings]) -> None:
     # A batch holds thousands of objects for a moment, none of which needs the collector.
     gc.freeze()
     gc.set_threshold(10_000)
-    asyncio.run(_serve(load_settings))
+    # Each mount and each hook holds descriptors, and the usual soft limit is 1,024.
+    with contextlib.suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with log.never_blocking():
+        asyncio.run(_serve(load_settings))
 
 
 async def _serve(load_settings: Callable[[], Settings]) -> None:
@@ -84,6 +93,7 @@ class Daemon:
         self._stopping, self._scraped = False, 0.0
         self._metrics = metrics = Catalog(settings.metrics.max_series)
         self._reporter = reporter = Reporter(metrics)
+        log.count_drops(lambda: metrics.dropped.add(("log_line",)))
         rules, token = (
             convention.load(settings.conventions),
             credentials.receiver_token(settings.otlp),
@@ -92,6 +102,8 @@ class Daemon:
 
         state = Path(settings.state_dir)
         database.claim(state)
+        reporter.is_accepted = acks.Accepted(state)
+        self._shortfall = ShortfallFile(state)
         self._spans, memory = SpanJournal(state), MemoryJournal(state)
         self._forwarders = [
             Forwarder(each, SpanReader.open(state), metrics, reporter) for each in settings.forward
@@ -100,12 +112,13 @@ class Daemon:
             settings, rules, self._spans, MemoryReader.open(state), metrics, reporter
         )
         self._cursors: dict[str, Callable[[], float]] = {}
-        self._pushers = self._build_pushers(state, memory)
+        self._couriers: list[Courier] = [*self._forwarders, *self._build_pushers(state, memory)]
         self._intake = Intake(
             settings, recorder, self._spans, self._forwarders, self._cursors, metrics, reporter
         )
         for finding in memory.latest_findings(time.time() - STORE_MEMORY_SECONDS):
-            metrics.note_time(finding)
+            if not reporter.is_accepted(finding):
+                metrics.note_time(finding)
         self._gate = Gate(
             self._intake.submit, settings.otlp.max_request_bytes, token, metrics, reporter
         )
@@ -138,12 +151,14 @@ class Daemon:
                 receiver, "otlp.http", settings.otlp.http, metrics, self._tls
             )
         self._monitor = Monitor(settings, self._memory, metrics, self._reporter)
-        self._loops: list[Loop] = [self._monitor, self._intake, *self._forwarders, *self._pushers]
+        self._loops: list[Loop] = [self._monitor, self._intake, *self._couriers]
         for loop in self._loops:
             loop.start()
 
     def pulse(self) -> None:
         self._reporter.summarize(time.monotonic())
+        log.own_up_to_drops()
+        self._note_shortfall()
         self._metrics.loop_up.replace(((loop.name,), loop.advancing) for loop in self._loops)
         if not self.announced and self._monitor.ready:
             self.announced = True
@@ -165,6 +180,7 @@ class Daemon:
         self._intake.reload(settings, rules)
         self._monitor.reload(settings)
         self._metrics.reload_ok.set((), 1)
+        self._metrics.restart_pending.replace(((name,), 1) for name in fixed)
         if fixed:
             logger.warning("restart_needed", message=f"a reload does not change {', '.join(fixed)}")
         self._warn_if_open()
@@ -180,10 +196,7 @@ class Daemon:
         if self._grpc:
             await self._grpc.stop(STAGE_SECONDS)
         await _until(lambda: self._monitor.ended, STAGE_SECONDS)
-        self._intake.wind_down()
-        for pusher in self._pushers:
-            pusher.link_wait = min(pusher.link_wait, STAGE_SECONDS / 4)
-        await _until(self._delivered, STAGE_SECONDS)
+        await self._drain()
         final = time.monotonic()
         if patience := self._settings.metrics.last_scrape_seconds:
             service_manager.notify(f"EXTEND_TIMEOUT_USEC={int((patience + 5) * 1e6)}")
@@ -195,7 +208,37 @@ class Daemon:
         for listener in filter(None, (self._http, self._probes)):
             await listener.close()
         self._reporter.summarize(math.inf)
+        self._own_up_to_backlog()
         logger.info("stopped")
+
+    async def _drain(self) -> None:
+        seconds = self._settings.drain_seconds
+        deadline = time.monotonic() + seconds
+        service_manager.notify(f"EXTEND_TIMEOUT_USEC={int((seconds + 5) * 1e6)}")
+        self._intake.wind_down()
+        await _until(self._intake.wound_down.is_set, min(STAGE_SECONDS, seconds / 2))
+        for courier in self._couriers:
+            courier.hurry()
+        await _until(self._delivered, deadline - time.monotonic())
+
+    def _note_shortfall(self) -> dict[str, int]:
+        unsaved = {kind: count for kind, count in self._monitor.unsaved.items() if count}
+        self._shortfall.update(bool(unsaved) or not self._intake.writable, unsaved)
+        return unsaved
+
+    def _own_up_to_backlog(self) -> None:
+        unsaved = self._note_shortfall()
+        unsent = {each.cargo: count for each in self._couriers if (count := each.unsent())}
+        sentences = [
+            f"{heading}: {', '.join(f'{count:,} {kind}' for kind, count in counts.items())}."
+            for heading, counts in (
+                ("Lost, as the journal could not be written", unsaved),
+                ("Not sent, and kept in the journal for the next start", unsent),
+            )
+            if counts
+        ]
+        if message := " ".join(sentences):
+            logger.warning("stopped_with_backlog", message=message, unsaved=unsaved, unsent=unsent)
 
     def _build_pushers(self, state: Path, memory: MemoryReader) -> list["Pusher"]:
         if not (settings := self._settings.alertmanager):
@@ -205,7 +248,9 @@ class Daemon:
         )
 
         spans = SpanReader.open(state)
-        pusher = alertmanager.Pusher(settings, spans, memory, self._metrics, self._reporter)
+        pusher = alertmanager.Pusher(
+            settings, spans, memory, self._metrics, self._reporter, self._settings.host
+        )
         self._cursors[alertmanager.CURSOR] = lambda: pusher.position
         return [pusher]
 
@@ -232,10 +277,7 @@ class Daemon:
         service_manager.notify("READY=1")
 
     def _delivered(self) -> bool:
-        last = self._spans.last_batch
-        forwarded = all(each.failing or each.position >= last for each in self._forwarders)
-        pushed = all(pusher.settled for pusher in self._pushers)
-        return self._intake.wound_down.is_set() and forwarded and pushed
+        return self._intake.wound_down.is_set() and all(each.settled for each in self._couriers)
 
     def _note_scrape(self, began: float) -> None:
         self._scraped = max(self._scraped, began)

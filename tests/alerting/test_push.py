@@ -4,7 +4,9 @@ import socket
 import time
 
 import pytest
+import urllib3
 
+from alerting.stack import Alertmanager
 from harness.backend import free_port
 from harness.workers import worker
 from sidewatch.config import export
@@ -61,7 +63,7 @@ def test_with_both_ways_on_a_bypass_pages_once_and_names_its_tool_call(
 
     alert, [finding] = only_page(alertmanager), daemon.findings()
     assert not prometheus.alerts_ever(RULE)
-    assert alert["labels"].pop("instance")
+    assert alert["labels"].pop("instance") == alert["labels"].pop("host") == socket.gethostname()
     assert alert["labels"] == {
         "alertname": "SidewatchBypassWrite",
         "severity": "page",
@@ -193,3 +195,36 @@ def test_a_flood_in_one_store_is_one_page_and_hides_no_other(pusher, alertmanage
     pages = {page[0]["labels"]["store"]: len(page) for page in alertmanager.wait_sent("page", 2)}
 
     assert pages == {"noisy": push.MAX_WAITING_PER_STORE, r'a "quiet"\none': 1}
+
+
+def test_every_member_of_a_cluster_is_told_though_one_hangs(tmp_path, stack, alertmanager):
+    (tmp_path / "second").mkdir()
+    second = stack.enter_context(Alertmanager(tmp_path / "second")).start()
+    hanging = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    urls = f"http://127.0.0.1:{hanging.getsockname()[1]}", alertmanager.start().url, second.url
+    settings = export.Alertmanager(endpoint=urls, link_wait_seconds=0, timeout_seconds=300)
+    journals, metrics = (SpanJournal(tmp_path), MemoryJournal(tmp_path)), Catalog(10)
+    pusher = push.Pusher(settings, *journals, metrics, Reporter(metrics))
+    stack.callback(pusher.stop)
+    pusher.start()
+
+    for count in (1, 2):
+        pusher.offer(found(str(count), "policy"))
+        for member in (alertmanager, second):
+            member.wait(lambda m=member, count=count: len(m.alerts()) == count, "the push")
+
+
+def test_a_push_inhibits_the_rule_for_its_own_bypass_only(alertmanager):
+    same = {"alertname": "SidewatchBypassWrite", "store": "policy", "severity": "page"}
+    pushed = same | {"source": "push", "host": "a", "finding": "first"}
+    by_rule = [
+        same | {"source": "rule", "push": "on", "host": host, "finding": finding}
+        for host, finding in (("a", "first"), ("a", "second"), ("b", "third"))
+    ]
+    url = f"{alertmanager.start().url}/api/v2/alerts"
+    urllib3.request("POST", url, json=[{"labels": each} for each in (pushed, *by_rule)])
+
+    def inhibited():
+        return [a["labels"] for a in alertmanager.alerts() if a["status"]["inhibitedBy"]]
+
+    assert alertmanager.wait(inhibited, "the inhibition") == by_rule[:1]

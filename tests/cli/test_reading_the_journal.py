@@ -160,7 +160,8 @@ def test_nothing_found_and_bad_arguments_get_helpful_words(cli, tmp_path):
     assert "Try fewer filters" in cli("findings", "--store", "none")
     assert "no run called nobody" in cli("explain", "nobody", status=2)
     assert "no finding ffff" in cli("findings", "ffff0000ffff", status=2)
-    assert "90m, 12h or 7d" in cli("runs", "--since", "yesterday", status=2)
+    assert "90m, 12h or 7d" in cli("runs", "--since", "lately", status=2)
+    assert "night-7" in cli("runs", "--since", "Yesterday", "--until", "now")
     assert "there is no journal" in cli("runs", "--state-dir", tmp_path, status=2)
 
 

@@ -5,7 +5,7 @@ import functools
 import re
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 FLEET_VARIABLE = "SIDEWATCH_READER_URL"
 Command = Callable[..., None]
+_DAYS = {"today": 0, "yesterday": 1}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 config = click.option(
@@ -85,7 +86,13 @@ def records(command: Command) -> Command:
     @functools.wraps(command)
     def with_records(settings: Settings, fleet: str | None, host: str | None, **given: Any) -> None:
         with contextlib.closing(open_records(settings, fleet, host)) as place:
-            command(settings=settings, records=place, **given)
+            try:
+                command(settings=settings, records=place, **given)
+            except SidewatchError:  # "There is no such run" needs it as much as an empty list.
+                with contextlib.suppress(SidewatchError):
+                    tell_scope(place)
+                raise
+            tell_scope(place, given.get("since"), given.get("until"))
 
     return with_records
 
@@ -95,7 +102,17 @@ def open_records(settings: Settings, fleet: str | None, host: str | None) -> "Re
 
     if fleet:
         raise SidewatchError("this build cannot read a fleet's database")
-    return Archive(settings.state_dir, host, settings.host)
+    kept_since = time.time() - settings.journal.max_age_days * 86_400
+    return Archive(settings.state_dir, host, settings.host, kept_since)
+
+
+def tell_scope(records: "Records", since: float | None = None, until: float | None = None) -> None:
+    from sidewatch.cli import output
+    from sidewatch.review.scope import scope
+
+    _, covers, gaps = scope(records, since, until)
+    for sentence in filter(None, (covers, *gaps)):
+        output.note(sentence)
 
 
 def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
@@ -103,16 +120,21 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | 
         return None
     if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
         return max(0, time.time() - float(ago[1]) * _UNITS[ago[2]])
+    if (days := _DAYS.get(text.strip().lower())) is not None:
+        day = date.today() - timedelta(days=days)
+        return datetime(day.year, day.month, day.day).timestamp()
+    if text.strip().lower() == "now":
+        return time.time()
     try:
         return datetime.fromisoformat(text.strip().upper()).timestamp()
     except (ValueError, OverflowError) as error:
         raise click.BadParameter(
-            "give an age, as 90m, 12h or 7d, or a time, as 2026-03-01T08:00"
+            "give an age, as 90m, 12h or 7d; today or yesterday; or a time, as 2026-03-01T08:00"
         ) from error
 
 
 def since(default: str | None = None) -> Callable[[Command], Command]:
-    help = "An age (90m, 12h, 7d) or an ISO time."
+    help = "An age (90m, 12h, 7d), today, yesterday, or an ISO time."
     return click.option(
         "--since", default=default, show_default=True, metavar="WHEN", callback=_moment, help=help
     )
@@ -125,7 +147,7 @@ session = click.option("--session", metavar="ID", help="Only in this session.")
 
 
 def filters(command: Command) -> Command:
-    """The fields of a journal Filter."""
+    """The fields of a Filter."""
     status = click.Choice(["success", "failure", "abandoned", "unknown"], case_sensitive=False)
     rule = click.Choice(list(RULES), case_sensitive=False)
     for option in (
@@ -133,6 +155,14 @@ def filters(command: Command) -> Command:
         store,
         click.option("--rule", type=rule, metavar="RULE", help="Only with a finding of this rule."),
         tool,
+        click.option("--model", metavar="NAME", help="Only runs that used this model."),
+        click.option(
+            "--version",
+            "service_version",
+            metavar="VERSION",
+            help="Only runs of this service.version.",
+        ),
+        click.option("--service", metavar="NAME", help="Only runs of this service.name."),
         click.option("--kind", "task_kind", metavar="KIND", help="Only runs of this task.kind."),
         click.option("--class", "failure_class", metavar="CLASS", help="Only this failure class."),
         click.option("--status", type=status, help="Only runs that ended so."),

@@ -42,6 +42,9 @@ def _settings(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     if daemon.report and daemon.report.labels("config_last_reload_successful", 0):
         fix = "Reload it (`systemctl reload sidewatch`, or SIGHUP) once the settings are valid."
         yield fail("settings", "The daemon's last reload failed, so it runs on older ones.", fix)
+    for labels in daemon.report.labels("config_restart_pending") if daemon.report else ():
+        message = f"A restart is pending: the change to {labels['setting']} takes a restart."
+        yield fail("settings", message, "Restart it (`systemctl restart sidewatch`).")
     if not settings.memory.read_only:
         message = (
             "These settings have no memory.read_only: a store attached writable goes unnoticed."

@@ -7,12 +7,15 @@ import socket
 import threading
 import time
 from collections import Counter, deque
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
 from sidewatch.config.export import Alertmanager
+from sidewatch.export.cluster import Cluster
+from sidewatch.export.courier import Courier
 from sidewatch.findings.records import Finding
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanReader
@@ -20,7 +23,6 @@ from sidewatch.metrics.catalog import Catalog
 from sidewatch.metrics.families import label_value
 from sidewatch.net.http_client import Client, Reply
 from sidewatch.runtime.reporter import Reporter
-from sidewatch.runtime.threads import Loop
 from sidewatch.text import printable
 
 CURSOR = "alertmanager"
@@ -31,11 +33,12 @@ RESEND_SECONDS = 60.0
 """Alertmanager forgets its alerts when it restarts, and counts on clients to repeat them."""
 MAX_WAITING_PER_STORE, MAX_RESENT = 20, 200
 LOOK_SECONDS, LONGEST_PAUSE = 0.25, 5.0
+HURRIED_LINK_WAIT = 0.5
 
 Alert = dict[str, Any]
 
 
-class Pusher(Loop):
+class Pusher(Courier):
     """The shipped rule stays quiet while `push_covers` is current, so a bypass pages once."""
 
     def __init__(
@@ -45,20 +48,21 @@ class Pusher(Loop):
         memory: MemoryReader,
         metrics: Catalog,
         reporter: Reporter,
+        host: str = "",
     ) -> None:
         super().__init__("alertmanager", metrics)
         self.patience += 2 * settings.timeout_seconds
         self.link_wait = settings.link_wait_seconds
         self._spans, self._reporter = spans, reporter
-        self._client = Client(
-            settings.members[0], "/api/v2/alerts", {"content-type": "application/json"}
-        )
-        self._labels = {"instance": socket.gethostname(), "severity": "page"} | settings.labels
+        self._cluster = Cluster(settings)
+        host = host or socket.gethostname()
+        self._labels = {"instance": host, "host": host, "severity": "page"} | settings.labels
         self._runbook = f"{settings.runbook_base}docs/alerts.md#{ALERT_NAME.lower()}"
         self._lock, self._news = threading.Lock(), threading.Event()
         self._waiting: list[tuple[float, Finding]] = []
         self._per_store: Counter[str] = Counter()
         self._latest: dict[str, float] = {}
+        self._offered: dict[str, Finding] = {}
         self._firing: deque[Alert] = deque(maxlen=MAX_RESENT)
         self._pause = self._next_resend = 0.0
         self._late_before = time.time()
@@ -73,7 +77,17 @@ class Pusher(Loop):
 
     @property
     def settled(self) -> bool:
-        return not self._waiting or self._pause > 0
+        return not (self._waiting or self._cluster.busy) or self._pause > 0
+
+    @property
+    def cargo(self) -> str:
+        return "alerts"
+
+    def unsent(self) -> int:
+        return len(self._waiting)
+
+    def hurry(self) -> None:
+        self.link_wait = min(self.link_wait, HURRIED_LINK_WAIT)
 
     def offer(self, finding: Finding) -> None:
         if finding.rule != "bypass_write" or (store := finding.store) is None:
@@ -85,6 +99,7 @@ class Pusher(Loop):
             if self._per_store[store] < MAX_WAITING_PER_STORE:
                 self._per_store[store] += 1
                 self._waiting.append((time.monotonic(), finding))
+                self._name(finding)
             else:  # The store is being paged for, and the journal has them all.
                 self._metrics.dropped.add(("alert",))
         self._news.set()
@@ -96,7 +111,7 @@ class Pusher(Loop):
         self._failed("an error in sidewatch")
 
     def finish(self) -> None:
-        self._client.close()
+        self._cluster.close()
 
     def step(self) -> None:
         self._news.clear()
@@ -104,7 +119,7 @@ class Pusher(Loop):
             waiting = list(self._waiting)
         if not waiting:
             self._resend()
-            self._news.wait(min(RESEND_SECONDS, 10))
+            self._news.wait(RESEND_SECONDS / 4)
             return
         findings = [finding.linked(self._spans.link(finding.change_id)) for _, finding in waiting]
         if time.monotonic() - waiting[0][0] < self.link_wait and not all(f.link for f in findings):
@@ -127,11 +142,28 @@ class Pusher(Loop):
                 self.offer(finding)
             else:
                 self._cover(finding.store or "", finding.time)
+                self._name(finding)
+
+    def _name(self, finding: Finding) -> None:
+        """Tell the rule which bypass it stands in for. Only the push of that one inhibits it."""
+        recent = time.time() - ALERT_SECONDS
+        self._offered = {store: f for store, f in self._offered.items() if f.time > recent}
+        self._offered[finding.store or ""] = finding
+        host = self._labels["host"]
+        self._metrics.push_latest.replace(
+            ((store, f.id, host), f.time) for store, f in reversed(self._offered.items())
+        )
 
     def _post(self, alerts: list[Alert]) -> Reply:
-        reply = self._client.post(msgspec.json.encode(alerts))
-        self._metrics.pushes.add(("ok" if reply.ok else "error",))
-        return reply
+        """One member that takes them is enough. The others are told again with the next resend."""
+        body = msgspec.json.encode(alerts)
+
+        def post(client: Client) -> Reply:
+            reply = client.post(body)
+            self._metrics.pushes.add(("ok" if reply.ok else "error",))
+            return reply
+
+        return _first_good(self._cluster.ask(post))
 
     def _resend(self) -> None:
         if time.monotonic() >= self._next_resend:
@@ -145,12 +177,15 @@ class Pusher(Loop):
     def _paged_by_rule(self) -> tuple[str, ...]:
         """The stores that Prometheus has raised the alert for. In doubt, none: better twice."""
         matchers = [("filter", f'alertname="{ALERT_NAME}"'), ("filter", 'source="rule"')]
-        reply = self._client.get([*matchers, ("inhibited", "false")])
+        query = [*matchers, ("inhibited", "false"), ("silenced", "false")]
+        reply = _first_good(self._cluster.ask(lambda client: client.get(query)))
         try:
             alerts = msgspec.json.decode(reply.body, type=list[_Listed]) if reply.ok else []
         except msgspec.DecodeError:
             return ()
-        return tuple(alert.labels.get("store", "") for alert in alerts)
+        # Another host's alert for the same store is about another bypass.
+        own = (alert.labels for alert in alerts if alert.labels.get("host") == self._labels["host"])
+        return tuple(labels.get("store", "") for labels in own)
 
     def _taken(self, findings: list[Finding], paged: tuple[str, ...]) -> None:
         with self._lock:
@@ -198,6 +233,15 @@ class Pusher(Loop):
             "startsAt": datetime.fromtimestamp(min(finding.time, time.time()), UTC),
             "endsAt": datetime.fromtimestamp(time.time() + ALERT_SECONDS, UTC),
         }
+
+
+def _first_good(replies: Iterator[Reply]) -> Reply:
+    failures = []
+    for reply in replies:
+        if reply.ok:
+            return reply
+        failures.append(reply.detail)
+    return Reply(None, "; ".join(failures))
 
 
 class _Listed(msgspec.Struct):

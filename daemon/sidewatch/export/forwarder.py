@@ -2,22 +2,26 @@
 
 import random
 import threading
+import time
 from typing import NamedTuple
 
 from sidewatch.config.export import Forward
 from sidewatch.export import senders
+from sidewatch.export.courier import Courier
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import messages
 from sidewatch.runtime.reporter import Reporter
-from sidewatch.runtime.threads import Loop
 from sidewatch.text import plural
 
 LINGER_SECONDS = 0.05
 """A request costs as much as a hundred spans, so small batches wait for company."""
 FIRST_PAUSE, LONGEST_PAUSE, LONGEST_ASKED_PAUSE = 0.25, 10.0, 600.0
+IDLE_SECONDS = 30.0
+SMALLEST_FIT_BYTES = 4096
 SMALLEST_SPLIT_BYTES = 64 * 1024
 """RESOURCE_EXHAUSTED can also mean a spent quota, which sending span by span would make worse."""
+_OWED = "FROM batches WHERE id > ? AND NOT held"
 
 
 class _Piece(NamedTuple):
@@ -25,7 +29,7 @@ class _Piece(NamedTuple):
     spans: int
 
 
-class Forwarder(Loop):
+class Forwarder(Courier):
     """Reads the journal. The intake thread, its one writer, saves `position`."""
 
     def __init__(
@@ -39,11 +43,14 @@ class Forwarder(Loop):
         """The last batch that was read, up to which retention leaves this back end's alone."""
         self.patience += settings.timeout_seconds
         self._journal, self._reporter = journal, reporter
-        self._limit = settings.max_request_bytes
+        self._limit, self._timeout = settings.max_request_bytes, settings.timeout_seconds
+        self._fit = self._limit
+        """The size of request that the back end has lately been able to take in time."""
         self._sender = senders.sender(settings)
         self._news = threading.Event()
         self._pieces: list[_Piece] = []
-        self._pause, self._waiting = FIRST_PAUSE, 0.0
+        self._pause, self._retry_at = FIRST_PAUSE, 0.0
+        self._hurried = False
         metrics.forwarded.add((self.label,), 0)
         metrics.forward_retries.add((self.label,), 0)
         for reason in ("refused", "too_large", "retention"):
@@ -53,6 +60,23 @@ class Forwarder(Loop):
     def failing(self) -> bool:
         return self._pause > FIRST_PAUSE
 
+    @property
+    def settled(self) -> bool:
+        caught_up = not self._journal.db.execute(f"SELECT 1 {_OWED}", (self.position,)).fetchone()
+        return caught_up or (self.failing and not self._hurried)
+
+    @property
+    def cargo(self) -> str:
+        return f"spans for {self.label}"
+
+    def unsent(self) -> int:
+        query = f"SELECT total(spans) {_OWED}"
+        return int(self._journal.db.execute(query, (self.position,)).fetchone()[0])
+
+    def hurry(self) -> None:
+        self._hurried = True
+        self.wake()
+
     def wake(self) -> None:
         self._news.set()
 
@@ -60,9 +84,12 @@ class Forwarder(Loop):
         self._sender.close()
 
     def step(self) -> None:
-        if self._waiting > 0:
-            self.stopping.wait(min(self._waiting, 1))
-            self._waiting -= 1
+        self._news.clear()
+        if self._hurried:
+            self._pause, self._retry_at, self._hurried = FIRST_PAUSE, 0, False
+            self._send_findings_ahead()
+        elif (left := self._retry_at - time.monotonic()) > 0:
+            self._news.wait(min(left, IDLE_SECONDS))
         elif self._pieces:
             self._send(self._pieces[-1])
             if not self._pieces:
@@ -70,9 +97,19 @@ class Forwarder(Loop):
         else:
             self._take()
 
+    def _send_findings_ahead(self) -> None:
+        """The backlog may go with the pod. If it does not, they are sent again in their turn."""
+        owed = self._journal.unsent(self.position, self._fit)
+        query = f"SELECT payload {_OWED} AND length(trace_ids) = 0 ORDER BY id DESC"
+        payloads, room = [], self._fit
+        for [payload] in self._journal.db.execute(query, (owed.last_id,)):
+            if (room := room - len(payload)) >= 0:
+                payloads.append(payload)
+        if payloads:
+            self._sender.send(b"".join(payloads))
+
     def _take(self) -> None:
-        self._news.clear()
-        unsent = self._journal.unsent(self.position, self._limit)
+        unsent = self._journal.unsent(self.position, self._fit)
         self._metrics.forward_oldest.set((self.label,), unsent.oldest)
         self.taken = unsent.last_id
         if unsent.spans:
@@ -80,14 +117,16 @@ class Forwarder(Loop):
             self._pieces = [_Piece(b"".join(unsent.payloads), unsent.spans)]
         else:
             self.position = self.taken
-            if self._news.wait(10):
+            if self._news.wait(IDLE_SECONDS):
                 self.stopping.wait(LINGER_SECONDS)
 
     def _send(self, piece: _Piece) -> None:
-        if len(piece.payload) > self._limit and self._divisible(piece):
+        if len(piece.payload) > self._fit and self._divisible(piece):
             self._split()
             return
+        began = time.monotonic()
         answer = self._sender.send(piece.payload)
+        self._adjust_fit(len(piece.payload), answer, time.monotonic() - began)
         if answer.kind == "retry":
             self._metrics.forward_retries.add((self.label,))
             message = (
@@ -95,7 +134,7 @@ class Forwarder(Loop):
             )
             self._reporter.notice("forward_failed", message, self.label, destination=self.label)
             asked = min(answer.wait, LONGEST_ASKED_PAUSE)
-            self._waiting = max(asked, self._pause * random.uniform(0.5, 1))
+            self._retry_at = time.monotonic() + max(asked, self._pause * random.uniform(0.5, 1))
             self._pause = min(self._pause * 2, LONGEST_PAUSE)
             return
         self._pause = FIRST_PAUSE
@@ -111,6 +150,12 @@ class Forwarder(Loop):
                 lost, "too_large" if answer.kind == "too_large" else "refused", answer.detail
             )
 
+    def _adjust_fit(self, size: int, answer: senders.Answer, seconds: float) -> None:
+        if answer.kind == "retry" and seconds > self._timeout / 2:
+            self._fit = min(self._limit, max(size // 2, SMALLEST_FIT_BYTES))
+        elif answer.kind == "accepted" and seconds < self._timeout / 8:
+            self._fit = min(self._limit, max(self._fit, size * 2))
+
     def dropped(self, spans: int, reason: str, detail: str) -> None:
         self._metrics.forward_dropped.add((self.label, reason), spans)
         message = f"{plural(spans, 'span')} will never reach {self.label}: {detail}"
@@ -120,7 +165,8 @@ class Forwarder(Loop):
         )
 
     def _divisible(self, piece: _Piece) -> bool:
-        return piece.spans > 1 and messages.shared_bytes(piece.payload) <= self._limit
+        """Not if each half would repeat a resource that alone is too large."""
+        return piece.spans > 1 and messages.shared_bytes(piece.payload) <= self._fit
 
     def _split(self) -> None:
         payload, spans = self._pieces.pop()

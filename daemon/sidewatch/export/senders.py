@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol, cast
 from urllib.parse import urlsplit
 
 import grpc
+from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 
@@ -16,6 +17,7 @@ from sidewatch import __version__
 from sidewatch.config import credentials
 from sidewatch.config.export import Forward
 from sidewatch.config.tables import Address
+from sidewatch.net import proxies
 from sidewatch.otlp.messages import GRPC_SERVICE, HTTP_PATH, PROTOBUF, Response
 from sidewatch.text import shorten
 
@@ -28,6 +30,7 @@ _RETRY_CODES = {
     grpc.StatusCode.DATA_LOSS,
 }
 _RETRY_STATUSES = {429, 502, 503, 504}
+_NOT_THERE = {301, 302, 307, 308, 404, 405}
 
 
 class Answer(NamedTuple):
@@ -49,8 +52,12 @@ def sender(settings: Forward) -> Sender:
 
 
 def _accepted(body: bytes) -> Answer:
-    with contextlib.suppress(DecodeError):
-        partial = Response.FromString(body).partial_success
+    with contextlib.suppress(DecodeError, json_format.ParseError, UnicodeError):
+        if body.startswith(b"{"):  # Some answer in JSON whatever they are sent.
+            response = json_format.Parse(body, Response(), ignore_unknown_fields=True)
+        else:
+            response = Response.FromString(body)
+        partial = response.partial_success
         detail = shorten(partial.error_message, 200)
         return Answer("accepted", detail, rejected=max(0, partial.rejected_spans))
     return Answer("accepted")
@@ -61,11 +68,12 @@ class _GrpcSender:
         url = urlsplit(settings.endpoint)
         secure = credentials.client_context(settings) is not None
         target = str(Address(url.hostname or "", url.port or (443 if secure else 80)))
+        proxy = proxies.proxy_for(settings.endpoint)
         options = [
             ("grpc.primary_user_agent", f"sidewatch/{__version__}"),
             ("grpc.max_reconnect_backoff_ms", 2000),  # The forwarder does its own backing off.
             ("grpc.enable_retries", 0),
-            ("grpc.enable_http_proxy", 0),
+            ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
         ]
         compression = grpc.Compression.Gzip if settings.compression == "gzip" else None
         if secure:
@@ -114,10 +122,20 @@ class _HttpSender:
 
         self._gzip = settings.compression == "gzip"
         headers = {"content-type": PROTOBUF} | ({"content-encoding": "gzip"} if self._gzip else {})
-        self._client = Client(settings, HTTP_PATH, headers)
+        # A path of its own is used as it is. If nothing is there, it was meant as a base.
+        path = urlsplit(settings.endpoint).path
+        is_base = not path or path.endswith(("/", HTTP_PATH))
+        endings = [HTTP_PATH] if is_base else ["", HTTP_PATH]
+        self._clients = [Client(settings, ending, headers) for ending in endings]
 
     def send(self, payload: bytes) -> Answer:
-        reply = self._client.post(gzip.compress(payload, 1) if self._gzip else payload)
+        body = gzip.compress(payload, 1) if self._gzip else payload
+        for client in self._clients:
+            reply = client.post(body)
+            if reply.ok:
+                self._clients = [client]
+            if not (reply.is_web_page or reply.status in _NOT_THERE):
+                break
         if reply.ok:
             return _accepted(reply.body)
         if reply.status is None or reply.status in _RETRY_STATUSES:
@@ -125,4 +143,5 @@ class _HttpSender:
         return Answer("too_large" if reply.status == 413 else "refused", reply.detail)
 
     def close(self) -> None:
-        self._client.close()
+        for client in self._clients:
+            client.close()

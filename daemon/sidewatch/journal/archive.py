@@ -15,9 +15,20 @@ from typing import Any
 import msgspec
 
 from sidewatch.findings.records import Change, Finding, Linkable
-from sidewatch.journal import tables
+from sidewatch.journal import acks, shortfall, tables
+from sidewatch.journal.acks import Ack
 from sidewatch.journal.memory import MemoryReader
-from sidewatch.journal.queries import MIN_TRACE_PREFIX, Filter, Kind, Records, Slots, Tally, is_glob
+from sidewatch.journal.queries import (
+    MIN_TRACE_PREFIX,
+    RUN_NAMES,
+    Filter,
+    Host,
+    Kind,
+    Records,
+    Slots,
+    Tally,
+    is_glob,
+)
 from sidewatch.journal.spans import SpanReader
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.traces.runs import Run
@@ -27,6 +38,7 @@ __all__ = ["MIN_TRACE_PREFIX", "Archive", "Filter", "daemon_runs"]
 Conditions = dict[str, object]
 _TIME = {"runs": "ended", "findings": "time", "changes": "time", "mounts": "started"}
 _STORE_ID = "json_extract(body, '$.store_id')"
+_WORK = "json_extract(body, '$.work_id')"
 _SESSION = "json_extract(body, '$.session_id')"
 
 
@@ -45,12 +57,19 @@ def daemon_runs(state_dir: Path) -> bool | None:
 class Archive(Records):
     place = "the journal"
 
-    def __init__(self, state_dir: str | Path, hosts: str | None = None, own_host: str = "") -> None:
+    def __init__(
+        self,
+        state_dir: str | Path,
+        hosts: str | None = None,
+        own_host: str = "",
+        kept_since: float = 0,
+    ) -> None:
         """`hosts` is a glob. A record that names no host is `own_host`'s."""
         self.spans = SpanReader.open(Path(state_dir))
         self.memory = MemoryReader.open(Path(state_dir))
         self._databases = self.spans.db, self.memory.db
-        own_host = own_host or socket.gethostname()
+        self._own_host = own_host = own_host or socket.gethostname()
+        self._state_dir, self._hosts, self.kept_since = Path(state_dir), hosts, kept_since
         for db in self._databases:
             db.create_function("matches", 2, _matches, deterministic=True)
             db.create_function("own_host", 0, lambda: own_host, deterministic=True)
@@ -138,6 +157,32 @@ class Archive(Records):
     def open_traces(self) -> list[bytes]:
         return [trace_id for _, trace_id in sorted(self.spans.open_traces())]
 
+    def hosts(self) -> list[Host]:
+        own = Host(
+            name=self._own_host,
+            state="running" if daemon_runs(self._state_dir) else "stopped",
+            shortfall=shortfall.read(self._state_dir) or shortfall.Shortfall(),
+        )
+        return [own] if _matches(self._hosts or "*", own.name) else []
+
+    def acks(self) -> dict[str, Ack]:
+        return acks.read(self._state_dir)
+
+    def acknowledge(self, seen: list[Ack]) -> None:
+        acks.add(self._state_dir, seen, self.kept_since)
+
+    def arrivals(self) -> Iterator[list[str]]:
+        newest = "SELECT coalesce(max(seq), 0) FROM findings"
+        marks = {db: db.execute(newest).fetchone()[0] for db in self._databases}
+        ids: list[str] = []
+        while True:
+            yield ids
+            ids, query = [], "SELECT seq, id FROM findings WHERE seq > ? ORDER BY seq"
+            for db in self._databases:
+                for seq, finding_id in db.execute(query, (marks[db],)):
+                    marks[db] = seq
+                    ids.append(finding_id)
+
     def _select(
         self,
         db: sqlite3.Connection,
@@ -151,16 +196,32 @@ class Archive(Records):
         return tables.records(db, record, query, *values)
 
     def _on_runs(self, wanted: Filter) -> Conditions:
-        tool = "EXISTS (SELECT 1 FROM json_each(body, '$.tools') WHERE matches(?, value))"
-        conditions = _on_outcome(wanted) | _named("task_id", wanted.task)
-        conditions |= _named("session_id", self._session(wanted.session))
-        conditions |= {"ended >= ?": wanted.since, "ended < ?": wanted.until, tool: wanted.tool}
+        conditions = _on_outcome(wanted) | _named("session_id", self._session(wanted.session))
+        conditions |= {"ended >= ?": wanted.since, "ended < ?": wanted.until}
+        conditions[_lists("tools", "matches(?, value)")] = wanted.tool
         conditions[tables.starts_with("trace_id")] = wanted.trace
+        conditions[tables.starts_with("run_id")] = wanted.id
+        if task := wanted.task:
+            by_task = _named("task_id", task)
+            is_task = is_glob(task) or _has(self.spans.db, "runs", "task_id = ?", task)
+            # No index has work ids, so they are looked for only where the name may be one.
+            conditions |= by_task if is_task or "work" not in task else _named(_WORK, task)
         if wanted.rule or wanted.store:
             flagged = self.findings(Filter(rule=wanted.rule, store=wanted.store))
             keys = {f.trace_id + (f.run_id or "") for f in flagged if f.trace_id}
-            among = "IN (SELECT value FROM json_each(?))"
-            conditions[f"trace_id {among} OR trace_id || run_id {among}"] = json.dumps([*keys])
+            sessions, ids = ((), ()) if wanted.rule else self._mounted(wanted.store or "")
+            tests = [
+                f"{column} IN (SELECT value FROM json_each(?, '$.{name}'))"
+                for column, name in (
+                    ("trace_id", "keys"),
+                    ("trace_id || run_id", "keys"),
+                    ("session_id", "sessions"),
+                    ("value", "ids"),
+                )
+            ]
+            tests[-1] = _lists("store_ids", tests[-1])
+            named = {"keys": [*keys], "sessions": [*sessions], "ids": [*ids]}
+            conditions[" OR ".join(tests)] = json.dumps(named)
         return conditions
 
     def _on_findings(self, wanted: Filter) -> Conditions:
@@ -237,16 +298,22 @@ def _has(db: sqlite3.Connection, table: str, test: str, value: str) -> bool:
 
 
 def _of_run(field: str) -> str:
-    assert field in Run.__struct_fields__
+    assert field.isidentifier()
     return field if field == "status" else f"json_extract(body, '$.{field}')"
+
+
+def _lists(field: str, test: str) -> str:
+    return f"EXISTS (SELECT 1 FROM json_each(body, '$.{field}') WHERE {test})"
 
 
 def _on_outcome(wanted: Filter) -> Conditions:
     conditions: Conditions = {
         f"matches(?, {_of_run(name)})": pattern
-        for name in ("failure_class", "task_kind")
+        for name in RUN_NAMES
         if (pattern := getattr(wanted, name))
     }
+    if wanted.model:
+        conditions[_lists("models", "matches(?, value)")] = wanted.model
     if isinstance(wanted.status, tuple):  # Written out, so that the index of failures is used.
         conditions[f"status IN ({', '.join(map(repr, wanted.status))})"] = True
     elif wanted.status:

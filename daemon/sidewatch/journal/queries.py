@@ -3,22 +3,28 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from sidewatch.findings.records import Change, Finding
+from sidewatch.journal.acks import Ack
+from sidewatch.journal.shortfall import Shortfall
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.traces.runs import Run
 
 MIN_TRACE_PREFIX = 6
 FAILED = ("failure", "abandoned")
+RUN_NAMES = ("failure_class", "task_kind", "service", "service_version")
+"""The fields of a Filter that name the same field of a run."""
 
 Kind = Literal["runs", "findings", "changes", "mounts"]
 
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
-    """A run matches `rule` and `store` through its findings, and a finding the rest by its run.
+    """A run matches `rule` through its findings, and `store` through those or its mounts. A finding
+    matches what it does not have itself through its run.
 
     Names may be globs. A store's id or a session that names nothing is taken as the start of one.
     """
@@ -29,16 +35,20 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     status: str | tuple[str, ...] | None = None
     failure_class: str | None = None
     task_kind: str | None = None
+    service: str | None = None
+    service_version: str | None = None
+    model: str | None = None
     tool: str | None = None
     rule: str | None = None
     store: str | None = None
     """By folder or id."""
     session: str | None = None
     task: str | None = None
+    """A task id or a work id."""
     trace: str | None = None
     """The start of a trace id. A change is in each trace that has a candidate for it."""
     id: str | None = None
-    """The start of the id of a finding, a change or a mount."""
+    """The start of the id of a finding, a change, a mount or a run."""
 
 
 class Slots(NamedTuple):
@@ -56,11 +66,28 @@ class Tally(NamedTuple):
     latest: float
 
 
+class Host(msgspec.Struct, frozen=True, kw_only=True):
+    """One journal that records have come from. A pod that is made anew has another."""
+
+    name: str
+    state: Literal["running", "stopped", "silent"]
+    """Silent is without a clean stop."""
+    first_seen: float | None = None
+    last_seen: float | None = None
+    unsent: int = 0
+    """Records that it had yet to send to the fleet's database when it was last seen."""
+    shortfall: Shortfall = Shortfall()
+
+
 class Records(ABC):
     """Whatever it lists comes newest first, linked to its tool call, from the chosen hosts only."""
 
     place: str
     """For messages: "the journal", or "the fleet's database"."""
+    kept_since: float = 0
+    """Retention has removed what came before."""
+    unreadable = 0
+    """How many records were left out so far, as this version cannot read them."""
 
     @abstractmethod
     def runs(self, wanted: Filter) -> Iterator[Run]: ...
@@ -105,26 +132,45 @@ class Records(ABC):
         """The ids of the traces that have not closed, oldest first."""
 
     @abstractmethod
+    def hosts(self) -> list[Host]: ...
+
+    @abstractmethod
+    def acks(self) -> dict[str, Ack]:
+        """By the id of the finding."""
+
+    @abstractmethod
+    def acknowledge(self, seen: list[Ack]) -> None: ...
+
+    @abstractmethod
+    def arrivals(self) -> Iterator[list[str]]:
+        """Without end: at each `next`, the ids of the findings that came since the one before."""
+
+    @abstractmethod
     def snapshot(self) -> contextlib.AbstractContextManager[None]:
         """Inside it, counts and lists agree with each other while records go on arriving."""
 
     @abstractmethod
     def close(self) -> None: ...
 
+    def running_sessions(self) -> Iterator[Run]:
+        """Work items that only a hook has told of so far."""
+        return iter(())
+
     def runs_named(self, name: str) -> list[Run]:
-        """By task id or session id, or else by the start of a trace id."""
-        named = {
-            (run.trace_id, run.run_id): run
-            for run in (*self.runs(Filter(task=name)), *self.runs(Filter(session=name)))
-        }
+        """By task, work or session id, or else by the start of a session, trace or run id."""
+        by_task, by_session = list(self.runs(Filter(task=name))), self.runs(Filter(session=name))
+        if by_task or len(name) < MIN_TRACE_PREFIX:  # Then the name is not the start of one.
+            by_session = takewhile(lambda run: run.session_id == name, by_session)
+        named = {(run.trace_id, run.run_id): run for run in (*by_task, *by_session)}
         runs = sorted(named.values(), key=lambda run: -run.ended)
-        runs = [run for run in runs if name in (run.task_id, run.session_id)] or runs
         if runs or len(name) < MIN_TRACE_PREFIX:
             return runs
-        return list(self.runs(Filter(trace=name.lower())))
+        start = name.lower()
+        return list(self.runs(Filter(trace=start))) or list(self.runs(Filter(id=start)))
 
     def failed_runs(self, since: float | None = None) -> Iterator[Run]:
-        return self.runs(Filter(status=FAILED, since=since))
+        """But for those whose time is not known."""
+        return (run for run in self.runs(Filter(status=FAILED, since=since)) if run.ended)
 
     def findings_named(self, id_start: str) -> list[Finding]:
         return list(self.findings(Filter(id=id_start.strip().lower())))
@@ -138,6 +184,12 @@ class Records(ABC):
 
     def changes_in(self, trace_id: str) -> list[Change]:
         return list(self.changes(Filter(trace=trace_id)))
+
+    def _mounted(self, store: str) -> tuple[set[str], set[str]]:
+        """The sessions that had a store, and its ids. A run with one of either had the store."""
+        groups = self.tally("mounts", Filter(store=store), by=("session_id", "store_id"))
+        sessions, ids = ({group.key[at] for group in groups} - {None} for at in (0, 1))
+        return sessions, ids | {store}
 
 
 def is_glob(pattern: str) -> bool:

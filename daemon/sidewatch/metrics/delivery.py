@@ -24,4 +24,14 @@ class DeliveryMetrics(Declaring):
             "The last bypass that sidewatch itself is paging for; 0 while the push is failing.")
         self.push_taken = self._lasting(Gauge, "alertmanager_taken_timestamp_seconds store",
             "The last bypass that Alertmanager has taken from sidewatch as a page.")
+        self.push_latest = new(Gauge, "alertmanager_latest_timestamp_seconds store finding host",
+            "The last bypass in each store that sidewatch has set out to push.")
+        self.fleet_sent = new(Counter, "fleet_records_total",
+            "Records that the fleet's database has taken.")
+        self.fleet_retries = new(Counter, "fleet_retries_total",
+            "Calls to the fleet's database that failed and will be tried again.")
+        self.fleet_backlog = new(Gauge, "fleet_backlog_records",
+            "Records in the journal that the fleet's database has yet to take.")
+        self.fleet_behind_since = new(Gauge, "fleet_behind_since_timestamp_seconds",
+            "When the fleet's database last had every record; 0 while it has.")
     # fmt: on

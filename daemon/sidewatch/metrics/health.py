@@ -27,6 +27,8 @@ class HealthMetrics(Declaring):
             "1 once a metric has reached metrics.max_series.")
         self.reload_ok = new(Gauge, "config_last_reload_successful",
             "0 if the last SIGHUP found bad settings.")
+        self.restart_pending = new(Gauge, "config_restart_pending setting",
+            "1 for each setting that a SIGHUP found changed, and that takes a restart.")
         self.clock = new(Gauge, "clock_timestamp_seconds",
             "The time by sidewatch's clock, from which its other timestamps come.")
         new(Gauge, "build_info version", "The version of sidewatch.").set((__version__,), 1)

@@ -18,6 +18,7 @@ class Body(NamedTuple):
     data: bytes
     is_json: bool = False
     is_gzip: bool = False
+    """Or deflate, which is the same stream under another header."""
 
 
 class Decoded(NamedTuple):
@@ -49,16 +50,16 @@ def _inflate(data: bytes, limit: int) -> bytes:
     while data:
         if len(members) == MAX_GZIP_MEMBERS:
             raise TooLarge(MAX_GZIP_MEMBERS, "gzip members")
-        stream = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+        stream = zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)
         try:
             members.append(stream.decompress(data, room + 1))
         except zlib.error as error:
-            raise Undecodable(f"the body is not valid gzip: {error}") from error
+            raise Undecodable(f"the body is not valid gzip or deflate: {error}") from error
         room -= len(members[-1])
         if room < 0:
             raise TooLarge(limit)
         if not stream.eof:
-            raise Undecodable("the body is not valid gzip: it ends too soon")
+            raise Undecodable("the body is not valid gzip or deflate: it ends too soon")
         data = stream.unused_data
     return b"".join(members)
 

@@ -1,5 +1,7 @@
 """What the gRPC and HTTP receivers share: the token, the bound on memory, and the counting."""
 
+import asyncio
+import ctypes
 import hmac
 from asyncio import Future
 from collections.abc import Callable
@@ -14,6 +16,10 @@ OTHER_SIGNALS = ("metrics", "logs", "profiles")
 SMALL_REQUEST_BYTES = 1024 * 1024
 SMALL_REQUEST_ROOM = 32 * 1024 * 1024
 """Kept for small requests, so that a large upload that stalls does not shut them out."""
+LARGE_REQUEST_BYTES = 16 * 1024 * 1024
+"""A request takes about four times its size to handle, so one over this is handled alone."""
+
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)  # musl has none.
 
 
 class Gate:
@@ -27,11 +33,27 @@ class Gate:
         metrics: Catalog,
         reporter: Reporter,
     ) -> None:
-        self.submit, self.max_request_bytes, self.token = submit, max_request_bytes, token
+        self._submit, self.max_request_bytes, self.token = submit, max_request_bytes, token
         self._metrics, self._reporter = metrics, reporter
-        self._room = max_request_bytes + SMALL_REQUEST_ROOM
+        self.held = 0
+        """The bytes of the requests that have yet to be answered."""
+        self.large_in_hand = 0
+        self.on_large_done: Callable[[], None] = lambda: None
         for reason in REASONS:
             metrics.requests_refused.add((reason,), 0)
+
+    def submit(self, body: Body) -> Future[Response]:
+        if len(body.data) <= LARGE_REQUEST_BYTES:
+            return self._submit(body)
+        _malloc_trim(0)  # The small pieces that it came in are free, but still resident.
+        answer = self._submit(body)
+        self.large_in_hand += 1
+        answer.add_done_callback(self._large_done)
+        return answer
+
+    def _large_done(self, _: object) -> None:
+        self.large_in_hand -= 1
+        asyncio.get_running_loop().call_soon(self.on_large_done)  # Once its room is released.
 
     def authenticate(self, authorization: str) -> None:
         scheme, _, token = authorization.partition(" ")
@@ -41,13 +63,13 @@ class Gate:
 
     def reserve(self, size: int, held: int = 0) -> None:
         """Claim room for a request's bytes, of which `held` have it already, until its answer."""
-        kept = SMALL_REQUEST_ROOM if held + size > SMALL_REQUEST_BYTES else 0
-        if size > self._room - kept:
+        extra = 0 if held + size > SMALL_REQUEST_BYTES else SMALL_REQUEST_ROOM
+        if self.held + size > self.max_request_bytes + extra:
             raise Overloaded("sidewatch is behind on earlier requests; try again")
-        self._room -= size
+        self.held += size
 
     def release(self, size: int) -> None:
-        self._room += size
+        self.held -= size
 
     def refused(self, refusal: Refusal) -> None:
         refusal.detach()

@@ -9,16 +9,22 @@ from tornado.netutil import bind_sockets
 
 from sidewatch.config import credentials
 from sidewatch.config.spans import Otlp
-from sidewatch.config.tables import Address
+from sidewatch.config.tables import MIB, Address
 from sidewatch.errors import SidewatchError
+from sidewatch.otlp import read_turns
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.gate import OTHER_SIGNALS, Gate
 from sidewatch.otlp.messages import GRPC_SERVICE, Response
-from sidewatch.otlp.refusals import Overloaded, Refusal, TooLarge, WrongSignal
+from sidewatch.otlp.refusals import CutShort, Overloaded, Refusal, TooLarge, WrongSignal
 
-MAX_OPEN_CALLS = 256
+MAX_OPEN_CALLS = read_turns.MAX_WAITING + read_turns.MAX_READING
 MAX_CONNECTIONS = 1024
-READ_SECONDS = 30
+READING_BYTES = 64 * MIB
+"""For messages on their way in, each of which may turn out to have the largest size."""
+WINDOW_BYTES = 128 * 1024
+"""How much of its message a call can send before its turn."""
+OVERSIZE_BYTES = 16 * MIB
+"""A message that is over the limit by less is read, since gRPC's own refusal gives no reason."""
 DEADLINE_SLACK_SECONDS = 0.25
 _TOO_SLOW = "the request was too slow to arrive; try again"
 
@@ -28,12 +34,16 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 class GrpcReceiver:
     def __init__(self, settings: Otlp, gate: Gate) -> None:
         self._settings, self._gate = settings, gate
-        self._reading: dict[asyncio.Timeout, None] = {}
+        limit = settings.max_request_bytes
+        self._turns = read_turns.Turns(self._readers_allowed)
+        gate.on_large_done = self._turns.deal
         self.address = Address.parse("otlp.grpc", settings.grpc)
         self._server = grpc.aio.server(
             options=[
                 ("grpc.so_reuseport", 0),  # Or a second daemon would share the port in silence.
-                ("grpc.max_receive_message_length", settings.max_request_bytes),
+                ("grpc.max_receive_message_length", limit + OVERSIZE_BYTES),
+                ("grpc.http2.bdp_probe", 0),  # It would widen the window to many megabytes.
+                ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
                 ("grpc.max_allowed_incoming_connections", MAX_CONNECTIONS),
                 ("grpc.max_connection_idle_ms", 300_000),
                 ("grpc.server_handshake_timeout_ms", 10_000),
@@ -65,6 +75,12 @@ class GrpcReceiver:
     async def stop(self, grace: float) -> None:
         await self._server.stop(grace)
 
+    def _readers_allowed(self) -> int:
+        gate = self._gate
+        if gate.large_in_hand:
+            return 0
+        return 1 + max(0, round((READING_BYTES - gate.held) / gate.max_request_bytes))
+
     def _serve(self, service: str, method: Any) -> None:
         # Same bytes on the wire as a unary method, but the handler runs before the message is
         # read. So a token is checked first, and an oversize message can be counted.
@@ -86,6 +102,8 @@ class GrpcReceiver:
 
     def _submit(self, data: bytes) -> asyncio.Future[Response]:
         gate, size = self._gate, len(data)
+        if size > gate.max_request_bytes:
+            raise TooLarge(gate.max_request_bytes)
         gate.reserve(size)
         try:
             answer = gate.submit(Body(data))
@@ -97,27 +115,18 @@ class GrpcReceiver:
         return asyncio.shield(answer)
 
     async def _read(self, context: Context) -> bytes:
-        if len(self._reading) >= MAX_OPEN_CALLS:
-            oldest = next(iter(self._reading))
-            del self._reading[oldest]
-            if not oldest.expired():
-                oldest.reschedule(0)
-        timeout = asyncio.timeout(READ_SECONDS)
         try:
-            async with timeout:
-                self._reading[timeout] = None
+            async with self._turns.take():
                 data = await context.read()
         except TimeoutError as error:
             raise Overloaded(_TOO_SLOW) from error
-        finally:
-            self._reading.pop(timeout, None)
         if isinstance(data, bytes):
             return data
-        # gRPC has already answered, and does not say why. Only the deadline tells the two apart.
+        # gRPC has already answered, and does not say why. Only the deadline can be checked.
         left = context.time_remaining()
         if left is not None and left < DEADLINE_SLACK_SECONDS:
             raise Overloaded(_TOO_SLOW)
-        raise TooLarge(self._gate.max_request_bytes)
+        raise CutShort
 
     async def _other_signal(self, signal: str, _: object, context: Context) -> bytes:
         await self._refuse(WrongSignal(signal), context)

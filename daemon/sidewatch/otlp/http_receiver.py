@@ -20,6 +20,8 @@ from sidewatch.otlp.refusals import (
     WrongSignal,
 )
 
+_COMPRESSIONS = ("gzip", "x-gzip", "deflate")
+
 
 def application(gate: Gate) -> Application:
     return Application([(".*", _Export, {"gate": gate})])
@@ -66,7 +68,8 @@ class _Export(RequestHandler):
         try:
             if self._refusal:
                 raise self._refusal
-            body = Body(b"".join(self._chunks), self._media_type == JSON, self._encoding == "gzip")
+            packed = self._encoding in _COMPRESSIONS
+            body = Body(b"".join(self._chunks), self._media_type == JSON, packed)
             self._chunks.clear()
             self._answer(await self._gate.submit(body))
         except Refusal as refusal:
@@ -94,8 +97,8 @@ class _Export(RequestHandler):
             raise WrongMethod(f"send traces to {HTTP_PATH} with POST")
         if self._media_type not in (PROTOBUF, JSON):
             raise WrongMediaType(f"Content-Type must be {PROTOBUF} or {JSON}")
-        if self._encoding not in ("identity", "gzip"):
-            raise WrongMediaType("Content-Encoding must be gzip, or left out")
+        if self._encoding not in ("identity", "", *_COMPRESSIONS):
+            raise WrongMediaType("Content-Encoding must be gzip or deflate, or left out")
         if (length := request.headers.get("Content-Length", "")).isdecimal():
             self._check_size(int(length[:20]))
 

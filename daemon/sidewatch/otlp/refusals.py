@@ -50,6 +50,18 @@ class TooLarge(Refusal):
         super().__init__(f"the request is over {limit:,} {what}; send smaller batches")
 
 
+class CutShort(Refusal):
+    """gRPC does not say why a call came without its message."""
+
+    reason, http_status, grpc_code = "cut_short", 400, "INVALID_ARGUMENT"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "a gRPC call ended before its message was read: it was cancelled, was far over"
+            " otlp.max_request_bytes, or was compressed with neither gzip nor deflate"
+        )
+
+
 class WrongMediaType(Refusal):
     reason, http_status, grpc_code = "media_type", 415, "INVALID_ARGUMENT"
 

@@ -2,14 +2,26 @@
 
 import contextlib
 import logging
+import os
+import queue
+import select
+import stat
 import sys
 import threading
+from collections.abc import Callable, Iterator
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from sidewatch.config.settings import Log
+from sidewatch.content import Scanner
 from sidewatch.text import printable
+
+MAX_WAITING_BYTES = 1024 * 1024
+FLUSH_SECONDS = 1.0
+_DESCRIPTOR = 2
+_FREE_TEXT = ("message", "exception", "path", "renamed_to")
+_SCANNER = Scanner()
 
 
 def configure(settings: Log) -> None:
@@ -26,12 +38,21 @@ def configure(settings: Log) -> None:
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
+            _mask,
             *render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(settings.level),
         logger_factory=lambda *_: _STDERR,
     )
     logging.basicConfig(handlers=[_Libraries()], level=logging.ERROR, force=True)
+
+
+def _mask(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    """A refusal or a traceback can quote whatever an agent wrote."""
+    return {
+        key: _SCANNER.mask(value) if key in _FREE_TEXT and isinstance(value, str) else value
+        for key, value in event.items()
+    }
 
 
 def _escape(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
@@ -43,16 +64,97 @@ def _escape(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
     }
 
 
+class Outlet:
+    """Writes lines on a thread of its own, so that a reader who stops holds up nobody."""
+
+    def __init__(
+        self, descriptor: int, on_drop: Callable[[], None], max_bytes: int = MAX_WAITING_BYTES
+    ) -> None:
+        self._descriptor, self._on_drop, self._room = descriptor, on_drop, max_bytes
+        self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._lock, self._dropped = threading.Lock(), 0
+        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
+        self._thread.start()
+
+    def write(self, line: str) -> None:
+        data = line.encode(errors="backslashreplace") + b"\n"
+        with self._lock:
+            if len(data) <= self._room:
+                self._room -= len(data)
+                self._lines.put(data)
+                return
+            self._dropped += 1
+        self._on_drop()
+
+    def take_dropped(self) -> int:
+        """How many lines were dropped since the last call, once the reader has caught up."""
+        with self._lock:
+            dropped = self._dropped if self._lines.empty() else 0
+            self._dropped -= dropped
+            return dropped
+
+    def close(self, seconds: float) -> None:
+        self._lines.put(None)
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        writable = select.poll()
+        writable.register(self._descriptor, select.POLLOUT)
+        while line := self._lines.get():
+            rest = line
+            while rest:
+                try:
+                    rest = rest[os.write(self._descriptor, rest) :]
+                except BlockingIOError:  # Whoever made the pipe asked for that.
+                    writable.poll()
+                except OSError:
+                    self._on_drop()
+                    break
+            with self._lock:
+                self._room += len(line)
+
+
+@contextlib.contextmanager
+def never_blocking() -> Iterator[None]:
+    """Inside it, a pipe, socket or terminal on standard error is written through an Outlet."""
+    with contextlib.suppress(OSError):
+        if not stat.S_ISREG(os.fstat(_DESCRIPTOR).st_mode):
+            _STDERR.outlet = Outlet(_DESCRIPTOR, lambda: _STDERR.on_drop())
+    try:
+        yield
+    finally:
+        if _STDERR.outlet:
+            _STDERR.outlet.close(FLUSH_SECONDS)
+
+
+def count_drops(on_drop: Callable[[], None]) -> None:
+    _STDERR.on_drop = on_drop
+
+
+def own_up_to_drops() -> None:
+    if _STDERR.outlet and (count := _STDERR.outlet.take_dropped()):
+        message = "standard error was not being read; the journal has every finding"
+        structlog.get_logger().warning("lines_dropped", message=message, count=count)
+
+
 class _Stderr:
     """A log on a full disk or a closed pipe must not take the watching down with it."""
 
     def __init__(self) -> None:
+        self.outlet: Outlet | None = None
+        self.on_drop: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
 
     def msg(self, line: str) -> None:
-        with self._lock, contextlib.suppress(OSError):
-            sys.stderr.write(line + "\n")
-            sys.stderr.flush()
+        if self.outlet:
+            self.outlet.write(line)
+            return
+        try:
+            with self._lock:
+                sys.stderr.write(line + "\n")
+                sys.stderr.flush()
+        except OSError:
+            self.on_drop()
 
     debug = info = warning = error = critical = msg
 

@@ -16,11 +16,14 @@ log = structlog.get_logger()
 class Reporter:
     def __init__(self, metrics: Catalog) -> None:
         self.listeners: list[Callable[[Finding], None]] = []
+        self.is_accepted: Callable[[Finding], bool] = lambda _: False
         self._metrics = metrics
         self._findings = Throttle(lines=100, seconds=10)
         self._notices = Throttle(lines=1, seconds=60)
 
     def report(self, finding: Finding) -> None:
+        if self.is_accepted(finding):
+            return
         for listener in self.listeners:
             listener(finding)
         # By store too, so that a flood in one cannot keep another's bypass out of the log.

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 import structlog
 
@@ -53,15 +54,18 @@ class Loop:
 
     def _run(self) -> None:
         while not self.stopping.is_set():
-            try:
-                self.step()
+            if self._survives(self.step):
                 self._advanced = time.monotonic()
-            except Exception:
-                log.exception("loop_failed", loop=self.name)
-                self._metrics.loop_errors.add((self.name,))
-                self.recover()
+            else:
+                self._survives(self.recover)
                 self.stopping.wait(1)
+        self._survives(self.finish)
+
+    def _survives(self, work: Callable[[], None]) -> bool:
         try:
-            self.finish()
+            work()
         except Exception:
+            self._metrics.loop_errors.add((self.name,))
             log.exception("loop_failed", loop=self.name)
+            return False
+        return True

@@ -1,0 +1,22 @@
+"""What a stop needs of each thread that carries something off the host."""
+
+from sidewatch.runtime.threads import Loop
+
+
+class Courier(Loop):
+    def hurry(self) -> None:
+        """A stop has begun: wait for nothing, and send findings first."""
+        raise NotImplementedError
+
+    @property
+    def settled(self) -> bool:
+        """Whether a stop has nothing to gain by waiting for it."""
+        raise NotImplementedError
+
+    @property
+    def cargo(self) -> str:
+        """What `unsent` counts, in the plural."""
+        raise NotImplementedError
+
+    def unsent(self) -> int:
+        raise NotImplementedError

@@ -1,0 +1,69 @@
+"""The findings that someone has seen. Commands write this file, and the daemon only reads it."""
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+
+import msgspec
+
+from sidewatch.errors import SidewatchError
+from sidewatch.findings.records import Finding, Record
+
+FILE = "acks.json"
+MAX_NOTE = 1000
+
+
+class Ack(Record, frozen=True, kw_only=True):
+    id: str
+    """The finding's."""
+    time: float
+    by: str
+    note: str | None = None
+    for_good: bool = False
+    """A content finding has the same id whenever it is made, so this outlasts the finding."""
+
+
+def read(state_dir: Path) -> dict[str, Ack]:
+    path = state_dir / FILE
+    try:
+        return {ack.id: ack for ack in msgspec.json.decode(path.read_bytes(), type=list[Ack])}
+    except FileNotFoundError:
+        return {}
+    except (OSError, msgspec.DecodeError) as error:
+        raise SidewatchError(f"cannot read {path}: {error}") from error
+
+
+def add(state_dir: Path, acks: list[Ack], kept_since: float) -> None:
+    with contextlib.ExitStack() as stack:
+        folder = os.open(state_dir, os.O_RDONLY | os.O_DIRECTORY)
+        stack.callback(os.close, folder)
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        merged = read(state_dir) | {ack.id: ack for ack in acks}
+        kept = [ack for ack in merged.values() if ack.for_good or ack.time >= kept_since]
+        new = state_dir / f"{FILE}.new"
+        new.unlink(missing_ok=True)
+        with open(new, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            if os.geteuid() == 0:  # The daemon's user has to read it.
+                os.fchown(file.fileno(), os.fstat(folder).st_uid, -1)
+            file.write(msgspec.json.encode(kept))
+            file.flush()
+            os.fsync(file.fileno())
+        new.replace(state_dir / FILE)
+
+
+class Accepted:
+    """Tells the daemon whether a finding was accepted for good."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir, self._changed = state_dir, 0
+        self._ids: set[str] = set()
+
+    def __call__(self, finding: Finding) -> bool:
+        if not finding.fingerprint:
+            return False
+        with contextlib.suppress(OSError, SidewatchError):  # In doubt it alerts.
+            if (changed := (self._state_dir / FILE).stat().st_mtime_ns) != self._changed:
+                self._ids = {ack.id for ack in read(self._state_dir).values() if ack.for_good}
+                self._changed = changed
+        return finding.id in self._ids

@@ -1,0 +1,98 @@
+"""What an answer covers and what it may miss, so that an empty one is never a false all-clear."""
+
+import time
+from typing import NamedTuple
+
+from sidewatch.journal.archive import Archive
+from sidewatch.journal.queries import Host, Records
+from sidewatch.review import words
+from sidewatch.text import plural
+
+MAX_NAMES = 5
+BEHIND_RECORDS = 1000
+"""A running host is always a few records ahead of the fleet's database."""
+
+
+class Scope(NamedTuple):
+    hosts: list[Host]
+    covers: str | None
+    """None for a journal, whose one host and period are the user's own."""
+    gaps: list[str]
+
+
+def scope(records: Records, since: float | None = None, until: float | None = None) -> Scope:
+    start = max(since or 0, records.kept_since)
+    known = records.hosts()
+    # One that fell silent before the period may have gone on working in it, unseen.
+    hosts = [
+        host
+        for host in known
+        if (host.state != "stopped" or (host.last_seen or start) >= start)
+        and (host.first_seen or 0) < (until or float("inf"))
+    ]
+    gaps = [*_unsaved(hosts, start), *_unsent(hosts, until)]
+    if records.unreadable:
+        left_out = plural(records.unreadable, "record")
+        gaps.append(f"{left_out} could not be read. A newer sidewatch may be able to.")
+    if isinstance(records, Archive):
+        if not known:
+            gaps.append("This is another host's journal. --fleet asks about all hosts.")
+        return Scope(hosts, None, gaps)
+    names = sorted({host.name for host in hosts})
+    if not names:
+        gaps.append("No such host has reported in this period, so this answer covers nothing.")
+        return Scope(hosts, None, gaps)
+    start = max(start, min(host.first_seen or 0 for host in hosts))
+    period = f"from {words.moment(start)} to {words.moment(min(until or time.time(), time.time()))}"
+    return Scope(hosts, f"This covers {plural(len(names), 'host')} ({_few(names)}) {period}.", gaps)
+
+
+def _unsaved(hosts: list[Host], start: float) -> list[str]:
+    gaps = []
+    for host in hosts:
+        short = host.shortfall
+        if short.since and host.state == "running":
+            waiting = f" Not in it yet: {_counted(short.unsaved)}." if short.unsaved else ""
+            gaps.append(
+                f"The journal is behind on {host.name}: it could not be written since"
+                f" {words.moment(short.since)}.{waiting} Free space in state_dir."
+            )
+        stopped = (short.since, short.unsaved) if host.state != "running" else (None, {})
+        for when, lost in (stopped, (short.lost_at, short.lost)):
+            if when and lost and when >= start:
+                gaps.append(
+                    f"The journal is behind on {host.name}: sidewatch could not save"
+                    f" {_counted(lost)} from {words.moment(when)} on, and has stopped."
+                )
+    return gaps
+
+
+def _unsent(hosts: list[Host], until: float | None) -> list[str]:
+    latest_first = sorted(hosts, key=lambda host: -(host.last_seen or 0))
+    silent = [
+        f"{host.name} at {words.moment(host.last_seen or 0)}"
+        for host in latest_first
+        if host.state == "silent" and (host.last_seen or 0) < (until or float("inf"))
+    ]
+    behind = [
+        f"{host.name} ({plural(host.unsent, 'record')}, {host.state})"
+        for host in latest_first
+        if host.unsent > (BEHIND_RECORDS if host.state == "running" else 0)
+    ]
+    return [
+        f"{what}: {_few(names)}.{so}"
+        for what, names, so in (
+            ("Went silent without a clean stop", silent, " What happened there since is missing."),
+            ("Has records that it has not sent", behind, ""),
+        )
+        if names
+    ]
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(plural(count, kind.removesuffix("s")) for kind, count in counts.items())
+
+
+def _few(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES
+    return ", ".join(names[:MAX_NAMES]) + f" and {more:,} more" * (more > 0)
