@@ -37,6 +37,18 @@ class Link(Record, frozen=True):
     calls: tuple[Call, ...]
 
 
+Lines = tuple[tuple[int, int], ...]
+"""The first and the last line of each run, counted from 1."""
+
+
+class Origin(Record, frozen=True):
+    """An earlier call in the same session, whose result these lines repeat."""
+
+    tool: str
+    tool_call_id: str
+    lines: Lines
+
+
 class Linkable(Record, frozen=True, kw_only=True):
     host: str | None = None
     session_id: str | None = None
@@ -88,6 +100,18 @@ class Change(Linkable, frozen=True, kw_only=True):
     """`memory.expected` names its path, so it gives no finding."""
     uploaded: bool | None = None
     """Whether the server took it. Known only with the hook."""
+    added: Lines | None = None
+    """The lines whose text is new to the file. None if the two versions were not compared."""
+    kept: tuple[tuple[int, int, int], ...] | None = None
+    """Each run of lines that stayed: its first line before, its first line now, and its length."""
+    origins: tuple[Origin, ...] = ()
+    new_addresses: tuple[tuple[int, int], ...] = ()
+    """Of each address that is new to the store, the line and its place among those on that line."""
+
+    @property
+    def after_sha256(self) -> str | None:
+        """As a finding names it."""
+        return self.sha256
 
 
 class Finding(Linkable, frozen=True, kw_only=True):
@@ -119,6 +143,13 @@ class Finding(Linkable, frozen=True, kw_only=True):
     kind: str | None = None
     line: int | None = None
     fingerprint: str | None = None
+    origin_tool: str | None = None
+    origin_call_id: str | None = None
+    """The earlier call whose result the line repeats."""
+
+
+def numbers(lines: Lines) -> set[int]:
+    return {number for first, last in lines for number in range(first, last + 1)}
 
 
 def stable_id(*parts: object) -> str:

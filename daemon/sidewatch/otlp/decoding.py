@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 
+from sidewatch.content import Scanner
 from sidewatch.otlp import json_codec, size_guard
+from sidewatch.otlp.masking import mask_request
 from sidewatch.otlp.messages import LenientRequest, Request
 from sidewatch.otlp.refusals import TooLarge, Undecodable
 
@@ -27,7 +29,12 @@ class Decoded(NamedTuple):
     strings_repaired: int
 
 
-def decode(body: Body, limit: int, redacted: Callable[[str], object] | None = None) -> Decoded:
+def decode(
+    body: Body,
+    limit: int,
+    redacted: Callable[[str], object] | None = None,
+    scanner: Scanner | None = None,
+) -> Decoded:
     data = _inflate(body.data, limit) if body.is_gzip else body.data
     repaired = 0
     if body.is_json:
@@ -38,7 +45,8 @@ def decode(body: Body, limit: int, redacted: Callable[[str], object] | None = No
     except DecodeError:
         data, repaired = _repair_strings(data, limit)
         request = _parse(Request, data)
-    if redacted and _redact(request, redacted):
+    dropped = redacted and _redact(request, redacted)
+    if (scanner and mask_request(request, scanner)) or dropped:
         data = request.SerializeToString()
     return Decoded(data, repaired)
 

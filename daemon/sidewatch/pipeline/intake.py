@@ -114,6 +114,7 @@ class Intake(Loop):
         self._settings = settings
         globs = settings.conventions.redact
         self._redacted = matcher(globs) if globs else None
+        self._scanner = settings.content.scanner() if settings.content.redact_spans else None
         self._metrics.journal_limit.set((), settings.journal.max_bytes)
 
     def _place_forwarders(self) -> None:
@@ -155,7 +156,7 @@ class Intake(Loop):
         for body in bodies:
             try:
                 decoded = decoding.decode(
-                    body, self._settings.otlp.max_request_bytes, self._redacted
+                    body, self._settings.otlp.max_request_bytes, self._redacted, self._scanner
                 )
                 answers.append(admission.admit(decoded.payload))
                 repaired += decoded.strings_repaired

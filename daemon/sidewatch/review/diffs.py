@@ -1,12 +1,16 @@
 """What a change did to a file, from the journal's copies."""
 
 import difflib
+import re
 from typing import NamedTuple, Protocol
 
-from sidewatch.findings.records import Finding
+from sidewatch.content import Scanner
+from sidewatch.findings.records import Change, Finding
 
 MAX_LINES = 5000
 """Longer files get one plain hunk, since difflib's time can grow with the square."""
+CONTEXT_LINES = 2
+_FINGERPRINT = re.compile(r"(\[redacted:[\w-]+):[0-9a-f]+\]")
 
 
 class Diff(NamedTuple):
@@ -16,13 +20,26 @@ class Diff(NamedTuple):
     """Why there are no lines, or what they leave out."""
 
 
+_NO_COPY = Diff(
+    [],
+    "There is no diff, as the journal has no copy: it was purged, or is outside"
+    " memory.keep_content_bytes.",
+)
+
+
 class Copies(Protocol):
     def content(self, sha256: str | None) -> bytes | None: ...
 
 
-def diff(finding: Finding, copies: Copies) -> Diff:
-    hashes = finding.before_sha256, finding.after_sha256
-    if not finding.operation or finding.operation == "rename" or finding.path == "/":
+def diff(
+    record: Finding | Change, copies: Copies, scanner: Scanner | None = None, reveal: bool = False
+) -> Diff:
+    """Of a match in a file that no change is known for, it gives the lines around the match."""
+    masking = None if reveal else scanner or Scanner()
+    hashes = record.before_sha256, record.after_sha256
+    if isinstance(record, Finding) and record.line and not record.operation:
+        return _excerpt(record.line, copies.content(hashes[1]), masking) if hashes[1] else Diff([])
+    if not record.operation or record.operation == "rename" or record.path == "/":
         return Diff([])
     if not any(hashes):
         return Diff(
@@ -30,36 +47,54 @@ def diff(finding: Finding, copies: Copies) -> Diff:
         )
     before, after = (copies.content(sha256) if sha256 else b"" for sha256 in hashes)
     if after is None or (before is None and not after):
-        why = "it was purged, or is outside memory.keep_content_bytes"
-        return Diff([], f"There is no diff, as the journal has no copy: {why}.")
-    if not hashes[1] and finding.operation != "delete":
+        return _NO_COPY
+    if not hashes[1] and record.operation != "delete":
         why = "what took the file's place is not a regular file, or was gone before it was read"
         return Diff([], f"There is no diff: {why}.")
     try:
-        old, new = (_lines(data or b"") for data in (before, after))
+        old, new = (before or b"").decode(), after.decode()
     except UnicodeDecodeError:
         return Diff([], f"There is no diff, as it is not UTF-8 text. It has {len(after):,} bytes.")
-    lines = _unified(old, new, finding.path or "")
-    if finding.operation == "modify" and not (hashes[0] and before is not None):
+    lines = unified(old, new, record.path or "", record.path or "", masking)
+    if record.operation == "modify" and not (hashes[0] and before is not None):
         return Diff(lines, "The journal has no copy from before, so this is the whole file.")
     return Diff(lines)
 
 
-def _lines(data: bytes) -> list[str]:
-    *whole, last = data.decode().split("\n")
-    return [line + "\n" for line in whole] + [last] * bool(last)
-
-
-def _unified(old: list[str], new: list[str], path: str) -> list[str]:
-    if max(len(old), len(new)) <= MAX_LINES:
-        lines = list(difflib.unified_diff(old, new, path, path))
+def unified(
+    old: str, new: str, old_path: str, new_path: str, masking: Scanner | None = None
+) -> list[str]:
+    """A line whose secret changed is shown as changed, although both sides read the same."""
+    if masking:
+        # As one text, so that a value that gives itself away on one side is masked on both.
+        both = masking.mask(f"{old}\n{new}", key=b"never shown").split("\n")
+        end = old.count("\n") + 1
+        old, new = "\n".join(both[:end]), "\n".join(both[end:])
+    old_lines, new_lines = _lines(old), _lines(new)
+    if max(len(old_lines), len(new_lines)) <= MAX_LINES:
+        lines = list(difflib.unified_diff(old_lines, new_lines, old_path, new_path))
     else:
-        lines = [f"--- {path}\n", f"+++ {path}\n", *_one_hunk(old, new)]
+        lines = [f"--- {old_path}\n", f"+++ {new_path}\n", *_one_hunk(old_lines, new_lines)]
     marked = (
         line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file"
         for line in lines
     )
-    return [part for line in marked for part in line.split("\n")]
+    parts = [part for line in marked for part in line.split("\n")]
+    return [_FINGERPRINT.sub(r"\1]", part) for part in parts] if masking else parts
+
+
+def _excerpt(line: int, data: bytes | None, masking: Scanner | None) -> Diff:
+    if data is None:
+        return _NO_COPY
+    text = data.decode(errors="replace")
+    lines = (masking.mask(text) if masking else text).removesuffix("\n").split("\n")
+    shown = range(max(1, line - CONTEXT_LINES), min(len(lines), line + CONTEXT_LINES) + 1)
+    return Diff([f"{'>' if n == line else ' '}{n:5} {lines[n - 1]}" for n in shown])
+
+
+def _lines(text: str) -> list[str]:
+    *whole, last = text.split("\n")
+    return [line + "\n" for line in whole] + [last] * bool(last)
 
 
 def _one_hunk(old: list[str], new: list[str]) -> list[str]:

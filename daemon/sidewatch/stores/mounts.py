@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from sidewatch.findings.records import Evidence
+from sidewatch.stores.versions import Holdings
 
 Access = Literal["read_only", "read_write", "unknown"]
 CANARY_ROOT = "canary"
@@ -46,6 +47,7 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     largest: int = 0
     instructions: int = 0
     session_stores: int = 0
+    holdings: Holdings = Holdings()
 
     @property
     def history_key(self) -> str:

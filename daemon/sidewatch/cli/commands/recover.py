@@ -1,3 +1,4 @@
+import hashlib
 import os
 import posixpath
 import sys
@@ -7,13 +8,13 @@ import click
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
-from sidewatch.journal.archive import Archive
-from sidewatch.review import lookup
+from sidewatch.journal.queries import Records
+from sidewatch.review import tracing
 from sidewatch.text import plural, printable
 
 
 @click.command()
-@click.argument("finding_id", metavar="ID")
+@click.argument("record_id", metavar="ID")
 @click.option(
     "--output",
     "-o",
@@ -22,21 +23,27 @@ from sidewatch.text import plural, printable
     help="A new file, or - for standard output.  [default: the memory's own name]",
 )
 @click.option("--before", is_flag=True, help="The file as it was before the change.")
-@options.settings
-def recover(settings: Settings, finding_id: str, file: str | None, before: bool) -> None:
-    """Write out the journal's copy of the file in a finding."""
-    archive = Archive(settings.state_dir)
-    finding = lookup.finding(archive, finding_id)
-    sha256 = (
-        finding.before_sha256 if before or finding.operation == "delete" else finding.after_sha256
-    )
+@options.records
+def recover(
+    settings: Settings, records: Records, record_id: str, file: str | None, before: bool
+) -> None:
+    """Write out the copy of the file in a finding or a change.
+
+    The file is as it was, with any secret that it holds.
+    """
+    record = tracing.finding_or_change(records, record_id)
+    is_gone = record.operation in ("delete", "rename")
+    sha256 = record.before_sha256 if before or is_gone else record.after_sha256
     if not sha256:
-        raise SidewatchError(f"finding {finding.id} has no such version of a regular file")
-    if (data := archive.memory.content(sha256)) is None:
+        noun = type(record).__name__.lower()
+        raise SidewatchError(f"{noun} {record.id} has no such version of a regular file")
+    if (data := records.content(sha256)) is None:
         raise SidewatchError(
-            f"the journal has no copy of {finding.path}: it was purged, was over 8 MiB, or is"
+            f"{records.place} has no copy of {record.path}: it was purged, was over 8 MiB, or is"
             " outside memory.keep_content_bytes or journal.max_age_days"
         )
+    if hashlib.sha256(data).hexdigest() != sha256:
+        output.note(f"Secrets are masked in this copy. The journal on {record.host} has it whole.")
     if file == "-":
         if sys.stdout.isatty():
             raise SidewatchError(
@@ -45,7 +52,7 @@ def recover(settings: Settings, finding_id: str, file: str | None, before: bool)
         sys.stdout.buffer.write(data)
         return
     # The agent chose the name, and a dotfile in a home folder may be run.
-    file = file or printable(posixpath.basename(finding.path or "")).lstrip(".-") or finding.id
+    file = file or printable(posixpath.basename(record.path or "")).lstrip(".-") or record.id
     try:
         with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as target:
             target.write(data)
@@ -53,4 +60,4 @@ def recover(settings: Settings, finding_id: str, file: str | None, before: bool)
         raise SidewatchError(
             f"cannot write {file}: {error.strerror}; name another with -o"
         ) from error
-    output.line(f"Wrote {plural(len(data), 'byte')} of {finding.path} in {finding.store} to {file}")
+    output.line(f"Wrote {plural(len(data), 'byte')} of {record.path} in {record.store} to {file}")

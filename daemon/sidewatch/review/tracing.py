@@ -1,0 +1,94 @@
+"""Where a change's text came from, in the words that the commands and the report share."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from sidewatch.content import Scanner, addresses
+from sidewatch.errors import SidewatchError
+from sidewatch.findings.records import Change, Finding, Lines, Origin
+from sidewatch.journal.queries import Records
+
+T = TypeVar("T")
+
+_UPLOADED = {True: "yes", False: "no", None: "not known; the hook would tell"}
+
+
+def change(records: Records, id_start: str) -> Change:
+    """Or the change behind the finding of this id."""
+    found = records.changes_named(id_start)
+    if not found and (findings := records.findings_named(id_start)):
+        finding = _only(findings, "finding", id_start, records)
+        if not finding.change_id:
+            raise SidewatchError(f"finding {finding.id} is about no change that sidewatch saw")
+        found = records.changes_named(finding.change_id)
+    return _only(found, "change", id_start, records)
+
+
+def finding_or_change(records: Records, id_start: str) -> Finding | Change:
+    """A bypass has one id for both, and is taken as the finding."""
+    named: list[Finding | Change] = [
+        *records.changes_named(id_start),
+        *records.findings_named(id_start),
+    ]
+    distinct = {record.id: record for record in named}
+    return _only([*distinct.values()], "finding or change", id_start, records)
+
+
+def about(finding: Finding, records: Records, scanner: Scanner) -> dict[str, object]:
+    """What there is to show of a finding beyond its own change, by label."""
+    changes = records.changes_named(finding.change_id) if finding.change_id else []
+    origin = finding.origin_tool and f"the result of {finding.origin_tool} {finding.origin_call_id}"
+    fields: dict[str, object] = {
+        "line": finding.line,
+        "kind": finding.kind,
+        "fingerprint": finding.fingerprint,
+        "held": finding.held and "yes; it never reached the server",
+        "copied from": origin,
+    }
+    for each in changes[:1]:
+        fields["change"] = None if each.id == finding.id else each.id
+        fields["copied from"] = origin if finding.line else origins(each)
+        fields["new addresses"] = ", ".join(new_addresses(each, records, scanner))
+    return {label: value for label, value in fields.items() if value}
+
+
+def uploaded(change: Change) -> str | None:
+    """None for what is never uploaded."""
+    return _UPLOADED[change.uploaded] if change.verdict == "local" and change.sha256 else None
+
+
+def origins(change: Change) -> str:
+    return "; ".join(map(_origin, change.origins))
+
+
+def new_addresses(change: Change, records: Records, scanner: Scanner) -> list[str]:
+    """The record only points at them, so without the copy there is just their line."""
+    copy = records.content(change.sha256) if change.new_addresses else None
+    lines = (copy or b"").split(b"\n")
+    masked = scanner.mask(copy or b"").lower()
+    named = []
+    for line, place in change.new_addresses:
+        there = addresses(lines[line - 1])[place : place + 1] if line <= len(lines) else []
+        shown = [address for address in there if address.encode() in masked]
+        named.append(shown[0] if shown else f"one on line {line}")
+    return named
+
+
+def _origin(origin: Origin) -> str:
+    return f"the result of {origin.tool} {origin.tool_call_id} ({_lines(origin.lines)})"
+
+
+def _lines(lines: Lines) -> str:
+    runs = [str(first) if first == last else f"{first}-{last}" for first, last in lines]
+    return f"line{'' if runs == [str(lines[0][0])] else 's'} {', '.join(runs)}"
+
+
+def _only(found: Sequence[T], noun: str, id_start: str, records: Records) -> T:
+    if not found:
+        lister = "changes" if noun == "change" else "findings"
+        raise SidewatchError(
+            f"{records.place} has no {noun} {id_start}; `sidewatch {lister}` lists them"
+        )
+    if len(found) > 1:
+        raise SidewatchError(f"{len(found)} ids start with {id_start}; give more of the id")
+    return found[0]
