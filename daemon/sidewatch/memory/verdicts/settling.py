@@ -72,7 +72,7 @@ class FileNotice(msgspec.Struct):
 Outcome = JudgedChange | Overwritten | FileNotice
 
 
-class Judge:
+class Settling:
     def __init__(self, state: StoreState, mount_id: str, max_files: int, max_file_bytes: int) -> None:
         self.state, self.hook = state, HookEvidence()
         self.max_files, self.max_file_bytes = max_files, max_file_bytes
