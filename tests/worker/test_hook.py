@@ -24,7 +24,10 @@ def test_it_imports_neither_grpc_nor_the_daemon():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"grpc", "msgspec", "structlog", "anthropic"} & set(modules)
-    assert {m.split(".")[1] for m in modules if m.startswith("sidewatch.")} == {"worker"}
+    assert {m.split(".")[1] for m in modules if m.startswith("sidewatch.")} == {
+        "worker",
+        "content",
+    }
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
@@ -90,7 +93,7 @@ def test_it_reconnects_with_its_token_and_repeats_hashes_but_never_content(liste
     with listener.accept()[0] as second:
         repeated = read_until(second, "ready")
 
-    assert [message["type"] for message in live] == ["hello", "ready", "attach", "fetched"]
+    assert [m["type"] for m in live] == ["hello", "ready", "session", "attach", "fetched"]
     assert repeated == [live[0], *live[2:], live[1]]
     assert "the content" not in str(live)
 

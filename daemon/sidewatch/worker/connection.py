@@ -14,11 +14,11 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+
+from sidewatch.worker.messages import Message, lines
+from sidewatch.worker.receipts import EndedMounts
 
 log = logging.getLogger("sidewatch.worker")
-
-Message = dict[str, Any]
 
 VERSION = 1
 SEND_SECONDS = 0.05
@@ -26,6 +26,7 @@ REPLAY_SECONDS = 30.0
 RETRY_SECONDS = 0.25
 REFUSED_SECONDS = 30.0
 MAX_BACKLOG_BYTES = 16 * 1024 * 1024
+MAX_ANSWER_BYTES = 64 * 1024
 
 
 def default_sockets() -> tuple[str, str]:
@@ -33,20 +34,22 @@ def default_sockets() -> tuple[str, str]:
     return "/run/sidewatch/hook.sock", f"/tmp/sidewatch-{os.geteuid()}/hook.sock"
 
 
-def _lines(messages: Iterable[Message]) -> bytes:
-    return "".join(json.dumps(m, separators=(",", ":")) + "\n" for m in messages).encode()
-
-
 class Connection:
-    """Hold `lock` to change what `known` reports, and to send the message that tells of it."""
+    """Hold `lock` to change what `known` reports, until `flush` has sent the news of it."""
 
     def __init__(self, paths: Sequence[str], known: Callable[[], Iterable[Message]]) -> None:
         self.lock = threading.RLock()
+        self.ended = EndedMounts()
         self._paths, self._known = paths, known
-        self._hello = {"type": "hello", "version": VERSION, "token": secrets.token_hex(32)}
+        self._token = secrets.token_hex(32)
         self._pid: int | None = None
         self._live: socket.socket | None = None
         self._backlog: bytearray | None = None
+        self._queued: list[Message] = []
+
+    @property
+    def is_up(self) -> bool:
+        return self._live is not None
 
     def start(self) -> None:
         """Once in each process. The first try is inline, so that no session begins unseen."""
@@ -56,22 +59,25 @@ class Connection:
         link = self._open(SEND_SECONDS)
         threading.Thread(target=self._keep, args=[link], name="sidewatch-hook", daemon=True).start()
 
-    def send(self, messages: Iterable[Message]) -> None:
-        messages = list(messages)
+    def tell(self, *messages: Message) -> None:
+        self._queued += messages
+
+    def flush(self) -> None:
+        messages, self._queued = self._queued, []
         if self._backlog is not None:
-            self._backlog += _lines(messages)
+            self._backlog += lines(messages)
             if len(self._backlog) > MAX_BACKLOG_BYTES:
                 self._backlog = None
         elif self._live and messages:
             try:
-                self._live.sendall(_lines(messages), socket.MSG_NOSIGNAL)
+                self._live.sendall(lines(messages), socket.MSG_NOSIGNAL)
             except OSError:
                 self.reset()
 
     def reset(self) -> None:
         """Tell the daemon that it may have missed something."""
         with self.lock, contextlib.suppress(OSError):
-            link, self._live, self._backlog = self._live, None, None
+            link, self._live, self._backlog, self._queued = self._live, None, None, []
             if link:
                 link.shutdown(socket.SHUT_RDWR)
 
@@ -81,16 +87,31 @@ class Connection:
             if link:
                 with link, contextlib.suppress(OSError):
                     try:
-                        poll = select.poll()
-                        poll.register(link, select.POLLIN)
-                        poll.poll()
-                        refusal = link.recv(1024)
+                        refusal = self._listen(link)
                     finally:
                         self.reset()
             if refusal:
-                log.warning("sidewatch refused the memory hook: %r", refusal)
+                log.warning("sidewatch refused the memory hook: %r", refusal[:1024])
             time.sleep(REFUSED_SECONDS if refusal else RETRY_SECONDS)
             link = self._open(REPLAY_SECONDS)
+
+    def _listen(self, link: socket.socket) -> bytes:
+        """Take receipts until the link closes. Returns the daemon's refusal, if it gave one."""
+        poll, partial = select.poll(), b""
+        poll.register(link, select.POLLIN)
+        while len(partial) < MAX_ANSWER_BYTES and poll.poll() and (data := link.recv(65536)):
+            *answers, partial = (partial + data).split(b"\n")
+            for answer in answers:
+                try:
+                    match json.loads(answer):
+                        case {"type": "taken", "mount": int(number)}:
+                            with self.lock:
+                                self.ended.taken(number)
+                        case {"type": "error"}:
+                            return answer
+                except (ValueError, RecursionError):
+                    return answer
+        return b""
 
     def _open(self, patience: float) -> socket.socket | None:
         for path in self._paths:
@@ -109,9 +130,12 @@ class Connection:
         return None
 
     def _replay(self, link: socket.socket) -> None:
+        hello: Message = {"type": "hello", "version": VERSION, "token": self._token}
         with self.lock:
-            known, self._backlog = [self._hello, *self._known()], bytearray()
-        data = _lines(known)
+            hello |= {"receipts": True, "forgotten": self.ended.forgotten}
+            known, ended, self._backlog = [*self._known()], self.ended.replay(), bytearray()
+        # Ended mounts come first, because one that is live may have the same folder.
+        data = lines([hello]) + ended + lines(known)
         while True:
             link.sendall(data, socket.MSG_NOSIGNAL)
             with self.lock:
@@ -120,6 +144,7 @@ class Connection:
                 data, self._backlog = bytes(self._backlog), bytearray()
                 if not data:
                     link.settimeout(SEND_SECONDS)
-                    link.sendall(_lines([{"type": "ready"}]), socket.MSG_NOSIGNAL)
+                    link.sendall(lines([{"type": "ready"}]), socket.MSG_NOSIGNAL)
                     self._live, self._backlog = link, None
+                    self.ended.all_sent()
                     return

@@ -1,73 +1,128 @@
-"""Client middleware that tells sidewatch what the server says each memory should hold."""
+"""The memory hook: middleware for a Python worker's client, and the same for `sidewatch wrap`."""
 
 import contextlib
 import os
-from collections.abc import Awaitable, Callable, Iterator
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, urlsplit
 
-from sidewatch.worker.connection import Connection, default_sockets, log
-from sidewatch.worker.sessions import Call, Sessions
+from sidewatch.worker.calls import Call, Json
+from sidewatch.worker.connection import default_sockets
+from sidewatch.worker.exchange import Exchange, State
+from sidewatch.worker.messages import short
+from sidewatch.worker.mounts import Guards
 
 Response = TypeVar("Response")
 
+_states: "weakref.WeakSet[State]" = weakref.WeakSet()
 
-def memory_hook(socket: str | os.PathLike[str] | None = None) -> "MemoryHook":
+
+def memory_hook(
+    socket: str | os.PathLike[str] | None = None,
+    *,
+    undo: bool = False,
+    hold_secrets: bool = False,
+    workdir: str | os.PathLike[str] | None = None,
+) -> "MemoryHook":
     """Use as `AsyncAnthropic(middleware=[memory_hook()])`.
 
-    It sends ids, access modes, paths and hashes; never content or credentials. It never raises,
-    and a daemon that is absent, stopped or slow holds a request up for 50 ms at the most.
+    With no guard it only observes. It sends ids, access modes, paths and hashes; never content or
+    credentials. It never raises, and a daemon that is absent, stopped or slow holds a request up
+    for 50 ms at the most.
 
-    The socket is the argument, SIDEWATCH_HOOK_SOCKET, or the daemon's default.
+    Args:
+        socket: The daemon's. By default SIDEWATCH_HOOK_SOCKET, or else the daemon's own default.
+        undo: Put each read_only store back to what the server gave, before each tool result.
+        hold_secrets: Refuse an upload that adds a secret, and tell the agent the line.
+        workdir: The worker's, if that is not the current folder.
     """
     named = socket or os.environ.get("SIDEWATCH_HOOK_SOCKET")
-    return MemoryHook((os.fspath(named),) if named else default_sockets())
+    sockets = (os.fspath(named),) if named else default_sockets()
+    return MemoryHook(sockets, Guards(undo, hold_secrets), os.fspath(workdir) if workdir else None)
+
+
+def report_confinement(session_id: str, mechanism: str) -> None:
+    """Tell the hooks of this process what confines a session's shell, or `failed`."""
+    for state in list(_states):
+        with state.guarded():
+            if session := state.sessions.get(session_id):
+                session.confinement = short(mechanism)
+                session.tool_calls.is_confined = mechanism != "failed"
+                for mount in session.mounts.values():
+                    mount.confined(session.confinement)
+
+
+def wants_body(method: str, target: str) -> bool:
+    """Whether `MemoryHook.begin` needs this request's body."""
+    return Call.parse(method, target).wants_body
 
 
 class MemoryHook:
-    def __init__(self, sockets: tuple[str, ...]) -> None:
-        self._sessions = Sessions()
-        self._connection = Connection(sockets, self._sessions.known)
+    def __init__(
+        self, sockets: tuple[str, ...], guards: Guards | None = None, workdir: str | None = None
+    ) -> None:
+        self._state = State(sockets, guards or Guards(), workdir)
+        _states.add(self._state)
+
+    def begin(self, method: str, target: str, body: Any = None) -> Exchange:
+        """For a proxy, before it passes a request on. Any thread may call this."""
+        return self._begin(lambda: Call.parse(method, target, body))
 
     async def __call__(
         self, request: Any, call_next: Callable[[Any], Awaitable[Response]]
     ) -> Response:
-        call = None
-        with self._guarded(), self._connection.lock:
-            self._connection.start()
-            call = _call(request)
-            self._connection.send(self._sessions.before(call))
-        response = await call_next(request)
-        if call and not getattr(request, "stream", False):
-            with self._guarded():
-                await self._note(call, response)
+        exchange = self._begin(
+            lambda: Call.parse(request.method, str(request.url), request.json, request.query_params)
+        )
+        if exchange.refusal:
+            raise _bad_request(request, exchange.refusal)
+        if exchange.body:
+            with self._state.guarded():
+                request = request.copy(body=exchange.body)
+        try:
+            response = await call_next(request)
+        except BaseException:
+            exchange.lost()
+            raise
+        await self._read(exchange, response)
         return response
 
-    async def _note(self, call: Call, response: Any) -> None:
-        status, answer = response.status_code, None
-        if call.needs_answer:
-            with contextlib.suppress(ValueError):  # An empty poll, or a proxy's error page.
+    def _begin(self, parse: Callable[[], Call]) -> Exchange:
+        exchange = Exchange(self._state)
+        with self._state.guarded():
+            exchange.begin(parse())
+        return exchange
+
+    async def _read(self, exchange: Exchange, response: Any) -> None:
+        answer = None
+        if exchange.wants_answer:
+            # An empty poll, a proxy's error page, or a body that the worker cannot read either.
+            with contextlib.suppress(Exception):
                 answer = await response.json()
-        with self._connection.lock:
-            if status >= 400:
-                self._connection.send(self._sessions.failed(call, status, answer))
-            elif answer:
-                self._connection.send(self._sessions.after(call, answer))
-
-    @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
-        """An exception in middleware fails the work item."""
-        try:
-            yield
-        except Exception:
-            log.warning("the sidewatch memory hook could not follow a request", exc_info=True)
-            with self._connection.lock:
-                self._sessions.missed_something()
-                self._connection.reset()
+        exchange.answered(getattr(response, "status_code", 200), answer)
+        if exchange.wants_stream:
+            with contextlib.suppress(AttributeError):
+                _copy_stream(response.http_response, exchange.streamed)
 
 
-def _call(request: Any) -> Call:
-    url = urlsplit(str(request.url))
-    query = {**dict(parse_qsl(url.query)), **request.query_params}
-    route = url.path.rpartition("/v1/")[2].strip("/").split("/")
-    return Call(request.method.upper(), route, query, request.json)
+def _copy_stream(response: Any, copy: Callable[[bytes], None]) -> None:
+    """The worker still pulls each chunk itself, and gets it as it came."""
+    chunks = response.aiter_bytes
+
+    async def copying(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        async with contextlib.aclosing(chunks(*args, **kwargs)) as stream:
+            async for chunk in stream:
+                copy(chunk)
+                yield chunk
+
+    response.aiter_bytes = copying
+
+
+def _bad_request(request: Any, body: Json) -> Exception:
+    """Only after a 400 does the worker tell the agent why, and not try the same content again."""
+    import anthropic
+    import httpx2
+
+    sent = httpx2.Request(request.method, str(request.url))
+    response = httpx2.Response(400, json=body, request=sent)
+    return anthropic.BadRequestError(body["error"]["message"], response=response, body=body)

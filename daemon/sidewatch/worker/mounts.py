@@ -1,186 +1,226 @@
 """What the hook knows of one mounted store, and the messages that tell the daemon of it."""
 
+import base64
+import contextlib
+import math
 import os
 import time
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from sidewatch.worker.connection import Message
+from sidewatch.worker.calls import Call, Json
+from sidewatch.worker.connection import Connection
+from sidewatch.worker.folder import Folder, is_plain
+from sidewatch.worker.messages import Message, in_parts, spelt
+from sidewatch.worker.read_only.checks import Checks
+from sidewatch.worker.served import MARKER, Served, Version, encoded, sha256_of
+from sidewatch.worker.uploads import Uploads
 
-MARKER = "/.anthropic-memory-store"
-PATHS_PER_LINE = 100
-"""A line may have 1 MiB, and a path of 1,024 bytes can take six times that as JSON."""
 MAX_OPEN_LISTINGS = 8
-CTIME_SLACK = 0.05
+MAX_NOTES = 2000
+"""Of reads and blocked writes, that are kept for a daemon that was away."""
 
-Memory = dict[str, Any]
+
+class Guards(NamedTuple):
+    undo: bool = False
+    hold_secrets: bool = False
+
+
+class _Listing(NamedTuple):
+    began: float
+    unlisted: set[str]
 
 
 class Mount:
-    def __init__(self, number: int, folder: str, facts: Message) -> None:
-        self.folder = folder
-        self._number, self._facts = number, facts
-        self._current: dict[str, str] = {}
-        self._previous: dict[str, str] = {}
-        """Versions that were replaced, and may still be on disk."""
-        self._replacing: set[str] = set()
-        self._writes: dict[str, Message] = {}
+    def __init__(
+        self, number: int, folder: str, facts: Message, connection: Connection, guards: Guards
+    ) -> None:
+        self.folder, self.disk = folder, Folder(folder)
+        self.is_read_only = facts["access"] == "read_only"
+        self.served = Served(guards.undo if self.is_read_only else guards.hold_secrets)
+        self.on_server: dict[str, Version] = {}
+        """The last version of each memory that the worker was given or has uploaded."""
         self._paths_by_id: dict[str, str] = {}
-        self._unlisted: dict[str | None, set[str]] = {}
-        self._presence = _Presence(folder)
+        self.is_shared = False
+        """Another session has the same store, and a request does not say whose it is."""
+        self.checks: Checks | None = None
+        if self.is_read_only:
+            self.checks = Checks(number, self.disk, self.served, connection, guards.undo)
+        self._number, self._facts, self._connection = number, facts, connection
+        self._guards: Message = {name: True for name, on in guards._asdict().items() if on}
+        self._began = time.time()
+        self._uploads = Uploads(number)
+        self._listings: dict[str | None, _Listing] = {}
+        self._notes: dict[object, Message] = {}
+        with contextlib.suppress(OSError):
+            if (marker := self.disk.read(MARKER)) and marker.content is not None:
+                version = self.served.version(sha256_of(marker.content), marker.content)
+                self.served.add(MARKER, version, math.inf)
+                self.served.settle(MARKER)
 
-    def known(self) -> Iterator[Message]:
-        yield self._message("attach", **self._facts)
-        gone = [(path, None) for path in self._previous if path not in self._current]
-        yield from self._chunks("fetched", "files", [*self._previous.items()])
-        yield from self._chunks("fetched", "files", [*self._current.items(), *gone])
-        yield from self._writes.values()
-        yield from self._missing(sorted(self._presence.reported))
+    def known(self) -> list[Message]:
+        return [
+            *self._opening(),
+            *in_parts(self._message("fetched"), "files", self.served.history()),
+            *self._uploads.known(),
+            *(self.checks.known() if self.checks else ()),
+            *self._notes.values(),
+        ]
 
-    def download_begins(self) -> Message:
+    def download_begins(self) -> None:
         root = os.stat(os.path.dirname(self.folder))
         self._facts |= {"device": str(root.st_dev), "inode": str(root.st_ino)}
-        return self._message("attach", **self._facts)
+        self._connection.tell(*self._opening())
 
-    def listed(
-        self, page: str | None, next_page: str | None, memories: list[Memory], full: bool
-    ) -> Iterator[Message]:
+    def confined(self, mechanism: str) -> None:
+        self._guards["confine"] = mechanism
+        self._connection.tell(self._message("guards", **self._guards))
+
+    def listed(self, call: Call, memories: list[Json], next_page: str | None) -> None:
         """One page of an unfiltered listing. Only the last one can show that a memory is gone."""
+        page, full = call.query.get("page") or None, call.query.get("view") == "full"
         if page is None:
-            # A worker that could not write a version fetches it again at each sync.
-            self._previous = {p: v for p, v in self._previous.items() if p in self._replacing}
-            self._replacing.clear()
-            if len(self._unlisted) >= MAX_OPEN_LISTINGS:
-                self._unlisted.clear()
-            self._unlisted[None] = {*self._current, *self._writes}
+            if len(self._listings) >= MAX_OPEN_LISTINGS:
+                self._listings.clear()
             if not full:
-                yield from self._newly_missing()
-                yield self._message("listed")
-        self._paths_by_id.update((memory["id"], memory["path"]) for memory in memories)
-        if full:
-            yield from self._fetched(memories)
-        if (unlisted := self._unlisted.pop(page, None)) is None:
+                self.check_between_calls()
+                self._connection.tell(self._message("listed"))
+            # The listing may be older than a memory that came while it was on its way.
+            older = {path for path, v in self.on_server.items() if v.time <= call.began}
+            self._listings[None] = _Listing(call.began, older)
+        for memory in memories:
+            path, sha256 = memory["path"], memory["content_sha256"]
+            self._paths_by_id[memory["id"]] = path
+            if confirmed := self._uploads.listed(path, sha256):
+                self.on_server[path] = self.served.version(sha256, None)
+                self._connection.tell(*confirmed)
+        self._fetched(memories if full else self._adopted(memories))
+        if (listing := self._listings.pop(page, None)) is None:
             return
-        unlisted.difference_update(memory["path"] for memory in memories)
+        listing.unlisted.difference_update(memory["path"] for memory in memories)
         if next_page:
-            self._unlisted[next_page] = unlisted
-            return
-        gone = [path for path in sorted(unlisted) if self._forget(path)]
-        yield from self._chunks("fetched", "files", [(path, None) for path in gone])
+            self._listings[next_page] = listing
+        else:
+            self._deleted(listing.unlisted)
+            self._connection.tell(*self._uploads.all_listed(listing.began))
 
-    def retrieved(self, memory: Memory) -> Iterator[Message]:
+    def retrieved(self, memory: Json) -> None:
         # A worker writes to the path that was listed, also if the memory was renamed since.
         path: str = self._paths_by_id.get(memory["id"]) or memory["path"]
-        self._replacing.add(path)
-        return self._fetched([memory | {"path": path}])
+        if self.checks and self._is_in_use() and is_plain(path):
+            self.checks.check_path(path)
+        self._fetched([memory | {"path": path}])
 
-    def _fetched(self, memories: list[Memory]) -> Iterator[Message]:
-        files = [(memory["path"], memory["content_sha256"]) for memory in memories]
-        for path, sha256 in files:
-            if self._current.get(path, sha256) != sha256:
-                self._previous.setdefault(path, self._current[path])
-            self._current[path] = sha256
-            self._presence.expect(path)
-        return self._chunks("fetched", "files", files)
-
-    def uploaded(self, memory: Memory) -> Message:
+    def uploaded(self, memory: Json, content: object) -> None:
         path = self._paths_by_id[memory["id"]] = memory["path"]
-        self._writes[path] = self._message("uploaded", path=path, sha256=memory["content_sha256"])
-        return self._writes[path]
+        sha256, sent = memory["content_sha256"], _bytes(content)
+        self.on_server[path] = self.served.version(sha256, sent, self.on_server.get(path))
+        self._connection.tell(self._uploads.uploaded(path, sha256))
 
-    def refused(
-        self, path: str | None, memory_id: str, sha256: str, reason: str
-    ) -> Iterator[Message]:
-        path = path or self._paths_by_id.get(memory_id, "")
-        if path.startswith("/"):
-            # The daemon takes only Unicode, and a file's name need not be.
-            path = path.encode(errors="replace").decode()[:4096]
-            self._writes[path] = self._message("refused", path=path, sha256=sha256, reason=reason)
-            yield self._writes[path]
+    def path_of(self, call: Call) -> str:
+        """Of the memory that a request writes or deletes. Empty if that is not known."""
+        named = (call.body or {}).get("path")
+        return str(named or self._paths_by_id.get("".join(call.route[3:]), ""))
 
-    def look(self) -> None:
-        if self._facts["access"] == "read_only":
-            self._presence.look()
+    def refused(self, call: Call, reason: str, **fields: Any) -> None:
+        if upload := self._upload(call):
+            self._connection.tell(self._uploads.refused(*upload, reason, fields))
 
-    def result(self) -> list[Message]:
-        return self._newly_missing() or [self._message("result")]
+    def unanswered(self, call: Call) -> None:
+        if upload := self._upload(call):
+            self._connection.tell(self._uploads.unanswered(*upload))
 
-    def end(self) -> Message:
-        return self._message("end")
+    def check_between_calls(self) -> None:
+        if self.checks and self._is_in_use():
+            self.checks.check(thorough=True)
+            self._connection.tell(*self.checks.newly_missing())
 
-    def _forget(self, path: str) -> bool:
-        """Returns whether the server ever had it."""
-        if self._writes.get(path, {}).get("type") == "uploaded":
-            del self._writes[path]
-        elif path not in self._current:
-            return False
-        if path in self._current:
-            self._previous.setdefault(path, self._current.pop(path))
-            self._replacing.add(path)
-        self._presence.forget(path)
-        return True
+    def before_result(self) -> None:
+        """A tool result proves that the session goes on, so a missing folder is no teardown."""
+        missing = []
+        if self.checks:
+            self.checks.check_for_result()
+            missing = self.checks.newly_missing()
+        self._connection.tell(*(missing or [self._message("result")]))
 
-    def _newly_missing(self) -> list[Message]:
-        self.look()
-        return list(self._missing(self._presence.take_missing()))
+    def note(self, key: object, kind: str, **fields: Any) -> None:
+        """Tell the daemon something once."""
+        if key not in self._notes:
+            self._notes[key] = self._message(kind, **fields)
+            self._connection.tell(self._notes[key])
+            if len(self._notes) > MAX_NOTES:
+                del self._notes[next(iter(self._notes))]
 
-    def _missing(self, paths: list[str]) -> Iterator[Message]:
-        if "/" in paths:
-            return iter([self._message("result", wiped=True)])
-        return self._chunks("result", "missing", paths)
+    def end(self, incomplete: bool = False) -> None:
+        attach, *rest = self.known()
+        times = {"began": self._began, "ended": time.time()}
+        ended = attach | {"type": "ended", **times, "incomplete": incomplete}
+        checked = bool(self.checks and self.checks.saw_everything and not incomplete)
+        end, connection = self._message("end", checked=checked), self._connection
+        connection.tell(end)
+        connection.ended.keep(self._number, [ended, *rest, end], connection.is_up)
+        self.served.close()
+        if self.checks:
+            self.checks.comparison.close()
 
-    def _chunks(self, kind: str, field: str, items: list[Any]) -> Iterator[Message]:
-        for start in range(0, len(items), PATHS_PER_LINE):
-            yield self._message(kind, **{field: items[start : start + PATHS_PER_LINE]})
+    def _is_in_use(self) -> bool:
+        """A worker syncs only a folder that has its marker. Otherwise this may be a teardown."""
+        return not self.is_shared and os.path.lexists(self.folder + MARKER)
+
+    def _opening(self) -> list[Message]:
+        guards = [self._message("guards", **self._guards)] if self._guards else []
+        return [self._message("attach", **self._facts), *guards]
+
+    def _adopted(self, memories: list[Json]) -> list[Json]:
+        """A worker does not fetch a version that it finds on disk, whoever put it there."""
+        found = self.checks.found() if self.checks else {}
+        adopted = []
+        for memory in memories:
+            change, last = found.get(memory["path"]), self.on_server.get(memory["path"])
+            sha256 = memory["content_sha256"]
+            if change and change["sha256"] == sha256 and not (last and last.sha256 == sha256):
+                content = change.get("content")
+                text = content and base64.b64decode(content).decode(errors="replace")
+                adopted.append(memory | {"content": text})
+        return adopted
+
+    def _fetched(self, memories: list[Json]) -> None:
+        for memory in memories:
+            path, content = memory["path"], _bytes(memory.get("content"))
+            version = self.served.version(
+                memory["content_sha256"].lower(), content, self.on_server.get(path)
+            )
+            self.on_server[path] = version
+            self._serve(path, version)
+        files = [(memory["path"], memory["content_sha256"]) for memory in memories]
+        self._connection.tell(*in_parts(self._message("fetched"), "files", files))
+
+    def _deleted(self, paths: set[str]) -> None:
+        gone = sorted(path for path in paths if self.on_server.pop(path, None))
+        for path in gone:
+            self._uploads.taken.pop(path, None)
+            self._serve(path, None)
+        if gone:
+            self._paths_by_id = {key: p for key, p in self._paths_by_id.items() if p not in paths}
+        files = [(path, None) for path in gone]
+        self._connection.tell(*in_parts(self._message("fetched"), "files", files))
+
+    def _serve(self, path: str, version: Version | None) -> None:
+        if path == MARKER or not is_plain(path):  # No worker writes these.
+            return
+        if not self.is_read_only:  # Nothing compares it, so the last pull is taken to have arrived.
+            self.served.settle(path)
+        # What may be meant for another session is allowed here, and never written in its place.
+        self.served.add(path, version, math.inf if self.is_shared else time.monotonic())
+
+    def _upload(self, call: Call) -> tuple[str, str] | None:
+        path, content = self.path_of(call), _bytes(call.body.get("content"))
+        if content is None or not path.startswith("/"):
+            return None
+        return spelt(path), sha256_of(content)
 
     def _message(self, kind: str, **fields: Any) -> Message:
         return {"type": kind, "mount": self._number, **fields}
 
 
-class _Presence:
-    """Which memories were on disk and no longer are. The store's own folder is "/".
-
-    A daemon that is behind cannot tell a delete before the last tool result from the teardown
-    after it. The hook can, since it runs between the two.
-    """
-
-    def __init__(self, folder: str) -> None:
-        self.reported: set[str] = set()
-        self._folder = folder
-        self._expected: dict[str, set[str]] = {"": {"/", MARKER}}
-        self._ctimes: dict[str, int] = {}
-        self._seen = {"/", MARKER}
-        self._missing: set[str] = set()
-
-    def expect(self, path: str) -> None:
-        parent = path.rpartition("/")[0]
-        self._expected.setdefault(parent, set()).add(path)
-        self._ctimes.pop(parent, None)
-
-    def forget(self, path: str) -> None:
-        self._expected.get(path.rpartition("/")[0], set()).discard(path)
-        for paths in (self._seen, self._missing, self.reported):
-            paths.discard(path)
-
-    def look(self) -> None:
-        for parent, expected in self._expected.items():
-            try:
-                ctime = os.stat(self._folder + parent).st_ctime_ns
-                if self._ctimes.get(parent) == ctime:
-                    continue
-                if time.time() - ctime / 1e9 > CTIME_SLACK:  # Or a next change may share it.
-                    self._ctimes[parent] = ctime
-                present = {f"{parent}/{name}" for name in ("", *os.listdir(self._folder + parent))}
-            except (FileNotFoundError, NotADirectoryError):
-                present = set()
-            except OSError:
-                continue
-            self._missing -= present
-            self._missing |= (expected & self._seen) - present
-            self._seen |= expected & present
-            self.reported -= present
-
-    def take_missing(self) -> list[str]:
-        new = self._missing - self.reported
-        self.reported |= new
-        return sorted(new)
+def _bytes(content: object) -> bytes | None:
+    return encoded(content) if isinstance(content, str) else None

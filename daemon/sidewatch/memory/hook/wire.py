@@ -167,6 +167,11 @@ class Refused(About, frozen=True):
     reason: Name
     held: list[tuple[Name, Size]] = []
     """The kind and line of each new secret, if the hook kept the upload from the server."""
+    digests: list[Name] = []
+    """For each of those, its fingerprint with no key."""
+    tool: Name | None = None
+    tool_call_id: Name | None = None
+    """The call of `write` or `edit` whose upload was held. It changes no file."""
 
 
 class Result(About, frozen=True):
@@ -175,7 +180,8 @@ class Result(About, frozen=True):
 
 
 class End(About, frozen=True):
-    pass
+    checked: bool = False
+    """No tool ran, or every path of this read_only store was compared after the last one."""
 
 
 Message = (

@@ -1,0 +1,63 @@
+"""One request to the API, whether middleware or the proxy saw it."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+Json = dict[str, Any]
+
+_RESULTS = ("user.tool_result", "user.custom_tool_result")
+_FILTERS = ("path_prefix", "depth")
+
+
+@dataclass
+class Call:
+    method: str
+    route: list[str]
+    """The segments of the path after /v1/."""
+    query: Mapping[str, Any]
+    body: Any
+    began: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def parse(
+        cls, method: str, target: str, body: Any = None, query: Mapping[str, Any] | None = None
+    ) -> Self:
+        url = urlsplit(target)
+        route = url.path.rpartition("/v1/")[2].strip("/").split("/")
+        return cls(method.upper(), route, {**dict(parse_qsl(url.query)), **(query or {})}, body)
+
+    @property
+    def wants_body(self) -> bool:
+        match self.method, self.route:
+            case "POST", ["sessions", _, "events"] | ["memory_stores", _, "memories", *_]:
+                return True
+        return False
+
+    @property
+    def wants_answer(self) -> bool:
+        match self.method, self.route:
+            case "GET", ["sessions", _] | ["sessions", _, "events"]:
+                return True
+            case "GET", ["environments", _, "work", "poll"]:
+                return True
+            case "GET" | "POST", ["memory_stores", _, "memories", *_]:
+                return True
+        return False
+
+    @property
+    def is_event_stream(self) -> bool:
+        return self.route[0] == "sessions" and self.route[2:] == ["events", "stream"]
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether a listing may leave memories out."""
+        return any(self.query.get(name) not in (None, "", "/", 0, "0") for name in _FILTERS)
+
+    @property
+    def results(self) -> list[Json]:
+        """The tool results that it posts."""
+        events = self.body.get("events") if isinstance(self.body, dict) else None
+        return [event for event in events or () if event.get("type") in _RESULTS]

@@ -1,0 +1,221 @@
+"""One request and its answer, and what the hook does at each step of them."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sidewatch.worker import hold
+from sidewatch.worker.calls import Call, Json
+from sidewatch.worker.connection import Connection, log
+from sidewatch.worker.events import EventStream
+from sidewatch.worker.messages import Message, spelt
+from sidewatch.worker.mounts import Guards
+from sidewatch.worker.sessions import Session, Sessions
+from sidewatch.worker.tool_calls import call_id
+
+MAX_NAMED_PATHS = 3
+MAX_UNPOSTED_NOTES = 64
+
+
+class Starting(NamedTuple):
+    """A work item whose stores are on disk, and that has run no tool yet."""
+
+    session_id: str
+    read_only: list[str]
+    read_write: list[str]
+
+
+class State:
+    """All that one hook knows. It is touched only inside `guarded`."""
+
+    def __init__(self, sockets: tuple[str, ...], guards: Guards, workdir: str | None) -> None:
+        self.connection = Connection(sockets, self._known)
+        self.sessions = Sessions(self.connection, guards, workdir)
+        self.hold = hold.Hold() if guards.hold_secrets else None
+        self.notes: dict[str, str] = {}
+        """For the agent, by tool call. A request that is tried again needs its note again."""
+
+    def _known(self) -> Iterator[Message]:
+        return self.sessions.known()
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """An exception in middleware fails the work item."""
+        with self.connection.lock:
+            try:
+                self.connection.start()
+                yield
+                self.connection.flush()
+            except Exception:
+                log.warning("the sidewatch memory hook could not follow a request", exc_info=True)
+                self.sessions.missed_something()
+                self.connection.reset()
+
+
+@contextlib.contextmanager
+def _optional(what: str) -> Iterator[None]:
+    """For work that no verdict on a store rests on, so that a fault in it blinds nothing."""
+    try:
+        yield
+    except Exception:
+        log.warning("the sidewatch memory hook could not %s", what, exc_info=True)
+
+
+class Exchange:
+    """Call `answered` or `lost` once, unless there is a `refusal`. No method raises."""
+
+    def __init__(self, state: State) -> None:
+        self.refusal: Json | None = None
+        """The request must not be sent. Its answer is this, with the status 400."""
+        self.body: Json | None = None
+        """To be sent in place of the request's body."""
+        self.starting: Starting | None = None
+        self.ran_shell: str | None = None
+        """The session, if this posts the result of a `bash` command that succeeded."""
+        self.wants_answer = False
+        """`answered` needs the parsed body, and must return before the worker gets any of it."""
+        self.wants_stream = False
+        self._state, self._events = state, EventStream()
+        self._call: Call | None = None
+
+    def begin(self, call: Call) -> None:
+        self._call, self.wants_answer = call, call.wants_answer
+        self._state.sessions.before(call)
+        if session := self._session():
+            self.wants_stream = call.is_event_stream
+            if call.is_event_stream and not session.has_started:
+                self._start(session)
+            if results := call.results:
+                self._before_results(session, call, results)
+        if self._state.hold and call.route[0] == "memory_stores":
+            with _optional("check an upload for secrets"):
+                self._hold(self._state.hold, call)
+
+    def answered(self, status: int, answer: Any) -> None:
+        if (call := self._call) is None or (status < 400 and not self.wants_answer):
+            return
+        with self._state.guarded():
+            if status >= 400 or not answer:
+                self._state.sessions.failed(call, status if status >= 400 else None, answer)
+            elif call.route[0] != "sessions" or call.route[2:] != ["events"]:
+                self._state.sessions.after(call, answer)
+            elif session := self._session():
+                with _optional("read a session's history"):
+                    self._read_history(session, answer)
+
+    def lost(self) -> None:
+        if self._call:
+            with self._state.guarded():
+                self._state.sessions.failed(self._call, None, None)
+
+    def streamed(self, chunk: bytes) -> None:
+        for event in self._events.feed(chunk):
+            with self._state.guarded(), _optional("read a session's event"):
+                if session := self._session():
+                    self._read_event(session, event)
+
+    def _session(self) -> Session | None:
+        match self._call and self._call.route:
+            case ["sessions", str(session_id), *_]:
+                return self._state.sessions.get(session_id)
+        return None
+
+    def _start(self, session: Session) -> None:
+        session.has_started, mounts = True, session.mounts.values()
+        self.starting = Starting(
+            session.id,
+            [mount.disk.path for mount in mounts if mount.is_read_only],
+            [mount.disk.path for mount in mounts if not mount.is_read_only],
+        )
+        for mount in mounts if session.is_followed else ():
+            mount.check_between_calls()
+
+    def _read_event(self, session: Session, event: Json) -> None:
+        tell = self._state.connection.tell
+        if session.progress:
+            session.progress.read_event(event)
+            tell(*session.progress.news())
+        if session.mounts:
+            tell(*session.tool_calls.read_event(event))
+        if str(event.get("type")).endswith("tool_use"):
+            _tool_begins(session)
+
+    def _read_history(self, session: Session, page: Json) -> None:
+        tell = self._state.connection.tell
+        if session.progress:
+            session.progress.read_history(page["data"], not page.get("next_page"))
+            tell(*session.progress.news())
+        if session.mounts:
+            tell(*session.tool_calls.read_history(page["data"]))
+        if session.tool_calls.are_open:
+            _tool_begins(session)
+
+    def _before_results(self, session: Session, call: Call, results: list[Json]) -> None:
+        mounts, notes = session.mounts.values(), self._state.notes
+        for result in results if mounts else ():
+            with _optional("read a tool's result"):
+                if session.tool_calls.ran_shell(result):
+                    self.ran_shell = session.id
+                self._state.connection.tell(*session.tool_calls.read_result(result, mounts))
+        undone: dict[str, bool] = {}
+        for mount in mounts if session.is_followed else ():
+            mount.before_result()
+            if mount.checks:
+                undone |= {mount.folder + path: back for path, back in mount.checks.undone.items()}
+                mount.checks.undone.clear()
+        result, key = results[0], call_id(results[0])
+        if undone:
+            notes[key] = _undo_note(undone)
+            if len(notes) > MAX_UNPOSTED_NOTES:
+                del notes[next(iter(notes))]
+        if key in notes:
+            content = [*(result.get("content") or ()), {"type": "text", "text": notes[key]}]
+            noted = result | {"content": content}
+            events = [noted if event is result else event for event in call.body["events"]]
+            self.body = call.body | {"events": events}
+
+    def _hold(self, guard: hold.Hold, call: Call) -> None:
+        sessions = self._state.sessions
+        if call.method != "DELETE":
+            guard.forget_disk()
+        match call.method, call.route[1:], call.body:
+            case "POST", [store_id, "memories", *_], {"content": str(content)}:
+                if secrets := guard.secrets_in(content, sessions.mounts(store_id)):
+                    self._refuse(reason := hold.upload_refusal(secrets))
+                    held = [(match.kind, match.line) for match in secrets]
+                    digests = [match.fingerprint(b"") for match in secrets]
+                    for session in sessions.having(store_id):
+                        mount = session.mounts[store_id]
+                        writer = session.tool_calls.writing(mount, mount.path_of(call))
+                        mount.refused(call, reason, held=held, digests=digests, **writer)
+            case "DELETE", [store_id, "memories", _], _:
+                for session in sessions.having(store_id):
+                    mount = session.mounts[store_id]
+                    if guard.blocks_delete(mount, mount.path_of(call), session.mounts.values()):
+                        self._refuse(hold.DELETE_REFUSAL)
+
+    def _refuse(self, reason: str) -> None:
+        error = {"type": "invalid_request_error", "message": reason}
+        self.refusal = {"type": "error", "error": error}
+
+
+def _tool_begins(session: Session) -> None:
+    for mount in session.mounts.values():
+        if mount.checks and session.is_followed:
+            mount.checks.tool_begins()
+
+
+def _undo_note(undone: dict[str, bool]) -> str:
+    """One line. The names are the agent's own, and quoted, so that they cannot end it."""
+    parts = ["read-only memory stores must not be changed."]
+    for is_back, words in (True, "Put back as it was"), (False, "Could not be put back"):
+        paths = [spelt(path) for path, back in undone.items() if back == is_back]
+        named = [
+            json.dumps(path, ensure_ascii=not path.isprintable())
+            for path in paths[:MAX_NAMED_PATHS]
+        ]
+        more = f" and {len(paths) - len(named):,} more" if len(paths) > len(named) else ""
+        if paths:
+            parts.append(f"{words}: {', '.join(named)}{more}.")
+    return f"\n[sidewatch: {' '.join(parts)}]"

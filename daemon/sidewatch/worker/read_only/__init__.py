@@ -1,0 +1,1 @@
+"""Find how a read_only store differs from what the server gave, and put it back."""

@@ -1,0 +1,43 @@
+"""Find the writes that the kernel refused in what a confined shell printed.
+
+Programs word their errors as they like, and a command can hide them. So this is a hint.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+MAX_LINES, MAX_LINE_LENGTH, MAX_FOLDERS = 100, 2048, 32
+
+_REFUSAL = re.compile(r"read-only file system|permission denied", re.IGNORECASE)
+_ERROR = re.compile(r"(/\S*bin/)?[\w.+-]+(: | \[?Errno )")
+"""How an error begins: with a program or an exception. A line that `grep` found does not."""
+_QUOTED = re.compile(r"""['"\u2018`]([^'"\u2019`]+)['"\u2019]""")
+_CD = re.compile(r"""(?:^|[;&|(\s])cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|)]+))""")
+
+
+class RefusedWrites:
+    def __init__(self, workdir: str) -> None:
+        self._folder = workdir
+        """Where the shell probably is. It lasts from one call to the next."""
+
+    def find(self, command: str, output: str) -> Iterator[str]:
+        """The absolute paths that each error may be about."""
+        folders = []
+        for target in _CD.findall(command)[:MAX_FOLDERS]:
+            self._folder = os.path.normpath(os.path.join(self._folder, "".join(target)))
+            folders.append(self._folder)
+        lines = [line[:MAX_LINE_LENGTH] for line in output.splitlines() if _REFUSAL.search(line)]
+        for line in filter(_ERROR.match, lines[:MAX_LINES]):
+            for name in reversed(_QUOTED.findall(line) or _unquoted(line)):
+                for folder in folders or [self._folder]:
+                    yield os.path.normpath(os.path.join(folder, name))
+
+
+def _unquoted(line: str) -> list[str]:
+    """As in `bash: line 1: NAME: Permission denied`, or `sh: cannot create NAME: ...`."""
+    _, *middle = _REFUSAL.split(line)[0].rstrip(": ").split(": ")
+    if not middle:
+        return []
+    _, slash, rest = middle[-1].partition(" /")
+    return [f"/{rest}" if slash else middle[-1].rpartition(" ")[2]]

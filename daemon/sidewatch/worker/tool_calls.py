@@ -1,0 +1,189 @@
+"""What a session's tool calls say of its stores: what was read, refused, and there to be copied."""
+
+import base64
+import contextlib
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from sidewatch.content import passages
+from sidewatch.worker.calls import Json
+from sidewatch.worker.messages import Message, in_parts, short, spelt
+from sidewatch.worker.mounts import Mount
+from sidewatch.worker.progress import seconds
+from sidewatch.worker.refused_writes import RefusedWrites
+from sidewatch.worker.served import encoded, sha256_of
+
+MAX_CALLS = 4096
+MAX_OUTPUT_BYTES = 1024 * 1024
+"""Of hashes that are kept for a daemon that was away. The latest stay."""
+MAX_HISTORY_CHARACTERS = 512 * 1024
+"""Of earlier results that are hashed from one page of history. The latest count."""
+MAX_ARGUMENT = 16 * 1024
+
+_SHOW_NO_CONTENT = ("write", "edit", "glob")
+_GREP_LINE = re.compile(r"^(/.*?):\d+:", re.MULTILINE)
+
+
+class _ToolCall(NamedTuple):
+    name: str = "unknown"
+    is_built_in: bool = False
+    argument: str = ""
+    """The file of `read`, the path of `grep`, or the command of `bash`."""
+
+
+class ToolCalls:
+    def __init__(self, session_id: str, workdir: str) -> None:
+        self.outputs: deque[Message] = deque()
+        self.is_confined = False
+        self._session_id, self._workdir = session_id, workdir
+        self._calls: dict[str, _ToolCall] = {}
+        self._hashed: dict[str, None] = {}
+        self._output_bytes = 0
+        self._refused_writes = RefusedWrites(workdir)
+
+    @property
+    def are_open(self) -> bool:
+        return bool(self._calls)
+
+    def ran_shell(self, result: Json) -> bool:
+        call = self._calls.get(call_id(result), _ToolCall())
+        return call[:2] == ("bash", True) and bool(call.argument) and not result.get("is_error")
+
+    def writing(self, mount: Mount, path: str) -> Message:
+        """The call of `write` or `edit` that an upload is for, as fields of a message."""
+        for key, call in self._calls.items():
+            is_write = call.is_built_in and call.name in ("write", "edit")
+            if is_write and _inside(mount, self._resolved(call.argument)) == path:
+                return {"tool": call.name, "tool_call_id": key}
+        return {}
+
+    def read_event(self, event: Json) -> list[Message]:
+        """Results come this way from the tools that the service runs, such as `web_fetch`."""
+        kind = str(event.get("type"))
+        if kind.endswith("tool_use"):
+            given = event["input"] if isinstance(event.get("input"), dict) else {}
+            argument = given.get("file_path") or given.get("path") or given.get("command") or ""
+            name, is_built_in = short(event.get("name")), kind == "agent.tool_use"
+            self._calls[event["id"]] = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT])
+            _trim(self._calls)
+        return self._output(event) if kind.endswith("tool_result") else []
+
+    def read_history(self, events: list[Json]) -> list[Message]:
+        results = [event for event in events if str(event.get("type")).endswith("tool_result")]
+        for event in events:
+            if str(event.get("type")).endswith("tool_use"):
+                self.read_event(event)
+        left = MAX_HISTORY_CHARACTERS
+        for result in reversed(results):
+            if left < 0:
+                self._hashed[call_id(result)] = None
+            left -= min(len(_text(result)), passages.MAX_CHARACTERS)
+        return [message for result in results for message in self._output(result)]
+
+    def read_result(self, result: Json, mounts: Collection[Mount]) -> list[Message]:
+        """A result that this worker is about to post."""
+        key, text = call_id(result), _text(result)
+        if key in self._hashed:  # The worker is trying the request again.
+            return []
+        call = self._calls.get(key, _ToolCall())
+        about = {"tool": call.name, "tool_call_id": key, "time": time.time()}
+        shown = self._files_shown(call, text, bool(result.get("is_error")))
+        whole = sha256_of(encoded(text)) if call.name == "read" else None
+        for mount in mounts:
+            if shown is None:
+                mount.note("unknown", "read", **about, unknown=True)
+            files = [file for path in shown or () for file in _version_read(mount, path, whole)]
+            for part in in_parts(about, "files", files):
+                mount.note(tuple(part["files"]), "read", **part)
+        if self.is_confined and call.is_built_in and call.name == "bash":
+            for refused in self._refused_writes.find(call.argument, text):
+                for mount in mounts:
+                    if mount.is_read_only and (path := _inside(mount, refused)) is not None:
+                        mount.note(("blocked", key), "blocked", **about, path=spelt(path) or None)
+        return self._output(result)
+
+    def _files_shown(self, call: _ToolCall, text: str, failed: bool) -> list[str] | None:
+        """None if there is no telling."""
+        if not call.is_built_in or call.name not in ("read", "grep", *_SHOW_NO_CONTENT):
+            return None
+        if failed or call.name in _SHOW_NO_CONTENT or (call.name, text) == ("grep", "no matches"):
+            return []
+        path = self._resolved(call.argument)
+        if call.name == "grep" and not os.path.isfile(path):
+            # It opens every file below the path, but the agent sees only those that match.
+            return sorted(set(_GREP_LINE.findall(text))) or None
+        # If it is not there, the worker's workdir is not the one that the hook was told.
+        return [path] if os.path.isabs(call.argument) or os.path.exists(path) else None
+
+    def _resolved(self, path: str) -> str:
+        return os.path.realpath(os.path.join(self._workdir, path.replace("\0", "")))
+
+    def _output(self, result: Json) -> list[Message]:
+        key = call_id(result)
+        call = self._calls.pop(key, _ToolCall())
+        if key in self._hashed:
+            return []
+        self._hashed[key] = None
+        _trim(self._hashed)
+        if call.is_built_in and call.name in _SHOW_NO_CONTENT:
+            return []
+        if not (hashes := passages.hashes_of(_text(result))):
+            return []
+        output = {"type": "output", "session_id": self._session_id, "tool": call.name}
+        output |= {"tool_call_id": key, "hashes": base64.b64encode(hashes).decode()}
+        self.outputs.append(output | {"time": seconds(result.get("processed_at")) or time.time()})
+        self._output_bytes += len(output["hashes"])
+        while self._output_bytes > MAX_OUTPUT_BYTES or len(self.outputs) > MAX_CALLS:
+            self._output_bytes -= len(self.outputs.popleft()["hashes"])
+        return [self.outputs[-1]]
+
+
+def call_id(result: Json) -> str:
+    names = "tool_use_id", "custom_tool_use_id", "mcp_tool_use_id"
+    return short(next((result[name] for name in names if result.get(name)), ""))
+
+
+def _trim(entries: dict[str, _ToolCall] | dict[str, None]) -> None:
+    while len(entries) > MAX_CALLS:
+        del entries[next(iter(entries))]
+
+
+def _text(result: Json) -> str:
+    return "\n".join(_texts(result.get("content")))
+
+
+def _texts(block: object) -> Iterator[str]:
+    """Of text, document and search result blocks. Images and PDFs have none."""
+    match block:
+        case str():
+            yield block
+        case list() | tuple():
+            for each in block:
+                yield from _texts(each)
+        case {"type": "text", "text": text} | {"type": "text", "data": text}:
+            yield from _texts(text)
+        case dict():
+            yield from _texts([block.get(name) for name in ("title", "source", "content")])
+
+
+def _inside(mount: Mount, path: str) -> str | None:
+    for folder in mount.disk.path, mount.folder:
+        if f"{path}/".startswith(f"{folder}/"):
+            return path.removeprefix(folder)
+    return None
+
+
+def _version_read(mount: Mount, file: str, text_sha256: str | None) -> list[tuple[str, str | None]]:
+    """A pull may have replaced the file since. The text of a whole read says which it was."""
+    if not (path := _inside(mount, file)):
+        return []
+    if any(v and v.sha256 == text_sha256 for v in mount.served.versions.get(path, ())):
+        return [(spelt(path), text_sha256)]
+    with contextlib.suppress(OSError):
+        if (entry := mount.disk.read(path)) and entry.content is not None:
+            return [(spelt(path), sha256_of(entry.content))]
+    return [(spelt(path), None)]

@@ -1,0 +1,78 @@
+"""What became of a worker's uploads to one store."""
+
+import time
+from dataclasses import dataclass
+
+from sidewatch.worker.messages import Message, short
+
+MAX_PATHS = 20_000
+MAX_UNANSWERED = 16
+"""Versions of one path."""
+
+
+@dataclass
+class _Unanswered:
+    hashes: list[str]
+    time: float
+    is_open: bool = True
+    """No listing has shown yet that the server lacks it. It may still get there after one."""
+
+
+class Uploads:
+    def __init__(self, number: int) -> None:
+        self.taken: dict[str, str] = {}
+        self._number = number
+        self._refused: dict[str, Message] = {}
+        self._unanswered: dict[str, _Unanswered] = {}
+
+    def known(self) -> list[Message]:
+        open_ones = [(path, u.hashes[-1]) for path, u in self._unanswered.items() if u.is_open]
+        return [
+            *(self._message("uploaded", *each) for each in self.taken.items()),
+            *(self._message("unanswered", *each) for each in open_ones),
+            *self._refused.values(),
+        ]
+
+    def uploaded(self, path: str, sha256: str) -> Message:
+        self.taken[path] = sha256
+        self._refused.pop(path, None)
+        self._unanswered.pop(path, None)
+        return self._message("uploaded", path, sha256)
+
+    def refused(self, path: str, sha256: str, reason: str, fields: Message) -> Message:
+        message = self._message("refused", path, sha256) | {"reason": short(reason)}
+        self._refused[path] = message | fields
+        if len(self._refused) > MAX_PATHS:
+            del self._refused[next(iter(self._refused))]
+        return self._refused[path]
+
+    def unanswered(self, path: str, sha256: str) -> Message:
+        earlier = self._unanswered.pop(path, None)
+        hashes = [each for each in (earlier.hashes if earlier else ()) if each != sha256]
+        self._unanswered[path] = _Unanswered([*hashes, sha256][-MAX_UNANSWERED:], time.monotonic())
+        if len(self._unanswered) > MAX_PATHS:
+            del self._unanswered[next(iter(self._unanswered))]
+        return self._message("unanswered", path, sha256)
+
+    def listed(self, path: str, sha256: str) -> list[Message]:
+        """The server has this version."""
+        sent = self._unanswered.get(path)
+        if sent is None or sha256 not in sent.hashes:
+            return []
+        refusal = self._refused.get(path)
+        messages = [self.uploaded(path, sha256)]
+        if sha256 != sent.hashes[-1]:
+            messages.append(self.unanswered(path, sent.hashes[-1]))
+        if refusal and refusal["sha256"] != sha256:  # Of a later version, so it still stands.
+            messages.append(self._refused.setdefault(path, refusal))
+        return messages
+
+    def all_listed(self, began: float) -> list[Message]:
+        """A whole listing, begun at that time, has shown none of those still unanswered."""
+        lost = [(p, u) for p, u in self._unanswered.items() if u.is_open and u.time < began]
+        for _, unanswered in lost:
+            unanswered.is_open = False
+        return [self._message("unanswered", path, None) for path, _ in lost]
+
+    def _message(self, kind: str, path: str, sha256: str | None) -> Message:
+        return {"type": kind, "mount": self._number, "path": path, "sha256": sha256}
