@@ -1,9 +1,7 @@
 """The hook's promises: it never fails or stalls a worker, and sends no content or credential."""
 
 import asyncio
-import json
 import signal
-import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -67,31 +65,12 @@ def test_a_delete_and_a_teardown_that_a_frozen_daemon_slept_through_are_told_apa
     ]
 
 
-@pytest.fixture
-def listener(tmp_path_factory):
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(tmp_path_factory.mktemp("s") / "s"))
-        listener.listen()
-        listener.settimeout(30)
-        yield listener
-
-
-def read_until(connection, kind):
-    messages = []
-    for line in connection.makefile():
-        messages.append(json.loads(line))
-        if messages[-1]["type"] == kind:
-            break
-    return messages
-
-
 def test_it_reconnects_with_its_token_and_repeats_hashes_but_never_content(listener, tmp_path):
     store = CannedStore("policy", "read_only", {"/a.md": "the content"})
-    Session(memory_hook(listener.getsockname()), tmp_path, "sesn_1", store)
-    with listener.accept()[0] as first:
-        live = read_until(first, "fetched")
-    with listener.accept()[0] as second:
-        repeated = read_until(second, "ready")
+    Session(memory_hook(listener.path), tmp_path, "sesn_1", store)
+    live = listener.heard()
+    listener.drop()
+    repeated = listener.heard()
 
     assert [m["type"] for m in live] == ["hello", "ready", "session", "attach", "fetched"]
     assert repeated == [live[0], *live[2:], live[1]]

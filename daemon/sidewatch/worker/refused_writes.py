@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 MAX_LINES, MAX_LINE_LENGTH, MAX_FOLDERS = 100, 2048, 32
 
-_REFUSAL = re.compile(r"read-only file system|permission denied", re.IGNORECASE)
+_REFUSAL = re.compile(r"[:\]] (?:read-only file system|permission denied)", re.IGNORECASE)
 _ERROR = re.compile(r"(/\S*bin/)?[\w.+-]+(: | \[?Errno )")
 """How an error begins: with a program or an exception. A line that `grep` found does not."""
 _QUOTED = re.compile(r"""['"\u2018`]([^'"\u2019`]+)['"\u2019]""")
@@ -30,14 +30,21 @@ class RefusedWrites:
         lines = [line[:MAX_LINE_LENGTH] for line in output.splitlines() if _REFUSAL.search(line)]
         for line in filter(_ERROR.match, lines[:MAX_LINES]):
             for name in reversed(_QUOTED.findall(line) or _unquoted(line)):
+                if _is_run(name, command):
+                    continue
                 for folder in folders or [self._folder]:
                     yield os.path.normpath(os.path.join(folder, name))
 
 
+def _is_run(name: str, command: str) -> bool:
+    """Memories are not executable, so running one gives the same error."""
+    return bool(re.search(rf"(^|[;&|(\n])\s*['\"]?{re.escape(name)}", command))
+
+
 def _unquoted(line: str) -> list[str]:
     """As in `bash: line 1: NAME: Permission denied`, or `sh: cannot create NAME: ...`."""
-    _, *middle = _REFUSAL.split(line)[0].rstrip(": ").split(": ")
+    _, *middle = _REFUSAL.split(line)[0].split(": ")
     if not middle:
         return []
-    _, slash, rest = middle[-1].partition(" /")
+    _, slash, rest = f" {middle[-1]}".partition(" /")
     return [f"/{rest}" if slash else middle[-1].rpartition(" ")[2]]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from sidewatch.worker.connection import Connection
 from sidewatch.worker.folder import MAX_DEPTH, Folder
 from sidewatch.worker.messages import PATHS_PER_LINE, Message, in_parts, short, spelt
-from sidewatch.worker.read_only.comparison import CTIME_SLACK, Comparison, Difference
+from sidewatch.worker.read_only.comparison import CTIME_SLACK, MAX_STRAYS, Comparison, Difference
 from sidewatch.worker.read_only.undo import Undo
 from sidewatch.worker.served import MARKER, Served
 
@@ -108,9 +108,8 @@ class Checks:
             reasons.insert(0, ("/", reasons[0][1]))
         if changes:
             self._tell("undone", failed=reasons[: PATHS_PER_LINE // 4])
-        for each in differences[:MAX_CHANGES]:
-            self.undone.setdefault(each.path, True)
-        self.undone |= dict.fromkeys(list(failed)[:MAX_CHANGES], False)
+        if len(self.undone) < MAX_STRAYS:
+            self.undone |= {each.path: each.path not in failed for each in differences}
         self._drop_old_content()
         return failed
 

@@ -1,0 +1,19 @@
+import logging
+
+import pytest
+
+from worker.hooked import Listener, Worker
+
+
+@pytest.fixture
+def listener():
+    listener = Listener()
+    yield listener
+    listener.close()
+
+
+@pytest.fixture
+def hooked(listener, tmp_path, caplog):
+    """Makes a `Worker`. The hook swallows its own faults, so its log has to stay empty."""
+    yield lambda **guards: Worker(listener.path, tmp_path / "memory", **guards)
+    assert [r for r in caplog.get_records("call") if r.levelno >= logging.WARNING] == []

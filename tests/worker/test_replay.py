@@ -1,0 +1,116 @@
+"""What the hook tells a daemon that was away, and what became of uploads."""
+
+import pytest
+
+from harness.waiting import wait_for
+from sidewatch.memory.verdicts.manifest import Manifest, Match
+from sidewatch.worker import connection, receipts
+from worker.hooked import on_disk, sha256
+
+MEMORIES = {"/f.md": "one\n", "/g.md": "two\n"}
+UPLOADS = "memory_stores/memstore/memories"
+
+
+@pytest.fixture(autouse=True)
+def quick_reconnects(monkeypatch):
+    monkeypatch.setattr(connection, "RETRY_SECONDS", 0.01)
+
+
+def replay(listener, *kinds):
+    listener.heard()
+    listener.drop()
+    return listener.heard(*kinds)
+
+
+def test_an_ended_mount_is_repeated_until_it_is_taken(hooked, listener):
+    worker = hooked().start(MEMORIES)
+    (worker.folder / "f.md").write_text("planted")
+    worker.tool()
+    worker.stop()
+
+    hello, ended, _, changed, _, end, *_ = replay(listener)
+    assert (hello["receipts"], ended["type"], ended["session_id"]) == (True, "ended", "sesn_1")
+    assert ended["began"] <= changed["window"][0] <= changed["window"][1] <= ended["ended"]
+    assert (changed["path"], changed["sha256"]) == ("/f.md", sha256("planted"))
+    assert end == {"type": "end", "mount": 1, "checked": True}
+    listener.say(type="of a later version")
+    listener.say(type="taken", mount=1)
+    assert replay(listener, "ended") == []
+
+
+def test_a_session_that_ends_inside_a_tool_call_is_not_called_checked(hooked, listener):
+    worker = hooked().start(MEMORIES)
+    worker.event("agent.tool_use", name="bash", input={"command": "sleep 100"})
+    worker.stop()
+
+    assert listener.heard("end") == [{"type": "end", "mount": 1, "checked": False}]
+
+
+def test_past_the_bound_mounts_without_news_go_first_and_are_counted(monkeypatch):
+    monkeypatch.setattr(receipts, "MAX_MOUNTS", 2)
+    ended = receipts.EndedMounts()
+    for number, kind, was_sent in (1, "changed", False), (2, "end", False), (3, "changed", True):
+        ended.keep(number, [{"type": "ended", "mount": number}, {"type": kind}], was_sent)
+    assert (ended.forgotten, b'"mount":3' in ended.replay()) == (0, False)
+
+    ended.keep(4, [{"type": "ended", "mount": 4}], was_sent=False)
+    assert (ended.forgotten, b'"mount":1' in ended.replay()) == (1, True)
+
+
+def test_at_each_moment_of_a_pull_the_replay_allows_what_is_on_disk(hooked, listener):
+    worker = hooked().start(MEMORIES)
+    for server in {"/f.md": "newer\n"}, MEMORIES, {"/f.md": "newer\n"}, {"/f.md": "newer\n"}:
+        worker.server = server
+        for _ in worker.syncing():
+            worker.tool()
+            manifest, disk = Manifest(), on_disk(worker.folder)
+            for message in replay(listener, "fetched"):
+                for path, digest in message["files"]:
+                    manifest.announce(path, digest and bytes.fromhex(digest))
+            for path in MEMORIES:
+                digest = bytes.fromhex(sha256(disk[path])) if path in disk else None
+                is_partial = path not in worker.synced and manifest.awaits(path)
+                assert is_partial or manifest.match(path, digest) is not Match.NONE
+
+    assert replay(listener, "fetched")[0]["files"] == [
+        ["/g.md", None],
+        ["/f.md", sha256("newer\n")],
+    ]
+
+
+@pytest.mark.parametrize("status", [None, 200, 502], ids=["lost", "cut off", "gateway"])
+@pytest.mark.parametrize("was_taken", [True, False])
+def test_a_listing_settles_an_upload_that_got_no_answer(hooked, listener, status, was_taken):
+    worker = hooked().start(MEMORIES, "read_write")
+    exchange = worker.hook.begin("POST", f"/v1/{UPLOADS}", {"path": "/n.md", "content": "new"})
+    exchange.answered(status, None) if status else exchange.lost()
+    sent = {"mount": 1, "path": "/n.md", "sha256": sha256("new")}
+    assert listener.heard("unanswered") == [{"type": "unanswered", **sent}]
+    assert replay(listener, "unanswered") == [{"type": "unanswered", **sent}]
+
+    worker.server |= {"/n.md": "new"} if was_taken else {}
+    worker.list()
+    outcome = {"type": "uploaded"} if was_taken else {"type": "unanswered", "sha256": None}
+    assert listener.heard("uploaded", "unanswered") == [sent | outcome]
+
+
+def test_a_refusal_does_not_hide_the_upload_before_it(hooked, listener):
+    worker = hooked().start(MEMORIES, "read_write")
+    memory = worker.memory("/n.md", "new")
+    worker.call("POST", UPLOADS, memory, {"path": "/n.md", "content": "new"})
+    worker.call("POST", f"{UPLOADS}/{memory['id']}", None, {"content": "too long"}, status=413)
+
+    assert [(m["type"], m["path"]) for m in replay(listener, "uploaded", "refused")] == [
+        ("uploaded", "/n.md"),
+        ("refused", "/n.md"),
+    ]
+
+
+def test_a_lost_lease_ends_its_mounts_at_the_next_poll(hooked, listener):
+    worker = hooked().start({})
+    worker.call("POST", f"{worker.work}/heartbeat", status=412)
+    worker.work = "not sent"
+    worker.stop()
+    worker.call("GET", "environments/env/work/poll")
+
+    assert wait_for(lambda: listener.heard("end"))
