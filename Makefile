@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait on other processes, so more workers than cores pays.
-PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
+PYTEST := $(BIN)/pytest -n 6 --dist loadgroup
 # Or each process of a test run would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 

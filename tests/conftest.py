@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from harness import processes
+from harness import processes, shared_forks
 from harness.backend import Backend
 from harness.daemon import Daemon
 from harness.in_process import InProcessOnly, was_left_out
@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 # With its fixtures. These end a test that hangs, and leave room for a machine under load.
 TIMEOUT_SECONDS = 300
 LONG_TIMEOUT_SECONDS = 3600
+_SHARED_FORKS = pytest.StashKey()
 
 
 def pytest_addoption(parser):
@@ -26,7 +27,17 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--in-process"):
-        config.pluginmanager.register(InProcessOnly())
+        config.pluginmanager.register(InProcessOnly())  # And no forks, which would get past it.
+    elif hasattr(config, "workerinput"):
+        shared_forks.connect(*config.workerinput["shared_forks"])
+    elif config.getoption("dist") != "no":
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        config.stash[_SHARED_FORKS] = stack.enter_context(shared_forks.serving())
+
+
+def pytest_configure_node(node):
+    node.workerinput["shared_forks"] = node.config.stash.get(_SHARED_FORKS, None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -48,8 +59,9 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _forking():
-    with processes.forking():
-        yield
+    processes.start_forking()
+    yield
+    processes.stop_forking()
 
 
 @pytest.fixture

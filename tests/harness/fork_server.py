@@ -11,6 +11,7 @@ import os
 import runpy
 import socket
 import sys
+import traceback
 
 MAX_REQUEST_BYTES = 1 << 20
 TESTS = os.path.dirname(os.path.dirname(__file__))
@@ -24,9 +25,11 @@ def serve():
             if not message:
                 os._exit(0)
             request = json.loads(message)
-            _import(request["modules"])
-            # gRPC starts its threads with the first channel or server, and no fork survives that.
-            assert len(os.listdir("/proc/self/task")) == 1, "an import has started a thread"
+            try:
+                _import(request["modules"])
+            except Exception:
+                tests.send(traceback.format_exc().encode())
+                os._exit(1)
             gc.freeze()
             if (pid := _fork_orphan()) == 0:
                 return request, streams
@@ -40,6 +43,8 @@ def _import(modules):
     for module in modules:
         importlib.import_module(module)
     sys.path.remove(TESTS)
+    # gRPC starts its threads with the first channel or server, and no fork survives that.
+    assert len(os.listdir("/proc/self/task")) == 1, "an import has started a thread"
 
 
 def _fork_orphan():

@@ -24,17 +24,22 @@ _servers = None
 _one_at_a_time = threading.Lock()
 
 
-@contextlib.contextmanager
-def forking():
-    """Outside this, as in the benchmark, each program gets a fresh interpreter."""
+def start_forking():
+    """Without this, as in the benchmark, each program gets a fresh interpreter."""
     global _servers
     _servers = {}
-    try:
-        yield
-    finally:
-        servers, _servers = _servers, None
-        for server in servers.values():
-            server.close()
+
+
+def stop_forking():
+    global _servers
+    servers, _servers = _servers, None
+    for server in servers.values():
+        server.close()
+
+
+def will_fork(command, kind):
+    plain = command[0] == sys.executable and (command[1] == "-m" or command[1].endswith(".py"))
+    return _servers is not None and kind is not None and plain
 
 
 def start(command, *, env, kind=None, modules=(), **options):
@@ -43,8 +48,7 @@ def start(command, *, env, kind=None, modules=(), **options):
     With no kind, or with a command or option that a fork cannot honour, it is Popen itself.
     """
     command = list(map(os.fspath, command))
-    plain = command[0] == sys.executable and (command[1] == "-m" or command[1].endswith(".py"))
-    if _servers is None or not kind or not plain or options.keys() - _FORK_OPTIONS:
+    if not will_fork(command, kind) or options.keys() - _FORK_OPTIONS:
         return subprocess.Popen(command, env=env, **options)
     early = {k: v for k, v in env.items() if k.startswith(_READ_AT_START)}
     key = (kind, *sorted(early.items()))
@@ -86,9 +90,9 @@ class _Server:
     def fork(self, request, streams):
         with _adopting_orphans():
             socket.send_fds(self._socket, [json.dumps(request).encode()], streams)
-            pid = self._socket.recv(32)
-        assert pid, f"the fork server ended on importing {request['modules']}; see its stderr"
-        return int(pid)
+            answer = self._socket.recv(1 << 16).decode(errors="replace")
+        assert answer.isdigit(), f"no fork with {request['modules']}\n{answer}"
+        return int(answer)
 
     def close(self):
         self._socket.close()

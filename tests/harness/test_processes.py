@@ -58,7 +58,7 @@ def test_a_fork_has_the_modules_already_and_ends_by_a_signal(tmp_path):
 
 def test_an_import_that_fails_is_named_and_the_next_fork_works():
     command = [sys.executable, "-m", "this"]
-    with pytest.raises(AssertionError, match="no_such_module"):
+    with pytest.raises(AssertionError, match="No module named"):
         processes.run(command, env={}, kind="bare", modules=["no_such_module"])
 
     assert processes.run(command, env={}, kind="bare", capture_output=True).returncode == 0
