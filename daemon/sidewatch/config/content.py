@@ -36,6 +36,8 @@ class OwnRule(Table, frozen=True):
             raise ValueError(
                 f"{about} is not RE2, which has no lookaround or backreferences: {why}"
             ) from error
+        if "\b" in self.pattern:
+            raise ValueError(f"{about} has a backspace; put its pattern in single quotes")
         if matches_nothing:
             raise ValueError(f"{about} matches the empty text")
         if self.hit is not None and not any(rule.spans(self.hit.encode())):

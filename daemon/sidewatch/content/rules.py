@@ -77,9 +77,13 @@ class Rule:
 
 
 @functools.cache
-def built_in() -> tuple[Rule, ...]:
+def by_file() -> list[list[Rule]]:
+    return [list(_read(name, family)) for name, family in _FILES.items()]
+
+
+def built_in() -> list[Rule]:
     """Where two match the same text, the earlier one names it."""
-    return tuple(rule for name, family in _FILES.items() for rule in _read(name, family))
+    return [rule for rules in by_file() for rule in rules]
 
 
 def _read(name: str, family: str) -> Iterator[Rule]:
@@ -89,8 +93,8 @@ def _read(name: str, family: str) -> Iterator[Rule]:
         if "shape" in fields:
             shape = fields.pop("shape")
             fields["pattern"] = f"<start>(?P<value>{shape})<end>"
-            # Counting takes a state for each step, and all the shapes together would take too many.
-            fields.setdefault("hint", re.sub(r"\{[\d,]+\}", "+", shape))
+            # Only how it begins: following all shapes to their ends at once takes too many states.
+            fields.setdefault("hint", re.sub(r"\{\d[^|]*", "{3}", shape))
         for key in fields.keys() & {"pattern", "unless", "hint"}:
             for part, pattern in reversed(tables["parts"].items()):
                 fields[key] = fields[key].replace(f"<{part}>", f"(?:{pattern})")

@@ -8,7 +8,7 @@ import re2
 
 from sidewatch.content import masking
 from sidewatch.content.matches import Match
-from sidewatch.content.rules import INSTRUCTION, SECRET, Rule, built_in, options
+from sidewatch.content.rules import INSTRUCTION, SECRET, Rule, by_file, options
 
 MAX_REPEATED_VALUES = 100
 """Masking looks for further copies of this many values of one text. Each takes a pass over it."""
@@ -24,8 +24,9 @@ class Scanner:
 
     def scan(self, data: bytes, before: bytes = b"") -> list[Match]:
         """The matches in order of position, without those that the text `before` had too."""
-        rules = [r for r in self._candidates(data) if not {r.kind, r.rule} & self._off]
-        matches = _matches(rules, data)
+        # A secret whose kind is off still takes its place, or a looser rule would report it.
+        rules = [r for r in self._candidates(data) if r.sure or not self._is_off(r)]
+        matches = [match for match in _matches(rules, data) if not self._is_off(match)]
         known = {match.identity for match in _matches(rules, before)} if matches else set()
         return [match for match in matches if match.identity not in known] if known else matches
 
@@ -63,19 +64,28 @@ class Scanner:
             places += masking.copies(data, match.value, label(match))
         return masking.replaced(data, places)
 
+    def _is_off(self, what: Rule | Match) -> bool:
+        return what.kind in self._off or what.rule in self._off
+
     def _candidates(self, data: bytes) -> list[Rule]:
-        ours = built_in()
-        return [*(ours[index] for index in sorted(_hints().Match(data) or ())), *self._added]
+        ours = [rules[i] for rules, hints in _groups() for i in sorted(hints.Match(data) or ())]
+        return [*ours, *self._added]
 
 
 @functools.cache
-def _hints() -> Any:
-    """Tells in one pass which of our rules can match."""
-    hints = re2.Set.SearchSet(options(3 * 1024 * 1024))
-    for rule in built_in():
-        hints.Add(rule.hint or rule.pattern)
-    hints.Compile()
-    return hints
+def _groups() -> list[tuple[list[Rule], Any]]:
+    """The rules of each file, with a set that tells in one pass which of them can match.
+
+    One set for all would need a state for each way in which their beginnings overlap.
+    """
+    groups = []
+    for rules in by_file():
+        hints = re2.Set.SearchSet(options(2 * 1024 * 1024))
+        for rule in rules:
+            hints.Add(rule.hint or rule.pattern)
+        hints.Compile()
+        groups.append((rules, hints))
+    return groups
 
 
 def _match(rule: Rule, data: bytes, start: int, end: int, line: int = 0) -> Match:

@@ -13,13 +13,15 @@ _MARKED = (
 )
 _FILLER = r"(?i)x{4,}|0{6,}|0?12345(?:6(?:7(?:8(?:90?)?)?)?)?|abcdef(?:gh[a-z]*)?|abc123|deadbeef"
 _REFERENCE = (
-    r"^(?:[$%@:]?[{(<\[].*[})>\]]|\$\{.*|\{\{.*|<.*|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d|%\w+%|%s)$"
+    r"^(?:[$%@:]?[{(<\[].*[})>\]]|\$?\{[{A-Za-z_|. ]+|\$\{.*|\{\{.*|.*<[a-z-]+>.*|<.*"
+    r"|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d|%\w+%|%s)$"
     r"|^(?:~|\.\.?)/|^(?:/[a-z][a-z0-9._-]*){2,}/?$|^[a-z][a-z0-9+]*://|^arn:|^sha\d+[-:]"
     r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$"
 )
 _CODE = (
     r"^[A-Za-z_][A-Za-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]\w*)*"
     r"[(\[<](?:$|[A-Za-z_]*[)\]>,.]|[A-Za-z_]+$)"
+    r"|^[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+[(\[]"
     r"|^[a-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]+\d?)+!?$|^[A-Z]+\d?(?:_[A-Z]+\d?|_\d)+$"
     r"|^[\w.+-]+@[\w-]+(?:\.[a-z]+)+$|^[\w./-]+\.(?:[a-z]{2,4})(?::\d+)?$"
 )
@@ -42,7 +44,9 @@ def _only(kept: str) -> bytes:
 
 
 _LOWER, _NUMBERS = _only(string.ascii_lowercase), _only(string.digits)
+_ALNUM = _only(string.ascii_letters + string.digits)
 _CONSONANTS = _only("bcdfghjklmnpqrstvwxz")
+_SMALL_LETTERS = string.ascii_lowercase.encode()
 _LETTERS, _DIGITS = string.ascii_letters.encode(), string.digits.encode()
 
 
@@ -59,6 +63,10 @@ def _is_word(letters: bytes) -> bool:
 
 def _is_made_of_words(value: bytes) -> bool:
     """True of `refresh_token_v2` and `getAccessToken`, and almost never of random text."""
+    parts = value.translate(_ALNUM).split()
+    is_plain = all(len(part) <= 4 or part.isdigit() or part.isalpha() for part in parts)
+    if len(parts) >= 3 and is_plain and any(len(p) > 4 and p.islower() for p in parts):
+        return True
     if len(value.translate(_NUMBERS).split()) >= 4:
         return False
     letters = value.lower() if value.isupper() and _separators(value) else value
@@ -90,7 +98,9 @@ def is_token(value: bytes) -> bool:
 def is_random(value: bytes) -> bool:
     has_letters = len(value.translate(None, _LETTERS)) < len(value)
     has_digits = len(value.translate(None, _DIGITS)) < len(value)
-    is_mixed = has_digits or (value.isalpha() and not value.islower() and not value.isupper())
+    # Without digits, only its many capitals tell it from a name in camel case.
+    capitals = len(value.translate(None, _SMALL_LETTERS)) / max(len(value), 1)
+    is_mixed = has_digits or (value.translate(None, b"+/=").isalpha() and 0.2 < capitals < 0.9)
     if not (has_letters and is_mixed) or _is_made_of_words(value):
         return False
     return is_filled_in(value) and not _is_a_name(value)
@@ -106,9 +116,9 @@ def is_password(value: bytes) -> bool:
     others = value.translate(None, _LETTERS)
     if len(value) < 6 or len(others) == len(value) or not is_filled_in(value):
         return False
-    if others.translate(None, b"-_./:,;'()[]<>|?*=+" + bytes(range(128, 256))):
+    if others.translate(None, b" -_./:,;'()[]<>|?*=+" + bytes(range(128, 256))):
         return not _is_a_name(value)
-    return len(value) >= 12 and is_random(value.translate(None, b"-_+/="))
+    return len(value) >= 12 and is_random(value.translate(None, b"-_+/= "))
 
 
 def is_quoted_password(value: bytes) -> bool:
