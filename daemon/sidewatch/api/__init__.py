@@ -1,0 +1,1 @@
+"""What `sidewatch memory ...` does to stores on the server. Only connection.py imports the SDK."""

@@ -1,0 +1,110 @@
+"""A store's versions in the order of time, each with what it changed."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+
+from sidewatch.api import timelines
+from sidewatch.api.records import Store, Version
+from sidewatch.api.timelines import Timeline
+from sidewatch.api.workspace import Workspace
+from sidewatch.content import Scanner
+from sidewatch.review.diffs import unified
+
+
+class Entry(NamedTuple):
+    version: Version
+    """Without its text."""
+    path: str | None
+    renamed_from: str | None = None
+    diff: tuple[str, ...] = ()
+    note: str | None = None
+
+
+class Selection(NamedTuple):
+    path: str | None = None
+    """Every memory that has had this path, under all its names. With a / at the end, a folder."""
+    session_id: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+    def has(self, version: Version) -> bool:
+        time = version.created_at.timestamp()
+        in_time = (self.since or 0) <= time and (self.until is None or time <= self.until)
+        return in_time and self.session_id in (None, version.session_id)
+
+    def follows(self, timeline: Timeline) -> bool:
+        if not self.path or not self.path.endswith("/"):
+            return not self.path or self.path in timeline.paths()
+        return any(path.startswith(self.path) for path in filter(None, timeline.paths()))
+
+
+def select(workspace: Workspace, store: Store, selection: Selection) -> list[Entry]:
+    """Oldest first, without diffs."""
+    heads = {memory.memory_version_id for memory in workspace.memories(store)}
+    if selection.path:  # The API cannot filter by path, and it may be only in an older version.
+        versions = workspace.versions(store)
+    else:
+        since, until = (
+            None if time is None else datetime.fromtimestamp(time, UTC)
+            for time in (selection.since, selection.until)
+        )
+        versions = workspace.versions(
+            store, session_id=selection.session_id, created_at_gte=since, created_at_lte=until
+        )
+    entries = [
+        Entry(version, path)
+        for timeline in filter(selection.follows, timelines.by_memory(versions, heads).values())
+        for version, path in zip(timeline.versions, timeline.paths(), strict=True)
+        if selection.has(version)
+    ]
+    return sorted(entries, key=lambda entry: entry.version.created_at)
+
+
+def with_diffs(
+    workspace: Workspace, store: Store, entries: list[Entry], scanner: Scanner
+) -> list[Entry]:
+    """One memory's texts are held at a time, as a store's can come to gigabytes."""
+    wanted = {entry.version.id for entry in entries}
+    newest = {entry.version.memory_id: entry.version.id for entry in entries}
+    detailed: dict[str, Entry] = {}
+    for memory_id, head in workspace.track(newest.items(), "Reading the changes"):
+        timeline = Timeline(workspace.versions(store, full=True, memory_id=memory_id), {head})
+        detailed |= {entry.version.id: entry for entry in _changes(timeline, wanted, scanner)}
+    return [detailed.get(entry.version.id, entry) for entry in entries]
+
+
+def masked(scanner: Scanner, texts: list[str]) -> list[str]:
+    """What is a secret in one of the texts is masked in all, even where nothing there marks it."""
+    known = [match for text in texts for match in scanner.to_mask(text.encode())]
+    key = os.urandom(16)  # With it, a secret that was replaced by another shows as a change.
+    return [scanner.mask(text, key, known) for text in texts] if known else texts
+
+
+def _changes(timeline: Timeline, wanted: set[str], scanner: Scanner) -> Iterator[Entry]:
+    versions = timeline.versions
+    texts = masked(scanner, [version.content or "" for version in versions])
+    before: Version | None = None
+    old_text, old_path = "", None
+    for version, path, text in zip(versions, timeline.paths(), texts, strict=True):
+        if version.id in wanted:
+            note = None
+            if version.redacted_at:
+                note = "It is redacted."
+            elif version.operation != "created" and not (before and before.state):
+                fate = "is redacted" if before else "has expired"
+                note = f"The version before it {fate}" + (
+                    ", so this is the whole text." if text else "."
+                )
+            lines = unified(old_text, text, old_path or path or "", path or "")
+            yield Entry(
+                msgspec.structs.replace(version, content=None),
+                path,
+                old_path if old_path != path else None,
+                () if version.redacted_at else tuple(lines),
+                note,
+            )
+        before, old_text, old_path = version, text, path

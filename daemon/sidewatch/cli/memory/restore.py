@@ -1,0 +1,140 @@
+import sys
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from sidewatch.api import history, rolling_back, stores, undoing
+from sidewatch.api.records import Session, Store
+from sidewatch.api.restoring import Left, Plan, Step, carry_out
+from sidewatch.api.timelines import memory_path
+from sidewatch.api.workspace import Workspace
+from sidewatch.cli.memory import terminal as shared
+from sidewatch.cli.memory.terminal import Terminal
+from sidewatch.errors import SidewatchError
+from sidewatch.review.diffs import unified
+from sidewatch.text import plural
+
+RETENTION = timedelta(days=30)
+
+
+@click.command()
+@shared.store
+@click.argument("path", callback=shared.not_empty)
+@click.option(
+    "--to",
+    metavar="VERSION",
+    callback=shared.not_empty,
+    help="An id from `history`.  [default: the state before the last change]",
+)
+@shared.yes
+@shared.connected
+def rollback(
+    workspace: Workspace, terminal: Terminal, store_name: str, path: str, to: str | None, yes: bool
+) -> None:
+    """Take one memory back to an earlier version.
+
+    It gets that version's text and path, also after it was deleted or renamed.
+    """
+    store = stores.find(workspace, store_name)
+    try:
+        plan = rolling_back.plan(workspace, store, memory_path(path), to)
+    except rolling_back.NothingToDo as why:
+        terminal.line(f"Nothing to do. {why}")
+        return
+    _show(terminal, plan)
+    for step in plan.steps:
+        _show_diff(workspace, terminal, step)
+    _carry_out(workspace, terminal, plan, yes)
+
+
+@click.command("undo-session")
+@shared.session
+@shared.yes
+@shared.connected
+def undo_session(workspace: Workspace, terminal: Terminal, session_id: str, yes: bool) -> None:
+    """Put back all that one session wrote.
+
+    That is what it created, changed, renamed or deleted, in every store that it could write. A
+    memory that someone else changed afterwards is left, and listed as a conflict.
+    """
+    session = workspace.session(session_id)
+    plan, writes = Plan(), 0
+    for store in _writable(workspace, terminal, session):
+        listed = workspace.versions(store, session_id=session_id)
+        if written := [version for version in listed if version.session_id == session_id]:
+            part = undoing.plan(workspace, store, session_id, written)
+            plan.steps += part.steps
+            plan.left += part.left
+            writes += len(written)
+    if not (session or writes):
+        raise SidewatchError(f"the workspace has no session {session_id}, and no version by it")
+    if session and session.created_at and datetime.now(UTC) - session.created_at > RETENTION:
+        terminal.line(
+            "The session began over 30 days ago. What has expired cannot be seen or undone."
+        )
+    if not (plan.steps or plan.left):
+        why = "All that it wrote has been put back" if writes else "It has written nothing"
+        terminal.line(f"Nothing to do for {session_id}. {why}.")
+        if session and session.is_live:
+            terminal.line(
+                "It is still live, and its worker may have writes that it has yet to send."
+            )
+        return
+    _show(terminal, plan)
+    _carry_out(workspace, terminal, plan, yes)
+
+
+def _writable(workspace: Workspace, terminal: Terminal, session: Session | None) -> list[Store]:
+    if not session:  # A deleted session's versions still name it.
+        return workspace.stores()
+    found = []
+    for resource in session.resources:
+        if resource.memory_store_id and resource.access != "read_only":
+            if store := workspace.store(resource.memory_store_id):
+                found.append(store)
+            else:
+                terminal.line(f"The session's store {resource.memory_store_id} has been deleted.")
+    return found
+
+
+def _show(terminal: Terminal, plan: Plan) -> None:
+    if plan.steps:
+        terminal.table(
+            ["STORE", "PATH", "ACTION", "TO VERSION", "OF"],
+            (
+                [step.store.name, step.path, step.action]
+                + (
+                    [step.target.id, shared.moment(step.target.created_at)]
+                    if step.target
+                    else ["", ""]
+                )
+                for step in plan.steps
+            ),
+        )
+    terminal.left("These will be left as they are:", plan.left)
+
+
+def _show_diff(workspace: Workspace, terminal: Terminal, step: Step) -> None:
+    now = step.memory and workspace.memory(step.store, step.memory.id)
+    then = step.target and workspace.version(step.store, step.target.id)
+    texts = [(each.content if each else None) or "" for each in (now, then)]
+    scanner = terminal.settings.content.scanner(step.store.name, step.store.id)
+    old, new = history.masked(terminal.settings.content.scanner(), texts)
+    terminal.diff(unified(old, new, step.path, step.path))
+    for match in scanner.scan(texts[1].encode(), before=texts[0].encode()):
+        terminal.line(
+            f"This brings back {match.rule} ({match.kind}) on line {match.line}.", fg="yellow"
+        )
+
+
+def _carry_out(workspace: Workspace, terminal: Terminal, plan: Plan, yes: bool) -> None:
+    left = list(plan.left)
+    if plan.steps:
+        for store in {step.store.id: step.store for step in plan.steps}.values():
+            terminal.live_sessions(workspace, store, shared.PUT_BACK)
+        terminal.confirm(f"Make {plural(len(plan.steps), 'change')}?", yes)
+        failed = [Left(s.store, s.path, why) for s, why in carry_out(workspace, plan.steps) if why]
+        terminal.line(f"Made {plural(len(plan.steps) - len(failed), 'change')}.")
+        left += failed
+        terminal.left(f"{len(left):,} left:", left)
+    sys.exit(1 if left else 0)

@@ -1,0 +1,154 @@
+"""What the memory commands share: the connection, printing without secrets, and asking first."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from datetime import datetime
+from typing import Any, TypeVar
+
+import click
+from rich import progress
+from rich.console import Console
+
+from sidewatch.api import stores
+from sidewatch.api.records import Failure, Store
+from sidewatch.api.restoring import Left
+from sidewatch.api.workspace import Workspace
+from sidewatch.cli import options, output
+from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
+from sidewatch.text import plural, printable
+
+T = TypeVar("T")
+
+yes = click.option("--yes", "-y", is_flag=True, help="Carry out the plan without asking.")
+
+
+def not_empty(_: click.Context, __: click.Parameter, value: Any) -> Any:
+    """An unset shell variable must not come to mean every store, or none."""
+    for text in value if isinstance(value, tuple) else [value]:
+        if text is not None and not (text.strip(" .") and text.isprintable()):
+            raise click.BadParameter("it is empty, or has a character that no name has")
+    return value
+
+
+store = click.argument("store_name", metavar="STORE", callback=not_empty)
+session = click.argument("session_id", metavar="SESSION", callback=not_empty)
+
+
+class Terminal:
+    """All that is printed passes the masks: a path or an error can hold a secret too."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.masks: list[Callable[[str], str]] = [settings.content.scanner().mask]
+        self._is_tracking = False
+
+    def masked(self, text: str) -> str:
+        for mask in self.masks:
+            text = mask(text)
+        return text
+
+    def line(self, text: str = "", **style: Any) -> None:
+        output.line(self.masked(text), **style)
+
+    def note(self, text: str) -> None:
+        output.note(self.masked(text))
+
+    def table(self, heads: Sequence[str], rows: Iterable[Sequence[str | None]]) -> None:
+        output.table(heads, ([cell and self.masked(cell) for cell in row] for row in rows))
+
+    def diff(self, lines: Iterable[str]) -> None:
+        """Of texts that are masked already. The two lines that name the file are left out."""
+        for text in list(lines)[2:]:
+            output.line(f"    {text}", fg={"+": "green", "-": "red", "@": "cyan"}.get(text[:1]))
+
+    def track(self, items: Iterable[T], label: str) -> Iterator[T]:
+        """A bar for the outermost piece of work, if a person is there to see it."""
+        if self._is_tracking or not sys.stderr.isatty():
+            yield from items
+            return
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._is_tracking = True
+        try:
+            with bar:
+                total = len(items) if isinstance(items, Sized) else None
+                task = bar.add_task(printable(self.masked(label)), total=total)
+                for item in items:
+                    yield item
+                    bar.advance(task)
+        finally:
+            self._is_tracking = False
+
+    def live_sessions(self, workspace: Workspace, store: Store, consequence: str) -> None:
+        try:
+            sessions = stores.live_sessions(workspace, store)
+        except Failure as failure:
+            if failure.ends_the_run:
+                raise
+            self.line(f"The live sessions on {store} could not be listed: {failure}", fg="yellow")
+            return
+        if sessions:
+            self.line(
+                f"{store} has {plural(len(sessions), 'live session')}. {consequence}", fg="yellow"
+            )
+        for each in sessions:
+            self.line(f"  {each.id}  {each.status}  {each.access(store.id)}")
+
+    def confirm(self, question: str, yes: bool) -> None:
+        """Returns only if the plan is to be carried out."""
+        at_terminal = sys.stdin is not None and sys.stdin.isatty()
+        if yes or (at_terminal and click.confirm(printable(self.masked(question)), err=True)):
+            return
+        self.line("Nothing was changed." + " To carry this out, add --yes." * (not at_terminal))
+        sys.exit(1)
+
+    def left(self, heading: str, left: Sequence[Left]) -> None:
+        if left:
+            self.line(heading, fg="yellow")
+        for each in left:
+            self.line(f"  {each.store.name}  {each.path}  {each.why}")
+
+
+PUT_BACK = (
+    "A worker can put a memory back, and an agent can write it again."
+    " `sidewatch memory interrupt SESSION` stops one."
+)
+
+
+def moment(time: datetime) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --config, and pass a workspace and a terminal first."""
+
+    @options.config
+    @functools.wraps(command)
+    def with_workspace(**given: Any) -> None:
+        try:
+            from sidewatch.api.connection import Connection
+        except ImportError as error:
+            how = "install it with: pip install 'sidewatch[api]'"
+            raise SidewatchError(f"this command needs the anthropic package; {how}") from error
+        terminal = Terminal(options.load(given))
+        del given["config"]
+        try:
+            with contextlib.closing(Connection()) as connection:
+                command(Workspace(connection, terminal.track), terminal, **given)
+        except SidewatchError as error:
+            raise SidewatchError(terminal.masked(str(error))) from error
+        except KeyboardInterrupt:
+            terminal.note("Interrupted. Run the command again to go on from here.")
+            sys.exit(130)
+
+    return with_workspace
