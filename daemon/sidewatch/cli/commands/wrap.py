@@ -1,0 +1,90 @@
+import asyncio
+import logging
+import os
+import resource
+import shutil
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from sidewatch.cli import options
+from sidewatch.config import sources
+from sidewatch.config.settings import Settings
+from sidewatch.config.tables import Address
+from sidewatch.errors import SidewatchError
+from sidewatch.text import printable
+from sidewatch.worker import memory_hook
+from sidewatch.worker.connection import log
+from sidewatch.worker.wrap import environment, run
+from sidewatch.worker.wrap.shells import Shells
+
+NOT_FOUND, NOT_EXECUTABLE = 127, 126
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--confine", is_flag=True, help="Have the kernel refuse bash's writes to them.")
+@click.option("--require-confinement", is_flag=True, help="Confine, or else refuse the work item.")
+@click.option("--undo", is_flag=True, help="Put back any change before each tool result.")
+@click.option("--hold-secrets", is_flag=True, help="Refuse to upload a memory with a secret.")
+@options.config
+@click.argument("command", nargs=-1, required=True)
+def wrap(
+    command: tuple[str, ...],
+    confine: bool,
+    require_confinement: bool,
+    undo: bool,
+    hold_secrets: bool,
+    config: Path | None,
+) -> None:
+    """Run a worker, unchanged, and guard its read_only stores.
+
+    \b
+    sidewatch wrap --confine --undo -- python worker.py
+
+    The worker's API calls go through a proxy on loopback, which tells the daemon what the memory
+    hook would. With no flag it only observes. Signals and the exit status are passed on.
+    """
+    logging.basicConfig(format="sidewatch wrap: %(message)s")
+    if not shutil.which(command[0]):
+        exists = os.sep in command[0] and os.path.exists(command[0])
+        log.error("%s: %s", printable(command[0]), "not executable" if exists else "not found")
+        sys.exit(NOT_EXECUTABLE if exists else NOT_FOUND)
+    settings = _settings(config)
+    scheme = "https" if settings.otlp.cert_file else "http"
+    grpc, http = (_endpoint(scheme, each) for each in (settings.otlp.grpc, settings.otlp.http))
+    variables = os.environ | environment.tracing(os.environ, command[0], grpc, http)
+    hook = memory_hook(settings.memory.hook_socket, undo=undo, hold_secrets=hold_secrets)
+    shells = Shells(required=require_confinement) if confine or require_confinement else None
+    _end_as_the_worker(asyncio.run(run(command, variables, hook, shells)))
+
+
+def _settings(config: Path | None) -> Settings:
+    """They only say where the daemon listens, so a fault in the daemon's file stops no worker."""
+    try:
+        return sources.load(config)
+    except SidewatchError as error:
+        if config:
+            raise
+        log.warning("%s. Looking for the daemon at its default addresses.", printable(str(error)))
+        return Settings()
+
+
+def _endpoint(scheme: str, listens_on: str) -> str:
+    if not listens_on:
+        return ""
+    host, port = Address.parse("otlp", listens_on)
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{scheme}://{Address(host, port)}"
+
+
+def _end_as_the_worker(status: int) -> NoReturn:
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A dump would hold credentials.
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    # The first process of a container cannot signal itself.
+    sys.exit(128 - status if status < 0 else status)

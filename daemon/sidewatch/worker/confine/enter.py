@@ -1,0 +1,169 @@
+"""Have the kernel refuse this process's writes to some folders, and then become the shell.
+
+    python -I -S enter.py MECHANISM FOLDER... -- PROGRAM ARGV...
+    python -I -S enter.py ask SOCKET -- PROGRAM ARGV...
+
+The second form gets the mechanism and the folders from `sidewatch wrap`, or else "none" or
+"refuse". Each shell waits for this script, so it imports little, and nothing of sidewatch.
+"""
+
+import ctypes
+import os
+import stat
+import struct
+import sys
+
+PREFIX = "SIDEWATCH_CONFINE"
+SAVED = f"{PREFIX}_SAVED_"
+STARTUP_VARIABLES = ("BASH_ENV", "PROMPT_COMMAND")
+FAILURE = "sidewatch cannot confine this shell with "
+ASK_SECONDS = 60
+
+CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
+MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 1 << 5, 1 << 12, 1 << 14
+MS_UNBINDABLE, MS_SLAVE = 1 << 17, 1 << 19
+PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 24, 38
+CAP_SYS_ADMIN, CAPABILITY_VERSION = 21, 0x20080522
+SIGPIPE, SIGXFSZ = 13, 25
+
+LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
+LANDLOCK_ABI = 3
+"""Linux 6.2. Before it, truncate(2) passes."""
+FILE_WRITES = 1 << 1 | 1 << 14
+"""Write and truncate."""
+ALL_WRITES = FILE_WRITES | sum(1 << bit for bit in range(4, 14))
+"""And remove, make, link and rename."""
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def bind(folders: list[str]) -> None:
+    _call("unshare", CLONE_NEWNS)
+    _mount_read_only(folders)
+
+
+def user_namespace(folders: list[str]) -> None:
+    uid, gid = os.geteuid(), os.getegid()
+    _call("unshare", CLONE_NEWUSER | CLONE_NEWNS)
+    maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "wb") as file:
+            file.write(text.encode())
+    _mount_read_only(folders)
+
+
+def landlock(folders: list[str]) -> None:
+    """Landlock can only allow, so this allows all that lies beside the way down to each folder."""
+    abi = _call("syscall", LANDLOCK_CREATE_RULESET, None, 0, 1)
+    if abi < LANDLOCK_ABI:
+        raise OSError(f"this kernel has Landlock ABI {abi}, and {LANDLOCK_ABI} is needed")
+    above = {parent for folder in folders for parent in _parents(folder)}
+    for needed in (os.getcwd(), "/tmp", os.environ.get("TMPDIR"), os.environ.get("HOME")):
+        if needed and os.path.realpath(needed) in above and os.access(needed, os.W_OK):
+            raise OSError(f"a store is below {needed}, where no new file could be made")
+    ruleset = _call("syscall", LANDLOCK_CREATE_RULESET, struct.pack("Q", ALL_WRITES), 8, 0)
+    beside = {os.path.join(parent, name) for parent in above for name in os.listdir(parent)}
+    for path in beside - above - set(folders):
+        try:
+            handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except FileNotFoundError:
+            continue
+        writes = ALL_WRITES if stat.S_ISDIR(os.fstat(handle).st_mode) else FILE_WRITES
+        _call("syscall", LANDLOCK_ADD_RULE, ruleset, 1, struct.pack("=Qi", writes, handle), 0)
+        os.close(handle)
+    _call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _call("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
+
+
+MECHANISMS = {"bind": bind, "landlock": landlock, "user_namespace": user_namespace}
+"""The one that breaks least comes first."""
+
+
+def _mount_read_only(folders: list[str]) -> None:
+    _mount(None, "/", MS_REC | MS_SLAVE)  # Or the worker would get these mounts too.
+    for folder in filter(os.path.isdir, folders):
+        handle = os.open(folder, os.O_PATH)
+        # A folder that something is mounted on cannot be renamed. Stacked here, out of sight,
+        # the parents become such folders and yet stay on the file system that they were on.
+        for parent in _parents(folder)[:-1]:
+            _mount(parent, folder, MS_BIND | MS_REC)
+            _mount(None, folder, MS_UNBINDABLE)
+        _mount(f"/proc/self/fd/{handle}", folder, MS_BIND)
+        # A user namespace may not lift these.
+        locked = os.statvfs(folder).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+        _mount(None, folder, MS_REMOUNT | MS_BIND | MS_RDONLY | locked)
+    os.chdir(os.getcwd())  # In case it is one of the folders.
+    _give_up_mounting()
+
+
+def _give_up_mounting() -> None:
+    """Or root would answer "Read-only file system" with `mount -o remount,rw`."""
+    header, sets = struct.pack("Ii", CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    _call("capget", header, sets)
+    sets[2] &= ~(1 << CAP_SYS_ADMIN)  # The inheritable set, which bounds the ambient one.
+    _call("capset", header, sets)
+    if os.geteuid() == 0:
+        _call("prctl", PR_CAPBSET_DROP, CAP_SYS_ADMIN, 0, 0, 0)
+
+
+def _parents(folder: str) -> list[str]:
+    """From the nearest to the root."""
+    parent = os.path.dirname(folder)
+    return [] if parent == folder else [parent, *_parents(parent)]
+
+
+def _mount(source: str | None, target: str, flags: int) -> None:
+    _call("mount", source and os.fsencode(source), os.fsencode(target), None, flags, None)
+
+
+def _call(function: str, *arguments: object) -> int:
+    widened = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result: int = getattr(_libc, function)(*widened)
+    if result < 0:
+        raise OSError(f"{function}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def _ask(name: str) -> list[str]:
+    import _socket  # `socket` takes four times as long to import.
+
+    link = _socket.socket(_socket.AF_UNIX)
+    link.settimeout(ASK_SECONDS)
+    link.connect(f"\0{name}")
+    answer = b"".join(iter(lambda: link.recv(65536), b""))
+    return os.fsdecode(answer).split("\0")
+
+
+def _environment() -> dict[str, str]:
+    """The shell's, as it would be without sidewatch. Python adds a locale to `os.environ`."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = os.fsdecode(file.read()).split("\0")
+    given = {name: value for name, _, value in (e.partition("=") for e in entries) if name}
+    saved = {name: given[SAVED + name] for name in STARTUP_VARIABLES if SAVED + name in given}
+    return saved | {
+        name: value
+        for name, value in given.items()
+        if name not in STARTUP_VARIABLES and not name.upper().startswith((PREFIX, "ANTHROPIC_"))
+    }
+
+
+def main(arguments: list[str]) -> None:
+    split = arguments.index("--")
+    (mechanism, *folders), (program, *argv) = arguments[:split], arguments[split + 1 :]
+    try:
+        environment = _environment()
+        if mechanism == "ask":
+            mechanism, *folders = _ask(*folders)
+        if mechanism == "refuse":
+            sys.exit("sidewatch cannot confine this shell, and confinement is required")
+        if mechanism != "none":
+            MECHANISMS[mechanism]([os.path.realpath(folder) for folder in folders])
+    except OSError as error:
+        sys.exit(f"{FAILURE}{mechanism}: {error}")
+    for number in (SIGPIPE, SIGXFSZ):  # Python ignores them, and a program would inherit that.
+        _libc.signal(number, None)
+    os.execve(program, argv, environment)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,92 @@
+"""The API that the worker would have called, reached as its SDK would have reached it."""
+
+import os
+import socket
+import ssl
+import urllib.request
+
+import aiohttp
+from yarl import URL
+
+from sidewatch.errors import SidewatchError
+
+DEFAULT = "https://api.anthropic.com"
+IDLE_SECONDS = 4
+"""An idle connection is not kept longer than the SDKs keep theirs."""
+_KEEP_ALIVE = ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 60), (socket.TCP_KEEPCNT, 5))
+_NOT_ADDED = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
+
+
+def base_url() -> URL:
+    url = _url("ANTHROPIC_BASE_URL", os.environ.get("ANTHROPIC_BASE_URL", "").strip() or DEFAULT)
+    if url.user or url.password or url.query_string:
+        raise SidewatchError("ANTHROPIC_BASE_URL must have no user, password or query")
+    return url
+
+
+def client(base: URL) -> aiohttp.ClientSession:
+    """It has no timeout, retry, cookie or credential of its own: all of those are the worker's."""
+    connector = aiohttp.TCPConnector(
+        ssl=_trust(),
+        limit=0,  # One for each of the worker's.
+        keepalive_timeout=IDLE_SECONDS,
+        use_dns_cache=False,
+        socket_factory=_socket,
+    )
+    return aiohttp.ClientSession(
+        connector=connector,
+        proxy=_proxy(base),
+        trust_env=False,  # It would add the logins in ~/.netrc.
+        timeout=aiohttp.ClientTimeout(total=None),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=_NOT_ADDED,
+        middlewares=[_only_once],
+    )
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a request on these two errors. The worker has its own back-off."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError(str(error)) from error
+
+
+def _proxy(base: URL) -> URL | None:
+    proxies = urllib.request.getproxies()
+    scheme = next((each for each in (base.scheme, "all") if each in proxies), None)
+    if scheme is None or urllib.request.proxy_bypass(f"{base.host}:{base.port}"):
+        return None
+    named = proxies[scheme]
+    return _url(f"{scheme.upper()}_PROXY", named if "://" in named else f"http://{named}")
+
+
+def _url(variable: str, text: str) -> URL:
+    """The message leaves the text out, since it may hold a password."""
+    try:
+        if (url := URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    except ValueError:
+        pass
+    raise SidewatchError(f"{variable} must be a URL that starts with http:// or https://")
+
+
+def _trust() -> ssl.SSLContext:
+    context = ssl.create_default_context()  # It honours SSL_CERT_FILE and SSL_CERT_DIR.
+    if extra := os.environ.get("NODE_EXTRA_CA_CERTS"):
+        try:
+            context.load_verify_locations(extra)
+        except OSError as error:
+            raise SidewatchError(f"NODE_EXTRA_CA_CERTS: {extra}: {error.strerror}") from error
+    return context
+
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """As the SDKs do, so that an event stream whose peer has vanished ends."""
+    link = socket.socket(*address[:3])
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    for option, value in _KEEP_ALIVE:
+        link.setsockopt(socket.IPPROTO_TCP, option, value)
+    return link

@@ -1,0 +1,100 @@
+"""The worker under `wrap`: its environment, its signals and its end."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from guards.wrapping import started, wrap
+from harness.waiting import wait_for
+
+COUNTS_SIGNALS = """
+    for name in TERM INT HUP USR1; do trap "echo $name" $name; done
+    trap 'exit 7' USR2
+    echo ready
+    for _ in {1..600}; do read -rt 0.1; done
+"""
+
+
+def environment_of_the_worker(*flags, **given):
+    return dict(line.split("=", 1) for line in wrap(*flags, "env", **given).stdout.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("exit 0", 0), ("exit 3", 3), ("kill $$", -15), ("kill -9 $$", -9)]
+)
+def test_it_ends_as_the_worker_did(script, status):
+    done = wrap("--", "sh", "-c", f"echo out; echo error >&2; {script}")
+    assert (done.returncode, done.stdout, done.stderr) == (status, "out\n", "error\n")
+
+
+def test_a_command_that_cannot_start_has_the_status_that_a_shell_gives(tmp_path):
+    assert wrap("no-such-worker").returncode == 127
+    (tmp_path / "worker").touch()
+    done = wrap(tmp_path / "worker")
+    assert done.returncode == 126 and "worker: not executable" in done.stderr
+
+
+def test_each_signal_reaches_the_worker_once_whether_sent_to_wrap_or_to_the_group():
+    with started(COUNTS_SIGNALS, prefix=["setsid", "env", "--default-signal"]) as process:
+        assert process.stdout.readline() == "ready\n"
+        for send in (os.kill, os.killpg):
+            for name in ("TERM", "INT", "HUP"):
+                send(process.pid, getattr(signal, f"SIG{name}"))
+                assert process.stdout.readline() == f"{name}\n"
+                process.send_signal(signal.SIGUSR1)  # It would come after a second one.
+                assert process.stdout.readline() == "USR1\n"
+        process.send_signal(signal.SIGUSR2)
+        assert process.wait(30) == 7
+
+
+def test_the_worker_does_not_outlive_its_proxy():
+    with started("echo $$; exec sleep 60") as process:
+        state = Path(f"/proc/{int(process.stdout.readline())}/stat")
+        process.kill()
+
+        def has_ended():
+            try:
+                return state.read_text().split()[2] == "Z"
+            except OSError:
+                return True
+
+        wait_for(has_ended, "the worker's end")
+
+
+def test_spans_go_to_the_daemon_unless_the_worker_has_a_place_for_them():
+    given = environment_of_the_worker(SIDEWATCH_OTLP_GRPC="0.0.0.0:14317")
+    assert given["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] == "http://127.0.0.1:14317"
+    assert (given["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"], given["OTEL_SERVICE_NAME"]) == (
+        ("grpc", "env")
+    )
+    assert "BASH_ENV" not in given and "NO_PROXY" not in given
+
+    given = environment_of_the_worker(OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf")
+    assert given["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] == "http://127.0.0.1:4318/v1/traces"
+
+    own = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:9", "OTEL_SERVICE_NAME": "mine"}
+    own["OTEL_BSP_SCHEDULE_DELAY"] = "5"
+    given = environment_of_the_worker(**own)
+    assert {name: value for name, value in given.items() if name.startswith("OTEL_")} == own
+
+
+def test_the_worker_does_not_send_its_credentials_to_the_sites_proxy():
+    given = environment_of_the_worker(HTTPS_PROXY="http://127.0.0.1:9", NO_PROXY=".corp")
+    assert given["no_proxy"] == given["NO_PROXY"] == ".corp,127.0.0.1"
+
+
+def test_a_fault_in_the_daemons_settings_stops_no_worker(tmp_path):
+    (settings := tmp_path / "sidewatch.toml").write_text("[otlp")
+    done = wrap("echo", "started", SIDEWATCH_CONFIG=str(settings))
+    assert (done.returncode, done.stdout) == (0, "started\n") and str(settings) in done.stderr
+    assert wrap("--config", settings, "true").returncode == 2
+
+
+def test_a_launch_script_is_left_alone_and_keeps_its_own_bash_env(tmp_path):
+    (tmp_path / "mine").write_text("GREETING=hello")
+    script = 'echo "$GREETING $ANTHROPIC_ENVIRONMENT_KEY ${BASH_ENV##*/}"'
+    given = {"BASH_ENV": str(tmp_path / "mine"), "ANTHROPIC_ENVIRONMENT_KEY": "made-up"}
+    done = wrap("--confine", "bash", "-c", script, **given)
+    assert done.stdout == "hello made-up startup.bash\n"
