@@ -16,6 +16,7 @@ services:
     pull_policy: build
     user: "${WORKER_UID:-1000}" # Stores are 0700.
     read_only: true
+    mem_limit: 512m # As in the pod.
     volumes:
       - journal:/var/lib/sidewatch
       - ./sidewatch.toml:/etc/sidewatch/sidewatch.toml:ro
@@ -28,6 +29,28 @@ services:
       - type: bind
         source: /run/sidewatch
         target: /run/sidewatch
+        bind: {create_host_path: false}
+
+  # Your worker, guarded: `--profile worker`. Its image needs sidewatch installed, and bash.
+  worker:
+    <<: *service
+    profiles: [worker]
+    image: ${WORKER_IMAGE:-agent-worker}
+    entrypoint: [sidewatch, wrap, --confine, --undo, --]
+    command: [python, worker.py]
+    user: "${WORKER_UID:-1000}"
+    environment: [ANTHROPIC_ENVIRONMENT_ID, ANTHROPIC_ENVIRONMENT_KEY]
+    stop_grace_period: 60s # For its last sync.
+    depends_on: [sidewatch]
+    volumes:
+      - type: bind
+        source: ${MEMORY_ROOT:-/mnt/memory}
+        target: /mnt/memory
+        bind: {create_host_path: false}
+      - type: bind
+        source: /run/sidewatch
+        target: /run/sidewatch
+        read_only: true
         bind: {create_host_path: false}
 
   prometheus:

@@ -4,6 +4,9 @@
 #
 # The poller calls this with the ANTHROPIC_* variables set and the work item's JSON on standard
 # input. Arguments go to `docker run`, before the image.
+#
+# With WORKER_COMMAND, such as "python worker.py", that command runs under `sidewatch wrap` with
+# the flags in GUARDS, in the place of the image's entry point. The image needs sidewatch for it.
 set -euo pipefail
 
 : "${WORKER_IMAGE:?name the image whose entry point handles one work item}"
@@ -11,9 +14,24 @@ set -euo pipefail
 : "${MEMORY_ROOTS:=/srv/agent-memory}"
 : "${HOOK_FOLDER:=/run/sidewatch}"
 : "${OTLP_ENDPOINT:=http://host.docker.internal:4317}"
+: "${GUARDS=--confine --undo}"
+
+image=("$WORKER_IMAGE")
+if [[ ${WORKER_COMMAND-} ]]; then
+    read -ra words <<< "wrap $GUARDS -- $WORKER_COMMAND"
+    image=(--entrypoint sidewatch "$WORKER_IMAGE" "${words[@]}")
+fi
 
 # Without the item's secret the worker cannot mount a store.
 secret=${ANTHROPIC_WORK_SECRET:-$(jq --raw-output '.secret // ""')}
+
+# The environment key can claim any session's work. A worker needs it only if the secret, which
+# is JSON in URL-safe base64, has no token for this session.
+has_no_token='gsub("-"; "+") | gsub("_"; "/") | @base64d | fromjson | (.sessions_token // "") == ""'
+credentials=(--env ANTHROPIC_WORK_SECRET)
+if [[ -z $secret ]] || printf %s "$secret" | jq -Rse "$has_no_token" &> /dev/null; then
+    credentials+=(--env ANTHROPIC_ENVIRONMENT_KEY)
+fi
 
 # Never an earlier root: a folder that a killed worker left there would fail this session.
 root=$(mktemp --directory "$MEMORY_ROOTS/${ANTHROPIC_WORK_ID//[^[:alnum:]_-]/_}.XXXXXX")
@@ -29,9 +47,8 @@ ANTHROPIC_WORK_SECRET=$secret docker run --rm --init \
     --add-host host.docker.internal:host-gateway \
     --env "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=$OTLP_ENDPOINT" \
     --env OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=grpc --env OTEL_BSP_SCHEDULE_DELAY=1000 \
-    --env ANTHROPIC_WORK_ID --env ANTHROPIC_WORK_SECRET --env ANTHROPIC_SESSION_ID \
-    --env ANTHROPIC_ENVIRONMENT_ID --env ANTHROPIC_ENVIRONMENT_KEY --env ANTHROPIC_BASE_URL \
-    "$@" "$WORKER_IMAGE" &
+    --env ANTHROPIC_WORK_ID --env ANTHROPIC_SESSION_ID --env ANTHROPIC_ENVIRONMENT_ID \
+    --env ANTHROPIC_BASE_URL "${credentials[@]}" "$@" "${image[@]}" &
 container=$!
 
 # Pass a stop on, and wait for the worker's last sync and teardown. A signal cuts `wait` short.

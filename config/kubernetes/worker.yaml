@@ -72,7 +72,10 @@ spec:
             - {name: settings, mountPath: /etc/sidewatch, readOnly: true}
       containers:
         - name: worker
-          image: agent-worker
+          image: agent-worker # With sidewatch installed in it.
+          # The guards of docs/guards.md, around your worker's command. They need no privilege.
+          command: [sidewatch, wrap, --confine, --undo, --]
+          args: [python, worker.py]
           envFrom:
             - secretRef: {name: agent-worker} # ANTHROPIC_ENVIRONMENT_ID and _KEY
           env:

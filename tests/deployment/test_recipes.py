@@ -11,10 +11,12 @@ import pytest
 import yaml
 
 from harness import needs
+from sidewatch.cli import main
 from sidewatch.config import sources
 from sidewatch.config.tables import Address
 
 CONFIG = needs.REPOSITORY / "config"
+UNITS = needs.REPOSITORY / "systemd"
 
 
 def documents(path):
@@ -79,7 +81,32 @@ def test_the_pod_is_scraped_as_the_job_sidewatch_until_its_last_moment(tmp_path)
     assert 2 * interval < metrics.last_scrape_seconds < pod["spec"]["terminationGracePeriodSeconds"]
 
 
+def test_the_unit_and_compose_have_the_memory_cap_of_the_pod():
+    [compose], [_, deployment] = documents("compose.yaml"), documents("kubernetes/worker.yaml")
+    [sidecar] = deployment["spec"]["template"]["spec"]["initContainers"]
+    mib = sidecar["resources"]["limits"]["memory"].removesuffix("Mi")
+
+    assert compose["services"]["sidewatch"]["mem_limit"] == f"{mib}m"
+    assert f"MemoryMax={mib}M" in (UNITS / "sidewatch.service").read_text().splitlines()
+
+
+def test_each_recipe_starts_the_worker_with_guards_that_wrap_has():
+    [compose], [_, deployment] = documents("compose.yaml"), documents("kubernetes/worker.yaml")
+    [worker] = deployment["spec"]["template"]["spec"]["containers"]
+    service = compose["services"]["worker"]
+    unit = (UNITS / "guards.conf").read_text().rpartition("ExecStart=")[2].splitlines()[0]
+
+    for _program, name, *arguments in (
+        worker["command"] + worker["args"],
+        service["entrypoint"] + service["command"],
+        unit.split(),
+    ):
+        given = main.get_command(None, name).make_context(name, arguments).params
+        assert given["confine"] and given["undo"] and given["command"][-1].endswith("worker.py")
+
+
 def test_the_scripts_pass_shellcheck():
     scripts = [*CONFIG.glob("*.sh"), *(needs.REPOSITORY / ".ci").iterdir()]
+    scripts += (needs.REPOSITORY / "daemon").rglob("*.bash")
     done = subprocess.run([needs.program("shellcheck"), *scripts], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

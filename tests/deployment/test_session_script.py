@@ -1,6 +1,9 @@
 """config/run-session.sh, with a shell script in the place of `docker`."""
 
+import base64
+import json
 import os
+import secrets
 import subprocess
 from pathlib import Path
 
@@ -30,9 +33,10 @@ def session(tmp_path, roots, stack):
     (tmp_path / "docker").chmod(0o755)
     (tmp_path / "item").write_text('{"id": "work_1", "secret": "s3cret"}')
 
-    def session(worker, work_id="work_1"):
+    def session(worker, work_id="work_1", **variables):
         env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "NOTES": tmp_path, "WORKER": worker}
         env |= {"WORKER_IMAGE": "agent", "MEMORY_ROOTS": roots, "ANTHROPIC_WORK_ID": work_id}
+        env |= variables
         script = needs.REPOSITORY / "config" / "run-session.sh"
         item = stack.enter_context((tmp_path / "item").open())
         process = stack.enter_context(
@@ -53,6 +57,28 @@ def test_a_session_gets_a_private_root_and_its_secret_stays_out_of_ps(session, r
     assert "s3cret" not in arguments
     assert arguments.endswith("--memory=2g\nagent\n")
     assert not list(roots.iterdir())
+
+
+@pytest.mark.parametrize("secret", ["with a token", "without a token", "absent"])
+def test_only_a_session_with_no_token_gets_the_environment_key(session, tmp_path, secret):
+    payload = {"note": "???>>>~"}  # For the two letters in which URL-safe base64 differs.
+    if secret == "with a token":
+        payload["sessions_token"] = secrets.token_hex()
+    encoded = base64.urlsafe_b64encode(json.dumps(payload).encode()).decode().rstrip("=")
+    (tmp_path / "item").write_text(json.dumps({"secret": None if secret == "absent" else encoded}))
+
+    assert session("true").wait(30) == 0
+
+    arguments = (tmp_path / "arguments").read_text().splitlines()
+    assert ("ANTHROPIC_ENVIRONMENT_KEY" in arguments) == (secret != "with a token")
+
+
+def test_a_named_command_runs_under_the_guards(session, tmp_path):
+    assert session("true", WORKER_COMMAND="python worker.py").wait(30) == 0
+    arguments = " ".join((tmp_path / "arguments").read_text().splitlines())
+    assert arguments.endswith(
+        "--entrypoint sidewatch agent wrap --confine --undo -- python worker.py"
+    )
 
 
 def test_what_a_killed_worker_left_is_kept_and_does_not_block_the_next(session, roots):

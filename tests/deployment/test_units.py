@@ -1,6 +1,5 @@
 """The unit and its drop-ins, as systemd reads them. test_booted.py runs them."""
 
-import shutil
 import subprocess
 
 import pytest
@@ -10,20 +9,21 @@ from harness import needs
 SHIPPED = needs.REPOSITORY / "systemd"
 
 
+def shipped(name):
+    """`verify` wants the program to exist."""
+    return (SHIPPED / name).read_text().replace("/opt/sidewatch/bin/sidewatch", "/bin/true")
+
+
 @pytest.fixture
 def units(tmp_path):
-    """`verify` wants the program to exist."""
-    text = (SHIPPED / "sidewatch.service").read_text()
-    (tmp_path / "sidewatch.service").write_text(
-        text.replace("/opt/sidewatch/bin/sidewatch", "/bin/true")
-    )
+    (tmp_path / "sidewatch.service").write_text(shipped("sidewatch.service"))
     (tmp_path / "worker.service").write_text("[Service]\nExecStart=/bin/true\n")
     return tmp_path
 
 
 def drop_in(units, unit, name):
-    (units / f"{unit}.d").mkdir()
-    shutil.copy(SHIPPED / name, units / f"{unit}.d")
+    (units / f"{unit}.d").mkdir(exist_ok=True)
+    (units / f"{unit}.d" / name).write_text(shipped(name))
 
 
 def analyze(*args):
@@ -34,6 +34,7 @@ def analyze(*args):
 def test_systemd_knows_every_key(units):
     drop_in(units, "sidewatch.service", "writer-identity.conf")
     drop_in(units, "worker.service", "worker.conf")
+    drop_in(units, "worker.service", "guards.conf")
     verify = "verify", "--recursive-errors=no", *units.glob("*.service")
     done = analyze(*verify)
     assert done.returncode == 0, done.stderr
