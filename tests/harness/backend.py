@@ -1,6 +1,8 @@
 """An OTLP back end on loopback, which a test can take down, slow down or have refuse."""
 
+import contextlib
 import gzip
+import secrets
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +14,11 @@ from sidewatch.otlp.messages import GRPC_SERVICE, Request, spans_of
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ephemeral ports, so that no connection takes it while its server is down."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            return probe.getsockname()[1]
 
 
 class Backend:

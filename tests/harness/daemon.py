@@ -1,12 +1,9 @@
 """`sidewatch run` as a child process, on free loopback ports and in a folder of its own."""
 
-import contextlib
 import json
 import os
-import secrets
 import shutil
 import signal
-import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -17,6 +14,7 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import processes
+from harness.backend import free_port
 from harness.waiting import wait_for
 from sidewatch.cli import main
 from sidewatch.config.toml_files import merge
@@ -32,11 +30,7 @@ def environment(**extra):
 
 
 def free_address():
-    """Below the ephemeral ports, so that no connection takes it while a daemon restarts."""
-    while True:
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
-            return f"127.0.0.1:{probe.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 def sidewatch(*args, program=PROGRAM, env=None, fresh=False, **options):
