@@ -7,6 +7,7 @@ import msgspec
 
 from harness.spans import attributes_of, request, run, span, to_json
 from sidewatch.config.spans import Conventions
+from sidewatch.findings import failure_classes
 from sidewatch.journal import tables
 from sidewatch.memory.hook import wire
 from sidewatch.otlp import decoding, finding_spans, size_guard
@@ -15,7 +16,8 @@ from sidewatch.otlp.messages import STATUS_ERROR, Request, spans_of
 from sidewatch.otlp.reader import Reader
 from sidewatch.otlp.refusals import Refusal
 from sidewatch.pipeline.admission import Admission
-from sidewatch.traces import convention, dialects, run_rules, runs
+from sidewatch.traces import convention, grouping, own_values, run_rules, shapes
+from sidewatch.traces.shapes import Status
 
 RULES = convention.load(Conventions())
 READER = Reader(RULES)
@@ -30,12 +32,14 @@ def held_against_stock(payload):
         if position in batch.invalid:
             continue
         values, error = attributes_of(plain), plain.status.code == STATUS_ERROR
-        shape = dialects.shape_of(plain.name, error, values, plain.dropped_attributes_count, RULES)
-        assert repr(fast.shape) == repr(shape)
-        whole = msgspec.structs.replace(fast, own={f: values[k] for f, k in shape.own_keys.items()})
-        assert (fast.own or {}).keys() == whole.own.keys()
-        for field in whole.own:
-            assert (fast.text(field), fast.count(field)) == (whole.text(field), whole.count(field))
+        status = Status(error, failure_classes.of_status(plain.status.message) if error else None)
+        for key in values.keys() & READER.vocabulary.excerpts.keys():
+            values[key] = READER.vocabulary.excerpts[key](str(values[key]))
+        shape = shapes.shape_of(plain.name, status, values, plain.dropped_attributes_count, RULES)
+        if not (shape.needs_events and plain.events):
+            assert repr(msgspec.structs.replace(fast.shape, bad_time="")) == repr(shape)
+            own = own_values.tidy(shape, {f: values[k] for f, k in shape.own_keys.items()})
+            assert (fast.own or {}) == own
         assert (fast.trace_id, fast.span_id) == (plain.trace_id, plain.span_id)
         assert fast.parent_id == (plain.parent_span_id if any(plain.parent_span_id) else b"")
         assert fast.start_ns == plain.start_time_unix_nano
@@ -56,7 +60,7 @@ def _take_in(body):
     assert len(forwarded) == admission.accepted.count
     assert not any(REDACTED(key) for each in forwarded for key in attributes_of(each))
     for spans in admission.fresh.values():
-        outcome = run_rules.close(*runs.group(spans), spans, RULES, now=0)
+        outcome = run_rules.close(*grouping.group(spans), spans, RULES, now=0)
         finding_spans.encode(outcome.findings)
         for record in (*outcome.runs, *outcome.findings):
             assert msgspec.json.decode(tables.body(record), type=type(record)) == record

@@ -1,5 +1,6 @@
 """The span half in this process, on a real journal, with the test in charge of time."""
 
+import functools
 import time
 
 from harness.spans import request
@@ -15,6 +16,8 @@ from sidewatch.pipeline.recorder import Recorder
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces import convention
 from sidewatch.traces.runs import Run
+
+_packaged = functools.cache(convention.load)
 
 
 def total(metrics, name, **labels):
@@ -44,7 +47,8 @@ class Pipeline:
         self.reporter.listeners.append(self.findings.append)
         self.journal, self._memory = SpanJournal(self.folder), MemoryJournal(self.folder)
         self.journal.db.execute("PRAGMA synchronous = OFF")
-        rules = convention.load(self.settings.conventions)
+        given = self.settings.conventions
+        rules = convention.load(given) if given.files else _packaged(given)
         self.recorder = Recorder(
             self.settings, rules, self.journal, self._memory, self.metrics, self.reporter
         )

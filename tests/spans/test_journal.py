@@ -90,7 +90,9 @@ def test_a_migration_keeps_the_rows_and_runs_once(path):
 
     for _ in range(2):
         with contextlib.closing(database.open_writer(path.parent, later_format(NEXT))) as db:
-            assert db.execute("PRAGMA user_version").fetchone() == (2,)
+            assert db.execute("PRAGMA user_version").fetchone() == (
+                len(formats.SPANS.migrations) + 1,
+            )
             assert db.execute("SELECT count(*), max(note) FROM runs").fetchone() == (20, None)
 
 

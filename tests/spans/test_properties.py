@@ -59,7 +59,7 @@ def traces(draw):
 
 
 def outcome(requests, restart_before=None):
-    with tempfile.TemporaryDirectory() as folder, Pipeline(Path(folder)) as pipeline:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, Pipeline(Path(folder)) as pipeline:
         for number, spans in enumerate(requests):
             if number == restart_before:
                 pipeline.restart()

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.spans import run, span
-from sidewatch.traces import open_traces
+from sidewatch.traces import open_traces, trace
 
 
 def test_a_run_waits_for_spans_that_come_after_its_root(pipeline):
@@ -118,7 +118,7 @@ def test_runs_pushed_out_of_memory_are_read_back_whole(pipeline, monkeypatch):
 
 
 def test_a_run_past_the_span_limit_keeps_its_outcome(pipeline, monkeypatch):
-    monkeypatch.setattr(open_traces, "MAX_SPANS_PER_TRACE", 10)
+    monkeypatch.setattr(trace, "MAX_SPANS_PER_TRACE", 10)
 
     assert pipeline.judge(run(cycles=8, failure="timeout")) == [("run_too_large", "")]
     assert pipeline.value("runs_total", failure_class="timeout") == 1

@@ -1,6 +1,8 @@
 """Settings for taking spans, and for the runs made of them."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from sidewatch.config.tables import (
     MIB,
@@ -48,3 +50,4 @@ class Runs(Table, frozen=True):
     settle_seconds: Seconds = 10
     abandon_seconds: Interval = 3600
     max_open: Count = 100_000
+    loop_calls: Annotated[int, Meta(ge=2, le=100)] = 8

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from sidewatch.config.settings import Journal
 from sidewatch.findings.records import Link
 from sidewatch.journal import database, formats, tables
@@ -15,6 +17,21 @@ REPEAT_WINDOW_BATCHES = 1000
 """How far back in one trace a repeated span is looked for."""
 BYTES_PER_ROW = 4096
 """Runs and findings may each number `max_bytes` over this, which leaves most room to spans."""
+
+
+_MAX_BOUND_BYTES = 2**20
+"""SQLite copies a bound value twice, and keeps one copy. A larger batch is written in place."""
+_UNSETTLED = ("abandoned", "unknown")
+"""A run that closed so is counted once more when its real outcome becomes known."""
+
+
+class SavedRuns(NamedTuple):
+    written: list[Run]
+    """Those that are new or have changed."""
+    news: list[Run]
+    """Those whose outcome was not known before."""
+    replaced: list[Run]
+    """The records that made way."""
 
 
 class Unsent(NamedTuple):
@@ -73,6 +90,14 @@ class SpanReader:
     def open_traces(self) -> list[tuple[int, bytes]]:
         return self.db.execute("SELECT first_batch, trace_id FROM open_traces").fetchall()
 
+    def running_sessions(self) -> Iterator[Run]:
+        """The Anthropic work items that a hook has told of, and that are not runs yet."""
+        query = "SELECT running FROM work_items WHERE due IS NOT NULL ORDER BY due DESC"
+        return tables.records(self.db, Run, query)
+
+    def last_revision(self) -> int:
+        return int(self.db.execute("SELECT number FROM last_revision").fetchone()[0])
+
     def link(self, change_id: str | None) -> Link | None:
         query = "SELECT body FROM links WHERE change_id = ? LIMIT 1"
         return next(tables.records(self.db, Link, query, change_id), None) if change_id else None
@@ -88,7 +113,7 @@ class SpanJournal(SpanReader):
         super().__init__(database.open_writer(state_dir, formats.SPANS))
         self.db.execute("PRAGMA wal_autocheckpoint = 2000")
         self.db.execute("PRAGMA cache_size = -8192")  # Or each large batch evicts the indexes.
-        self.db.execute("PRAGMA secure_delete = OFF")
+        self.db.execute("PRAGMA secure_delete = FAST")
         self._clock = database.RetentionClock()
         [newest] = self.db.execute("SELECT max(id) FROM batches").fetchone()
         positions = [p for name, p in self.cursors().items() if name.startswith("forward ")]
@@ -121,8 +146,14 @@ class SpanJournal(SpanReader):
         held: bool = False,
     ) -> int:
         batch_id = self.last_batch = self.last_batch + 1
-        row = batch_id, now, spans, held, b"".join(span_ids), payload
-        self.db.execute("INSERT INTO batches VALUES (?,?,?,?,?,?)", row)
+        row = batch_id, now, spans, held, b"".join(span_ids)
+        if len(payload) <= _MAX_BOUND_BYTES:
+            self.db.execute("INSERT INTO batches VALUES (?,?,?,?,?,?)", (*row, payload))
+        else:
+            insert = "INSERT INTO batches VALUES (?,?,?,?,?,zeroblob(?))"
+            self.db.execute(insert, (*row, len(payload)))
+            with self.db.blobopen("batches", "payload", batch_id) as blob:
+                blob.write(payload)
         rows = [(trace_id, batch_id, b"".join(ids)) for trace_id, ids in span_ids.items()]
         tables.insert(self.db, "INSERT INTO trace_batches", rows)
         return batch_id
@@ -134,28 +165,47 @@ class SpanJournal(SpanReader):
         closed = "(first_batch, trace_id) IN (SELECT * FROM (VALUES {}))"
         tables.with_rows(self.db, f"DELETE FROM open_traces WHERE {closed}", traces)
 
-    def save_runs(self, runs: list[Run], whole_traces: bool, now: float) -> list[Run]:
-        """Returns those whose outcome was not known before."""
-        query = "SELECT trace_id, run_id, seq, status FROM runs WHERE trace_id IN ({})"
-        saved = tables.with_rows(self.db, query, list({(run.trace_id,) for run in runs}))
-        known = {row[:2]: row[2:] for row in saved}
-        news, rows = [], []
-        for key, run in {(run.trace_id, run.run_id): run for run in runs}.items():
-            seq, status = known.pop(key, (None, None))
-            keys = run.ended, run.status, run.task_id, run.session_id, tables.body(run)
-            rows.append((seq, *key, now, *keys))
-            if status is None or (status == "abandoned" and run.status != status):
-                news.append(run)
+    def save_runs(self, runs: list[Run], whole_traces: bool, now: float) -> SavedRuns:
+        """With `whole_traces`, these are all the runs that their traces have."""
+        saved, rows = SavedRuns([], [], []), []
+        if not runs:
+            return saved
+        given = {(run.trace_id, run.run_id): run for run in runs}
+        query = "SELECT trace_id, run_id, seq, body FROM runs WHERE "
+        if whole_traces:
+            traces = list({key[:1] for key in given})
+            found = tables.with_rows(self.db, query + "trace_id IN ({})", traces)
+        else:
+            among = "(trace_id, run_id) IN (SELECT * FROM (VALUES {}))"
+            found = tables.with_rows(self.db, query + among, list(given))
+        known = {row[:2]: row[2:] for row in found}
+        revision = self.last_revision()
+        for key, run in given.items():
+            seq, old_body = known.pop(key, (None, None))
+            old = msgspec.json.decode(old_body, type=Run) if old_body else None
+            if run == old:
+                continue
+            revision += 1
+            keys = run.ended, run.status, run.task_id, run.session_id
+            rows.append((seq, *key, now, *keys, tables.body(run), revision))
+            saved.written.append(run)
+            if old:
+                saved.replaced.append(old)
+            if old is None or (old.status in _UNSETTLED and run.status != old.status):
+                saved.news.append(run)
         tables.insert(self.db, "INSERT OR REPLACE INTO runs", rows)
-        if whole_traces and known:  # What looked like a run of its own has found its root since.
-            stale = [(seq,) for seq, status in known.values() if status == "abandoned"]
-            self.db.executemany("DELETE FROM runs WHERE seq = ?", stale)
-        return news
+        self.db.execute("UPDATE last_revision SET number = ?", (revision,))
+        for seq, body in known.values():
+            # What looked like a run of its own has found its root since.
+            if (old := msgspec.json.decode(body, type=Run)).status == "abandoned":
+                self.db.execute("DELETE FROM runs WHERE seq = ?", (seq,))
+                saved.replaced.append(old)
+        return saved
 
     def save_link(self, change_id: str, link: Link, now: float) -> None:
         self.db.execute("DELETE FROM links WHERE change_id = ?", (change_id,))
         rows = {(change_id, call.trace_id, now, tables.body(link)) for call in link.calls}
-        self.db.executemany("INSERT INTO links VALUES (?,?,?,?)", rows)
+        self.db.executemany("INSERT INTO links VALUES (?,?,?,?,NULL)", rows)
 
     def save_cursors(self, positions: Mapping[str, float]) -> None:
         self.db.execute("DELETE FROM cursors")
@@ -200,6 +250,7 @@ class SpanJournal(SpanReader):
     def _trim_rows(self, settings: Journal, before: float) -> None:
         rows = settings.max_bytes // BYTES_PER_ROW
         tables.trim(self.db, "runs", "closed", before, rows)
+        tables.trim(self.db, "work_items", "updated", before, rows)
         tables.trim(self.db, "findings", "time", before, rows)
         self.db.execute("DELETE FROM links WHERE time < ?", (before,))
 

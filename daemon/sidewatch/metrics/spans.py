@@ -32,7 +32,7 @@ class SpanMetrics(Declaring):
         self.run_duration = histogram("run_duration_seconds status",
             "Duration of closed runs.", DURATIONS)
         self.run_cycles = histogram("run_cycles status",
-            "Cycles per closed agent.run.", CYCLES)
+            "Cycles per closed run.", CYCLES)
         self.cycle_duration = histogram("cycle_duration_seconds",
             "Duration of cycles.", DURATIONS)
         self.tool_calls = new(Counter, "tool_calls_total tool status",
@@ -41,6 +41,12 @@ class SpanMetrics(Declaring):
             "Duration of tool calls.", DURATIONS)
         self.tokens = new(Counter, "tokens_total model kind",
             "Tokens: input, output, cache_read, cache_write. Input includes the cached ones.")
+        self.cost = new(Counter, "cost_usd_total model task_kind",
+            "What closed runs cost, in US dollars at list price.")
+        self.unpriced_tokens = new(Counter, "unpriced_tokens_total model",
+            "Input and output tokens of closed runs that have no price, and so add no cost.")
+        self.spans_without_run = new(Counter, "spans_without_run_total name",
+            "Spans that look like an agent's and belong to no run, by their name.")
         self.open_traces = new(Gauge, "open_traces",
             "Traces with a run that has not closed yet.")
         self.last_worker_activity = new(Gauge, "worker_last_activity_timestamp_seconds",

@@ -39,21 +39,16 @@ def _request_class(as_bytes: Callable[[Field], bool]) -> Any:
 LenientRequest = _request_class(lambda field: field.type == Field.TYPE_STRING)
 """Every string is bytes, so that it parses even when one is not UTF-8."""
 
-SlimRequest = _request_class(lambda field: field.name in ("attributes", "events", "links"))
-"""Attributes stay encoded. Making Python objects is the cost of decoding, and most repeat."""
+SlimRequest = _request_class(
+    lambda field: field.name in ("attributes", "events", "links", "status")
+)
+"""These stay encoded. Making Python objects is the cost of decoding, and most repeat."""
 
 
 def spans_of(request: Any) -> Iterator[Any]:
     for resource in request.resource_spans:
         for scope in resource.scope_spans:
             yield from scope.spans[:]  # A slice is made in one call, and an iterator is slow.
-
-
-def by_trace(payload: bytes) -> dict[bytes, list[Any]]:
-    traces: dict[bytes, list[Any]] = {}
-    for span in spans_of(SlimRequest.FromString(payload)):
-        traces.setdefault(span.trace_id, []).append(span)
-    return traces
 
 
 def shared_bytes(payload: bytes) -> int:

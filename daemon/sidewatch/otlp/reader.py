@@ -1,24 +1,36 @@
 """Turn valid protobuf into Spans, and write repairs back.
 
 Agents send the same few patterns over and over. So each distinct attribute is decoded once, and
-the convention is run once for each distinct pattern of name, status and attributes.
+a shape is worked out once for each distinct pattern of name, status and attributes.
 """
 
-from collections.abc import Sequence
-from itertools import accumulate, chain
+import functools
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, groupby, repeat
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import msgspec
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from sidewatch.findings import failure_classes
 from sidewatch.otlp.attributes import Attribute, Attributes
-from sidewatch.otlp.messages import STATUS_ERROR, SlimRequest, key_value, spans_of
+from sidewatch.otlp.messages import STATUS_ERROR, SlimRequest, key_value, spans_of, to_value
 from sidewatch.otlp.refusals import TooLarge
-from sidewatch.traces import dialects
+from sidewatch.traces import own_values, shapes
 from sidewatch.traces.convention import Convention
-from sidewatch.traces.spans import Shape, Span, Value
+from sidewatch.traces.shapes import Status
+from sidewatch.traces.spans import MAX_TEXT, Service, Shape, Span
+from sidewatch.traces.vocabulary import VIOLATIONS_KEY, Vocabulary
 
 MAX_ATTRIBUTES = 1024
 MAX_SPANS_PER_REQUEST = 100_000
-VIOLATIONS_KEY = "sidewatch.violations"
+MAX_EVENTS_READ = 16
+"""Of each span, the last ones."""
+MAX_CLOCK_LEAD_NS = 15 * 60 * 10**9
+MAX_DURATION_NS = 365 * 86_400 * 10**9
 
 _MAX_CACHED_SHAPES, _MAX_CACHED_SHAPE_BYTES = 5000, 4096
 _ZERO_TRACE, _ZERO_SPAN = bytes(16), bytes(8)
@@ -30,11 +42,11 @@ _FIELDS = attrgetter(
     "start_time_unix_nano",
     "end_time_unix_nano",
     "name",
-    "status.code",
+    "status",
     "dropped_attributes_count",
     "attributes",
 )
-_as_list, _pattern = itemgetter(slice(None)), attrgetter("pattern")
+_as_list, _meaning = itemgetter(slice(None)), attrgetter("meaning")
 
 
 class Batch(NamedTuple):
@@ -49,39 +61,53 @@ class Batch(NamedTuple):
         return [span for position, span in enumerate(self.spans) if position not in self.invalid]
 
 
-_Known = tuple[Shape, tuple[tuple[str, int], ...]]
-"""A shape, and the position of the attribute for each field of `Span.own`."""
+_Key = tuple[str, Status, int, tuple[Any, ...]]
+"""A span's name, status, number of dropped attributes, and the meaning of each of the others."""
+_Known = tuple[Shape, tuple[tuple[str, int], ...], bool]
+"""A shape, where its attribute for each field of `Span.own` is, and whether that is all to do."""
+
+
+class _Statuses(dict[bytes, Status]):
+    def __missing__(self, encoded: bytes) -> Status:
+        given = trace_pb2.Status.FromString(encoded)
+        error = given.code == STATUS_ERROR
+        status = Status(error, failure_classes.of_status(given.message) if error else None)
+        if not given.message and len(self) < 100:
+            self[encoded] = status
+        return status
 
 
 class Reader:
     def __init__(self, convention: Convention) -> None:
-        self.convention = convention
-        self._attributes = Attributes(dialects.value_keys(convention))
-        self._shapes: dict[tuple[Any, ...], _Known] = {}
+        self.convention, self.vocabulary = convention, Vocabulary(convention)
+        self._attributes, self._statuses = Attributes(self.vocabulary), _Statuses()
+        self._shapes: dict[_Key, _Known] = {}
 
     def read(self, payload: bytes) -> Batch:
         batch = Batch(SlimRequest.FromString(payload), [], {})
         for resource in batch.request.resource_spans:
+            service = service_of(resource)
             for scope in resource.scope_spans:
                 if len(batch.spans) + len(scope.spans) > MAX_SPANS_PER_REQUEST:
                     raise TooLarge(MAX_SPANS_PER_REQUEST, "spans")
-                self._read_spans(scope.spans[:], batch)
+                self._read_spans(scope.spans[:], service, batch)
         return batch
 
-    def read_encoded(self, encoded_spans: list[Any]) -> list[Span]:
-        """The usable ones among spans of a SlimRequest."""
+    def read_encoded(self, encoded_spans: Iterable[tuple[Service, Any]]) -> list[Span]:
+        """The usable ones among what `by_trace` gives for a trace."""
         batch = Batch(None, [], {})
-        self._read_spans(encoded_spans, batch)
+        for service, pairs in groupby(encoded_spans, itemgetter(0)):
+            self._read_spans([encoded for _, encoded in pairs], service, batch)
         return batch.usable
 
-    def _read_spans(self, encoded_spans: list[Any], batch: Batch) -> None:
+    def _read_spans(self, encoded_spans: list[Any], service: Service, batch: Batch) -> None:
         for start in range(0, len(encoded_spans), _SPANS_AT_ONCE):
-            self._read_columns(encoded_spans[start : start + _SPANS_AT_ONCE], batch)
+            self._read_columns(encoded_spans[start : start + _SPANS_AT_ONCE], service, batch)
 
-    def _read_columns(self, encoded_spans: list[Any], batch: Batch) -> None:
+    def _read_columns(self, encoded_spans: list[Any], service: Service, batch: Batch) -> None:
         """The daemon's hottest code. It goes by field, not by span, so that its loops run in C."""
         columns = zip(*map(_FIELDS, encoded_spans), strict=True)
-        trace_ids, span_ids, parent_ids, starts, ends, names, codes, dropped, pairs = columns
+        trace_ids, span_ids, parent_ids, starts, ends, names, statuses, dropped, pairs = columns
         first, counts = len(batch.spans), list(map(len, pairs))
         if not _ids_fit(trace_ids, span_ids, parent_ids):
             for position, ids in enumerate(
@@ -97,33 +123,68 @@ class Reader:
         if _ZERO_SPAN in parent_ids:
             parent_ids = tuple(b"" if each == _ZERO_SPAN else each for each in parent_ids)
 
-        # The attributes of all spans lie end to end, and `places` says which are each span's.
+        # The attributes of all spans lie end to end, and `offsets` says where each span's begin.
         encoded = chain.from_iterable(map(_as_list, filter(None, pairs)))
         attributes = list(map(self._attributes.__getitem__, encoded))
         offsets = list(accumulate(counts, initial=0))
-        places = list(map(slice, offsets, offsets[1:]))
-        patterns = map(tuple(map(_pattern, attributes)).__getitem__, places)
-        shapes, owns, known = [], [], self._shapes.get
-        for place, key in zip(
-            places, zip(names, codes, dropped, patterns, strict=True), strict=True
-        ):
-            shape, picks = known(key) or self._learn(key, attributes[place])
-            own: dict[str, Value] | None = None
-            if picks:
-                own, offset = {}, place.start
+        meanings = map(
+            tuple(map(_meaning, attributes)).__getitem__, map(slice, offsets, offsets[1:])
+        )
+        keys = zip(names, map(self._statuses.__getitem__, statuses), dropped, meanings, strict=True)
+        found: list[Shape] = []
+        owns, known = [], self._shapes.get
+        for offset, key in zip(offsets, keys, strict=False):
+            shape, picks, plain = known(key) or self._learn(key, attributes, offset)
+            own: dict[str, Any] | None = None
+            if not plain:
+                given = attributes[offset : offset + len(key[3])]
+                shape, own = self._read_closely(encoded_spans[len(found)], key, given, shape, picks)
+            elif picks:
+                own = {}
                 for field, position in picks:
                     own[field] = attributes[offset + position].brief
-            shapes.append(shape)
+            found.append(shape)
             owns.append(own)
-        batch.spans.extend(map(Span, trace_ids, span_ids, parent_ids, starts, ends, shapes, owns))
+        latest = time.time_ns() + MAX_CLOCK_LEAD_NS
+        if _time_fault(min(starts), max(ends), latest):
+            found = list(
+                map(_with_time_fault, found, map(_time_fault, starts, ends, repeat(latest)))
+            )
+        batch.spans.extend(
+            map(Span, trace_ids, span_ids, parent_ids, starts, ends, found, owns, repeat(service))
+        )
 
-    def _learn(self, key: tuple[Any, ...], attributes: list[Attribute]) -> _Known:
-        name, status, dropped, patterns = key
-        values = {attribute.key: attribute.value for attribute in attributes}
-        shape = dialects.shape_of(name, status == STATUS_ERROR, values, dropped, self.convention)
-        positions = {attribute.key: position for position, attribute in enumerate(attributes)}
-        known = shape, tuple((field, positions[k]) for field, k in shape.own_keys.items())
-        if len(name) + sum(map(len, patterns)) <= _MAX_CACHED_SHAPE_BYTES:
+    def _read_closely(
+        self,
+        encoded: Any,
+        key: _Key,
+        attributes: list[Attribute],
+        shape: Shape,
+        picks: tuple[tuple[str, int], ...],
+    ) -> tuple[Shape, dict[str, Any] | None]:
+        """For a span whose events say more, or whose values need work."""
+        if shape.needs_events and (events := encoded.events) and (more := self._in_events(events)):
+            attributes += more
+            key = *key[:3], key[3] + tuple(map(_meaning, more))
+            shape, picks, _ = self._shapes.get(key) or self._learn(key, attributes, 0)
+        values = {field: attributes[position].value for field, position in picks}
+        return shape, own_values.tidy(shape, values) or None
+
+    def _in_events(self, events: Any) -> list[Attribute]:
+        wanted = self.vocabulary.keys
+        pairs = event_pairs(events[-MAX_EVENTS_READ:], self.vocabulary.events)
+        last = {key: value for key, value in pairs if key in wanted}
+        return [self._attributes.of(key, to_value(value)) for key, value in last.items()]
+
+    def _learn(self, key: _Key, attributes: list[Attribute], offset: int) -> _Known:
+        name, status, dropped, meanings = key
+        given = attributes[offset : offset + len(meanings)]
+        values = {attribute.key: attribute.value for attribute in given if attribute.key}
+        shape = shapes.shape_of(name, status, values, bool(dropped), self.convention)
+        positions = {attribute.key: position for position, attribute in enumerate(given)}
+        picks = tuple((field, positions[k]) for field, k in shape.own_keys.items())
+        known = shape, picks, not (shape.needs_events or shape.needs_tidying)
+        if len(name) + len(meanings) + sum(map(len, meanings)) <= _MAX_CACHED_SHAPE_BYTES:
             if len(self._shapes) >= _MAX_CACHED_SHAPES:
                 self._shapes.clear()
             self._shapes[key] = known
@@ -136,8 +197,9 @@ class Reader:
             if not needs_repair(shape):
                 continue
             given = [(self._attributes[pair], pair) for pair in encoded.attributes]
-            values = {attribute.key: attribute.value for attribute, _ in given}
-            changes = {key: values[alias] for key, alias in shape.copies.items()} | shape.fixes
+            pairs = {attribute.key: pair for attribute, pair in given}
+            copies = {key: KeyValue.FromString(pairs[alias]) for key, alias in shape.copies.items()}
+            changes = {key: to_value(pair.value) for key, pair in copies.items()} | shape.fixes
             if shape.violations:
                 changes[VIOLATIONS_KEY] = tuple(map(str, shape.violations))
             encoded.attributes[:] = [
@@ -145,6 +207,52 @@ class Reader:
                 *(key_value(key, value).SerializeToString() for key, value in changes.items()),
             ]
         return bytes(batch.request.SerializeToString())
+
+
+def by_trace(payload: bytes) -> dict[bytes, list[tuple[Service, Any]]]:
+    """The spans of a request, still encoded, for `Reader.read_encoded`."""
+    traces: dict[bytes, list[tuple[Service, Any]]] = {}
+    for resource in SlimRequest.FromString(payload).resource_spans:
+        service = service_of(resource)
+        for scope in resource.scope_spans:
+            for span in scope.spans[:]:
+                traces.setdefault(span.trace_id, []).append((service, span))
+    return traces
+
+
+def service_of(resource: Any) -> Service:
+    return _service(
+        tuple([pair for pair in resource.resource.attributes[:] if _names_service(pair)])
+    )
+
+
+def _names_service(pair: bytes) -> bool:
+    return b"service." in pair and len(pair) <= 2 * MAX_TEXT
+
+
+@functools.lru_cache(256)
+def _service(pairs: tuple[bytes, ...]) -> Service:
+    given = {pair.key: pair.value.string_value for pair in map(KeyValue.FromString, pairs)}
+    return Service(given.get("service.name") or None, given.get("service.version") or None)
+
+
+def event_pairs(events: Iterable[bytes], names: set[str]) -> Iterator[tuple[str, Any]]:
+    """The attributes of the events that have these names, under keys of the form `EVENT/KEY`."""
+    for event in map(trace_pb2.Span.Event.FromString, events):
+        if (name := event.name) in names:
+            for pair in event.attributes[:MAX_ATTRIBUTES]:
+                yield f"{name}/{pair.key}", pair.value
+
+
+def _time_fault(start: int, end: int, latest: int) -> Literal["", "future", "start"]:
+    if end > latest:
+        return "future"
+    return "start" if not start or end - start > MAX_DURATION_NS else ""
+
+
+@functools.lru_cache(1000)
+def _with_time_fault(shape: Shape, fault: str) -> Shape:
+    return msgspec.structs.replace(shape, bad_time=fault) if fault else shape
 
 
 def _ids_fit(

@@ -9,8 +9,8 @@ from sidewatch.otlp import messages
 from sidewatch.otlp.messages import Response
 from sidewatch.otlp.reader import MAX_ATTRIBUTES, Batch, Reader, needs_repair
 from sidewatch.text import shorten
-from sidewatch.traces.open_traces import Trace
 from sidewatch.traces.spans import Span
+from sidewatch.traces.trace import Trace
 
 _WHY = {
     "invalid_id": "a trace id must be 16 bytes, a span or parent id 8, and no id all zeroes.",

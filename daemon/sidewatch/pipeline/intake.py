@@ -23,9 +23,13 @@ from sidewatch.pipeline import linking
 from sidewatch.pipeline.recorder import Recorder
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.runtime.threads import Loop
+from sidewatch.stores.sessions import SessionReport
+from sidewatch.traces.attribution import SPAN_DELAY_SECONDS
 from sidewatch.traces.convention import Convention, matcher
 
 TICK_SECONDS = 0.25
+IDLE_SECONDS = 2.0
+"""Between ticks, while nothing arrives and nothing is due."""
 UPKEEP_SECONDS = 1.0
 AGING_SECONDS = 30.0
 GROUP_BYTES, MAX_GROUP = 512 * 1024, 256
@@ -56,9 +60,9 @@ class Intake(Loop):
         self._forwarders = forwarders
         self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self._reloaded: tuple[Settings, Convention] | None = None
-        self._next_tick = self._next_upkeep = self._next_aging = 0.0
+        self._last_tick = self._next_tick = self._next_upkeep = self._next_aging = 0.0
         self._saved_cursors = journal.cursors()
-        self._announced = 0
+        self._announced = self._published = 0
         self._last_call = threading.Event()
         self.wound_down = threading.Event()
         self._configure(settings)
@@ -77,6 +81,12 @@ class Intake(Loop):
 
     def reload(self, settings: Settings, convention: Convention) -> None:
         self._reloaded = settings, convention
+        self.wake()
+
+    def note_session(self, report: SessionReport) -> None:
+        """From any thread."""
+        self._recorder.work_items.note(report)
+        self.wake()
 
     def wind_down(self) -> None:
         """No more spans will come, so stop waiting for them."""
@@ -90,9 +100,10 @@ class Intake(Loop):
         with contextlib.suppress(queue.Empty):
             if request := self._queue.get(timeout=max(0, self._next_tick - time.monotonic())):
                 self._answer([request])
+            self._next_tick = min(self._next_tick, self._last_tick + TICK_SECONDS)
         try:
             if (now := time.monotonic()) >= self._next_tick:
-                self._next_tick = now + TICK_SECONDS
+                self._last_tick, self._next_tick = now, now + TICK_SECONDS
                 self._tick(now)
             if self._last_call.is_set() and not self.wound_down.is_set():
                 self._wind_down(now)
@@ -182,13 +193,22 @@ class Intake(Loop):
             self._save_cursors()  # Often, or a crash loop would send the same backlog each time.
         if self._recorder.close_due(now):
             self._next_tick = now
+        elif self._is_idle():
+            self._next_tick = max(self._next_tick, min(self._recorder.next_due, now + IDLE_SECONDS))
+
+    def _is_idle(self) -> bool:
+        """The gauges and the forwarders' cursors are up to date, and will stay so."""
+        last = self._journal.last_batch
+        behind = any(self._saved_cursors.get(each.name) != last for each in self._forwarders)
+        return self.writable and not behind and self._published == last
 
     def _wind_down(self, now: float) -> None:
         self._recorder.linking.patience = 0
-        # A daemon that waits for a last scrape has no next start at which its runs could settle.
-        early = (
-            self._settings.runs.settle_seconds if self._settings.metrics.last_scrape_seconds else 0
-        )
+        # A daemon that reports to a fleet, or waits for a last scrape, may have no next start at
+        # which its runs could settle.
+        settings, early = self._settings, 0.0
+        if settings.fleet or settings.metrics.last_scrape_seconds:
+            early = settings.runs.settle_seconds + SPAN_DELAY_SECONDS + TICK_SECONDS
         if not self._recorder.close_due(now + early):
             self._publish()
             self.wound_down.set()
@@ -224,6 +244,7 @@ class Intake(Loop):
 
     def _publish(self) -> None:
         metrics, journal = self._metrics, self._journal
+        self._published = journal.last_batch
         metrics.journal_writable.set(("spans",), self.writable)
         metrics.journal_bytes.set(("spans",), database.bytes_used(journal.db))
         for forwarder in self._forwarders:

@@ -66,7 +66,11 @@ class Linking:
 
     def saved(self, sent: list[tuple[int, Finding]]) -> None:
         for change, link in self.unsaved.values():
-            if change.verdict != "local":
+            if (
+                change.verdict != "local"
+                and change.finding_id in (None, change.id)
+                and not change.expected
+            ):
                 fields = msgspec.to_builtins(change.link_fields(link))
                 log.info("finding_linked", id=change.id, store=change.store, **fields)
         self.unsaved.clear()

@@ -5,24 +5,33 @@ import time
 from collections.abc import Iterator
 from itertools import chain, islice
 
+import structlog
+from msgspec.structs import replace
+
 from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Finding
 from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryReader
-from sidewatch.journal.spans import SpanJournal
+from sidewatch.journal.spans import SavedRuns, SpanJournal
+from sidewatch.journal.work_items import WorkItemTable
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.otlp import finding_spans, messages
-from sidewatch.otlp.reader import Reader
+from sidewatch.otlp import finding_spans
+from sidewatch.otlp.reader import Reader, by_trace
+from sidewatch.pipeline import arrivals
 from sidewatch.pipeline.admission import Admission
 from sidewatch.pipeline.counting import Counting, by_shape
 from sidewatch.pipeline.linking import Linking
+from sidewatch.pipeline.work_items import WorkItems
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces.attribution import Attribution
 from sidewatch.traces.convention import Convention
-from sidewatch.traces.open_traces import OpenTraces, Trace
-from sidewatch.traces.run_rules import Outcome, span_finding
+from sidewatch.traces.loops import SessionWatch
+from sidewatch.traces.open_traces import Closed, OpenTraces
+from sidewatch.traces.run_rules import span_finding
 from sidewatch.traces.runs import Run
 from sidewatch.traces.spans import Problem, Role, Shape, Span
+
+log = structlog.get_logger()
 
 CLOSE_SECONDS = 0.1
 """Closing runs gives way to waiting requests after this long."""
@@ -45,13 +54,16 @@ class Recorder:
         self._journal, self._metrics, self._reporter = journal, metrics, reporter
         self._forwarding = bool(settings.forward)
         self._counting = Counting(metrics, convention)
-        self._unsaved: list[tuple[Trace, Outcome, bool]] = []
+        self._unsaved: list[Closed] = []
+        self._loops: list[Finding] = []
+        self._sessions = SessionWatch()
         # Traces that came together are read back together, so their batch is parsed once.
         self._parsed = functools.lru_cache(4)(
-            lambda batch_id: messages.by_trace(journal.payload(batch_id) or b"")
+            lambda batch_id: by_trace(journal.payload(batch_id) or b"")
         )
         self.traces = OpenTraces(settings.runs, convention, self._load)
         self.linking = Linking(Attribution(self.traces.by_id), memory, journal)
+        self.work_items = WorkItems(WorkItemTable(journal.db), settings.runs, convention)
         self.configure(settings, convention)
         for first_batch, trace_id in journal.open_traces():
             self.traces.open(trace_id, first_batch, partial=True, now=time.monotonic())
@@ -59,9 +71,11 @@ class Recorder:
     def configure(self, settings: Settings, convention: Convention) -> None:
         self._mode, self._reader = settings.conventions.mode, Reader(convention)
         self.traces.settings, self.traces.convention = settings.runs, convention
+        self.work_items.settings, self.work_items.convention = settings.runs, convention
+        self._host = settings.host
 
     def admission(self) -> Admission:
-        return Admission(self._reader, self._mode, self.traces.by_id, self._journal.span_ids)
+        return Admission(self._reader, self._mode, self.traces.known, self._journal.span_ids)
 
     def commit(self, admission: Admission) -> None:
         journal, now, wall = self._journal, time.monotonic(), time.time()
@@ -70,9 +84,10 @@ class Recorder:
             (journal.last_batch + 1, trace_id)
             for trace_id, spans in admission.fresh.items()
             if trace_id not in self.traces.by_id
-            and any(s.shape.role not in _NO_RUN or s.shape.parent for s in spans.values())
+            and any(_may_be_of_a_run(span.shape) for span in spans.values())
         ]
         findings, unlisted = _findings(groups, wall)
+        forwarded = _forwarded(admission, groups, wall)
         if admission.accepted.count or admission.held.count:
             with journal.transaction():
                 for pile in (admission.accepted, admission.held):
@@ -82,14 +97,23 @@ class Recorder:
                 if opening:
                     journal.mark_open(opening)
                 findings = self._save(findings, wall)
+                forwarded = [each for each in forwarded if tables.add_finding(journal.db, each)]
         for first_batch, trace_id in opening:
             self.traces.open(trace_id, first_batch, trace_id in admission.returning, now)
-        for trace_id, spans in admission.fresh.items():
-            if trace := self.traces.by_id.get(trace_id):
-                self.traces.add(trace, spans, now)
-        self._count(admission, groups, findings)
+        self._follow(admission, groups, now, wall)
+        self._count(admission, findings)
+        for finding in forwarded:  # Its own daemon has paged for it, so it is only kept.
+            log.info("finding_received", id=finding.id, rule=finding.rule, host=finding.host)
         for problem, times in unlisted:
             self._counting.unlisted(problem, times, wall)
+
+    @property
+    def next_due(self) -> float:
+        """When, on the monotonic clock, `close_due` has work even if nothing more arrives."""
+        now, linking = time.monotonic(), self.linking
+        if self._unsaved or self._loops or linking.has_work or linking.attribution.is_waiting:
+            return now
+        return min(self.traces.next_due, now + self.work_items.next_due - time.time())
 
     def close_due(self, now: float) -> bool:
         """Close runs and link changes. Returns True if there is more to do at once."""
@@ -103,37 +127,52 @@ class Recorder:
                 more = time.monotonic() > deadline
         if not more:
             self._parsed.cache_clear()
-        if self._unsaved or self.linking.has_work:
-            self._save_closed(wall)
+        as_of = wall + now - time.monotonic()
+        if self._unsaved or self._loops or self.linking.has_work or self.work_items.has_work(as_of):
+            self._save_closed(wall, as_of)
         self._metrics.open_traces.set((), len(self.traces.by_id))
         self._metrics.dropped.add(("link",), self.linking.attribution.dropped)
         self.linking.attribution.dropped = 0
+        if dropped := self.work_items.dropped:
+            self.work_items.dropped -= dropped
+            self._metrics.dropped.add(("session_report",), dropped)
         return more
 
-    def _save_closed(self, wall: float) -> None:
-        journal = self._journal
-        runs: list[Run] = []
+    def _save_closed(self, wall: float, as_of: float) -> None:
+        journal, outcomes = self._journal, [closed.outcome for closed in self._unsaved]
         with journal.transaction():
-            for finished in (False, True):
-                alike = [r for _, o, done in self._unsaved if done is finished for r in o.runs]
-                runs += journal.save_runs(alike, finished, wall)
-            journal.mark_closed([(t.first_batch, t.id) for t, _, done in self._unsaved if done])
-            findings = self._save([f for _, o, _ in self._unsaved for f in o.findings], wall)
+            saved = self._save_runs(self.work_items.merge(outcomes, as_of), wall)
+            journal.mark_closed([(c.first_batch, c.trace_id) for c in self._unsaved if c.finished])
+            findings = self._save(self._loops + [f for o in outcomes for f in o.findings], wall)
             from_memory = self.linking.save(wall)
             self._send([finding for _, finding in from_memory], wall)
         self.linking.saved(from_memory)
-        new_runs = {run.run_id for run in runs}
-        for _, outcome, _ in self._unsaved:
+        self.work_items.saved()
+        self._unsaved.clear()
+        self._loops.clear()
+        new_runs = {run.run_id for run in saved.news}
+        derived_cycles: dict[str, list[Span]] = {}
+        for outcome in outcomes:
             for run_id, problem in outcome.advice:
                 if run_id in new_runs:
                     self._counting.advice(problem)
-        self._unsaved.clear()
+            derived_cycles |= outcome.derived_cycles
+            if outcome.without_run:
+                self._counting.without_run(outcome.without_run)
         for finding in findings:
             self._reporter.report(finding)
-        self._counting.runs(runs, wall)
+        self._counting.runs(saved, derived_cycles, wall)
+
+    def _save_runs(self, runs: list[Run], wall: float) -> SavedRuns:
+        whole = {closed.trace_id.hex() for closed in self._unsaved if closed.whole}
+        runs = [replace(run, host=self._host) for run in runs]
+        some = self._journal.save_runs([r for r in runs if r.trace_id not in whole], False, wall)
+        others = self._journal.save_runs([r for r in runs if r.trace_id in whole], True, wall)
+        return SavedRuns(*(first + second for first, second in zip(some, others, strict=True)))
 
     def _save(self, findings: list[Finding], wall: float) -> list[Finding]:
-        new = [finding for finding in findings if tables.add_finding(self._journal.db, finding)]
+        stamped = (replace(finding, host=self._host) for finding in findings)
+        new = [finding for finding in stamped if tables.add_finding(self._journal.db, finding)]
         self._send(new, wall)
         return new
 
@@ -141,12 +180,29 @@ class Recorder:
         if findings and self._forwarding:
             self._journal.add_batch(finding_spans.encode(findings), len(findings), {}, wall)
 
-    def _count(
-        self, admission: Admission, groups: dict[Shape, list[Span]], findings: list[Finding]
+    def _follow(
+        self, admission: Admission, groups: dict[Shape, list[Span]], now: float, wall: float
     ) -> None:
-        metrics = self._metrics
-        self._counting.spans(groups, self.traces.by_id)
+        """Add committed spans to their traces, and count their calls."""
+        fresh, known = admission.fresh, self.traces.known
+        traces = [trace for trace in map(known.get, fresh) if trace]
+        for trace in traces:
+            self.traces.add(trace, fresh[trace.id], now)
+        repeats = arrivals.repeats(fresh, groups, known)
+        if any(shape.outcome_below for shape in groups):  # These may have been marked as failed.
+            groups = by_shape(chain.from_iterable(groups.values()))
+        if metered := self.work_items.metered:
+            calls = (s for shape in groups if shape.role is Role.MODEL for s in groups[shape])
+            repeats.update(id(call) for call in calls if call.text("session_id") in metered)
+        self._counting.spans(groups, repeats)
         self._offer(groups)
+        limit = self.traces.settings.loop_calls
+        found = arrivals.loops(fresh, groups, known, self._sessions, limit)
+        self._loops += [loop.finding(wall) for loop in found]
+        self.traces.keep_within_limits(traces)
+
+    def _count(self, admission: Admission, findings: list[Finding]) -> None:
+        metrics = self._metrics
         for finding in findings:
             self._reporter.report(finding)
         if admission.duplicates:
@@ -162,7 +218,7 @@ class Recorder:
     def _offer(self, groups: dict[Shape, list[Span]]) -> None:
         attribution, calls = self.linking.attribution, []
         for shape, spans in groups.items():
-            if shape.role is Role.TOOL:
+            if shape.role is Role.TOOL and not shape.bad_time:
                 calls += spans
             elif shape.role is Role.STORE:
                 for span in spans:
@@ -174,6 +230,18 @@ class Recorder:
             spans = self._reader.read_encoded(self._parsed(batch_id).get(trace_id, []))
             self._offer(by_shape(spans))  # After a restart, a change may be waiting for these.
             yield from spans
+
+
+def _may_be_of_a_run(shape: Shape) -> bool:
+    return shape.role not in _NO_RUN or shape.agent_like or bool(shape.parent)
+
+
+def _forwarded(admission: Admission, groups: dict[Shape, list[Span]], wall: float) -> list[Finding]:
+    """The findings among the spans, which another sidewatch sent."""
+    if not any(shape.name.startswith(finding_spans.NAME) for shape in groups):
+        return []
+    payloads = admission.accepted.payloads
+    return [finding for payload in payloads for finding in finding_spans.decode(payload, wall)]
 
 
 def _findings(

@@ -1,5 +1,6 @@
 """Find the run or the finding that a user named."""
 
+from itertools import islice
 from operator import attrgetter
 
 from sidewatch.config.settings import Settings
@@ -12,30 +13,38 @@ from sidewatch.traces import convention
 from sidewatch.traces.runs import Run
 
 
-def story(settings: Settings, name: str | None) -> Story | None:
-    """With no name, that of the latest failure."""
-    archive = Archive(settings.state_dir)
-    stories = Stories(archive, convention.load(settings.conventions))
-    closed = (
-        archive.runs_named(name) if name else [*filter(None, [next(archive.failed_runs(), None)])]
-    )
+def story(settings: Settings, name: str | None, records: Records | None = None) -> Story | None:
+    """With no name, that of the latest failure. The records are this host's unless given."""
+    records = records or Archive(settings.state_dir)
+    stories = Stories(records, convention.load(settings.conventions))
+    closed = records.runs_named(name) if name else list(islice(records.failed_runs(), 1))
     known = {run.run_id for run in closed}
-    unclosed = [run for run in stories.open_runs() if run.run_id not in known and _is(run, name)]
-    runs = sorted(closed + unclosed, key=attrgetter("ended"), reverse=True)
+    unclosed = [
+        (run, is_going)
+        for run, is_going in stories.open_runs()
+        if run.run_id not in known and _is(run, name)
+    ]
+    runs = sorted(closed + [run for run, _ in unclosed], key=attrgetter("ended"), reverse=True)
     if name and not runs:
         raise SidewatchError(
-            f"the journal has no run called {name}; `sidewatch runs` lists them. Of a trace id,"
-            f" give {MIN_TRACE_PREFIX} characters or more"
+            f"{records.place} has no run called {name}; `sidewatch runs` lists them. Of a trace id"
+            f" or a run id, give {MIN_TRACE_PREFIX} characters or more"
         )
     if not runs:
         return None
     # Of the runs in one trace, the failed one is what was asked about.
     same_trace = [run for run in runs if run.trace_id == runs[0].trace_id]
-    run = next((run for run in same_trace if run.status == "failure"), runs[0])
-    told = stories.tell(run, is_open=run in unclosed and run.status == "abandoned")
+    run = min(same_trace, key=lambda run: (run.status != "failure", bool(run.parent_run_id)))
+    told = stories.tell(run, is_open=(run, True) in unclosed)
     if name and (others := [other for other in runs if other is not run]):
-        told.others = [o.name if o.trace_id == run.trace_id else o.trace_id for o in others]
+        told.others = [_told_apart(other, run) for other in others]
     return told
+
+
+def _told_apart(other: Run, run: Run) -> str:
+    if other.trace_id != run.trace_id:
+        return other.trace_id
+    return other.run_id if other.name == run.name else other.name
 
 
 def finding(records: Records, id_start: str) -> Finding:
@@ -51,6 +60,7 @@ def finding(records: Records, id_start: str) -> Finding:
 
 def _is(run: Run, name: str | None) -> bool:
     if not name:
-        return run.status == "failure"
-    by_trace = len(name) >= MIN_TRACE_PREFIX and run.trace_id.startswith(name.lower())
-    return by_trace or name in (run.task_id, run.session_id)
+        return run.status == "failure" and run.ended > 0
+    starts = (run.trace_id, run.run_id) if len(name) >= MIN_TRACE_PREFIX else ()
+    by_id = any(each.startswith(name.lower()) for each in starts)
+    return by_id or name in (run.task_id, run.session_id, run.work_id)

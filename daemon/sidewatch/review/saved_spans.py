@@ -14,7 +14,7 @@ from sidewatch.otlp import decoding
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.reader import Reader
 from sidewatch.otlp.refusals import Refusal, Undecodable
-from sidewatch.traces import convention, run_rules, runs
+from sidewatch.traces import convention, grouping, run_rules
 from sidewatch.traces.runs import Run
 from sidewatch.traces.spans import Span
 
@@ -32,10 +32,13 @@ class Inspection:
         self.findings: list[Finding] = []
         self.advice: Counter[str] = Counter()
         self.runs: list[Run] = []
+        self.without_run: Counter[str] = Counter()
+        """Spans that look like an agent's and belong to no run, by their name."""
         self.unusable: Counter[str] = Counter()
         self.sources: dict[str, str] = {}
         """Where each span was read, by its id."""
         self._reader = Reader(convention.load(settings.conventions))
+        self._loop_calls = settings.runs.loop_calls
         self._traces: defaultdict[bytes, dict[bytes, Span]] = defaultdict(dict)
 
     @property
@@ -68,7 +71,9 @@ class Inspection:
                     run_rules.span_finding(span, p, now) for p in span.shape.violations
                 ]
                 self.advice.update(problem.message for problem in span.shape.advice)
-            outcome = run_rules.close(*runs.group(spans), spans, self._reader.convention, now)
+            rules = self._reader.convention
+            outcome = run_rules.close(*grouping.group(spans), spans, rules, now, self._loop_calls)
+            self.without_run.update(span.shape.name for span in outcome.without_run)
             self.runs += outcome.runs
             self.findings += outcome.findings
             self.advice.update(problem.message for _, problem in outcome.advice)

@@ -1,41 +1,36 @@
-"""One run as a tree of steps, read back from the spans in the journal."""
+"""One run as a tree of steps, read back from its spans."""
 
-import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import msgspec
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
-from opentelemetry.proto.trace.v1 import trace_pb2
+from msgspec.structs import replace
 
+from sidewatch.config.spans import Conventions
 from sidewatch.findings.records import Change, Finding
-from sidewatch.journal.archive import Archive
-from sidewatch.otlp.messages import SlimRequest, spans_of, to_value
-from sidewatch.otlp.reader import Reader
-from sidewatch.traces import runs
+from sidewatch.journal.queries import Records
+from sidewatch.otlp import finding_spans
+from sidewatch.otlp.reader import Reader, by_trace
+from sidewatch.review.span_content import ContentReader
+from sidewatch.traces import convention, grouping, run_rules, runs, usage
 from sidewatch.traces.convention import Convention
+from sidewatch.traces.dialects import anthropic
+from sidewatch.traces.grouping import Group
 from sidewatch.traces.open_traces import bounded
-from sidewatch.traces.runs import Group, Run, Spans
-from sidewatch.traces.spans import Role, Span
+from sidewatch.traces.runs import Parts, Run
+from sidewatch.traces.spans import OWN, Role, Service, Span, Spans, ancestors, start_order
 
 MAX_DEPTH = 30
-MAX_OPEN_TRACES = 100
-"""How many of the newest open traces are searched for a run that has not closed."""
+MAX_OPEN_TRACES = 1000
+"""How many of the newest open traces are searched for runs that have not closed."""
+NO_ARGUMENTS = (
+    "not recorded; an Anthropic worker records them with"
+    " ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
+)
 
 Kind = Literal["run", "cycle", "model", "tool", "other"]
-_KINDS: dict[Role, Kind] = {
-    Role.RUN: "run",
-    Role.CYCLE: "cycle",
-    Role.MODEL: "model",
-    Role.TOOL: "tool",
-}
-_CONTEXT = ("plan.context", "gen_ai.input.messages", "gen_ai.prompt", "plan.context_ref")
-_RESPONSE = ("plan.response", "gen_ai.output.messages", "gen_ai.completion", "plan.response_ref")
-_ARGUMENTS = ("gen_ai.tool.call.arguments",)
-_RESULT = ("gen_ai.tool.call.result", "anthropic.tool_result.content")
-_MAY_BE_CONTENT = re.compile(
-    "|".join(map(re.escape, _CONTEXT + _RESPONSE + _ARGUMENTS + _RESULT)).encode()
-).search
+_KINDS: dict[Role, Kind] = {Role.CYCLE: "cycle", Role.MODEL: "model", Role.TOOL: "tool"}
 
 
 class Step(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -48,6 +43,8 @@ class Step(msgspec.Struct, kw_only=True, omit_defaults=True):
     seconds: float
     failed: bool = False
     error_type: str | None = None
+    run_id: str | None = None
+    """Of a sub-agent, whose own steps are in its own story."""
     cycle_index: int | None = None
     action: str | None = None
     tool: str | None = None
@@ -69,9 +66,9 @@ class Step(msgspec.Struct, kw_only=True, omit_defaults=True):
 class Story(msgspec.Struct, kw_only=True):
     run: Run
     is_open: bool
-    """Its root has not come, but it has not been silent for long enough to be abandoned."""
+    """Its end has not come, but it has not been silent for long enough to be abandoned."""
     root: Step | None
-    """None if the journal no longer has the spans."""
+    """None if its spans are not kept."""
     findings: list[Finding]
     changes: list[Change]
     others: list[str] = []
@@ -84,85 +81,160 @@ class Story(msgspec.Struct, kw_only=True):
 
 
 class Stories:
-    def __init__(self, archive: Archive, convention: Convention) -> None:
-        self._archive, self._reader = archive, Reader(convention)
+    def __init__(self, records: Records, convention: Convention) -> None:
+        self._records, self._reader = records, Reader(convention)
+        self._content = ContentReader(self._reader)
 
-    def open_runs(self) -> Iterator[Run]:
-        """Runs that are under way or settling, as they would be if they closed now."""
-        journal = self._archive.spans
-        newest = [trace_id for _, trace_id in sorted(journal.open_traces())[-MAX_OPEN_TRACES:]]
-        found: dict[bytes, list[Span]] = {trace_id: [] for trace_id in newest}
-        # Open traces share their batches, so each batch is read once for all of them.
-        for batch_id in sorted({each for key in found for each in journal.batches_of(key)}):
-            request = SlimRequest.FromString(journal.payload(batch_id) or b"")
-            wanted = [span for span in spans_of(request) if span.trace_id in found]
-            for span in self._reader.read_encoded(wanted):
-                found[span.trace_id].append(span)
-        for spans, _ in map(bounded, found.values()):
-            for group in runs.group(spans)[0]:
-                yield runs.summarize(group, group.cycles, spans, self._reader.convention)
+    def open_runs(self) -> Iterator[tuple[Run, bool]]:
+        """The runs that have not closed, as they stand, and whether each is still going."""
+        sessions = {run.session_id: run for run in self._records.running_sessions()}
+        for encoded in self._encoded(self._records.open_traces()[-MAX_OPEN_TRACES:]).values():
+            spans = bounded(self._reader.read_encoded(encoded))[0]
+            for group in grouping.group(spans)[0]:
+                run = runs.summarize(Parts.of(group, spans), self._reader.convention)
+                if run.dialect == anthropic.NAME and (told := sessions.pop(run.session_id, None)):
+                    run = replace(run, models=told.models, **usage.fields(told.usage))
+                yield run, group.root is None or group.tentative
+        yield from ((run, run.status == "unknown") for run in sessions.values())
 
     def tell(self, run: Run, is_open: bool = False) -> Story:
-        trace_id = bytes.fromhex(run.trace_id)
-        spans, messages = self._read(trace_id)
-        groups = runs.group(spans)[0]
+        trace_ids = [run.trace_id, *run.call_traces]
+        found = self._encoded(map(bytes.fromhex, trace_ids))
+        encoded = [pair for pairs in found.values() for pair in pairs]
+        spans = bounded(self._reader.read_encoded(encoded))[0]
+        groups, loose = grouping.group(spans)
         own = next((group for group in groups if group.run_id.hex() == run.run_id), None)
-        nested = [g for g in groups if g is not own]
-        others = {s.span_id.hex() for g in nested for s in (*g.members, g.root) if s}
+        if own is None and run.dialect == anthropic.NAME:
+            own = _session(run, groups, loose)
+        nested = [group for group in groups if group is not own]
+        others = {s.span_id.hex() for group in nested for s in (*group.members, *group.layers)}
+        others -= {span.span_id.hex() for span in own.members} if own else set()
+        messages = {message.span_id: message for _, message in encoded}
+        findings = {f.id: f for each in trace_ids for f in self._records.findings_in(each)}
+        changes = {c.id: c for each in trace_ids for c in self._records.changes_in(each)}
         return Story(
             run=run,
             is_open=is_open,
-            root=_tree(run, own, nested, spans, messages) if own else None,
-            findings=[
-                f for f in self._archive.findings_in(run.trace_id) if f.span_id not in others
-            ],
-            changes=[c for c in self._archive.changes_in(run.trace_id) if c.span_id not in others],
+            root=self._tree(run, own, spans, messages) if own else None,
+            findings=[finding for finding in findings.values() if finding.span_id not in others],
+            changes=[change for change in changes.values() if change.span_id not in others],
         )
 
-    def _read(self, trace_id: bytes) -> tuple[Spans, dict[bytes, Any]]:
-        """A trace's spans, and by the same ids their messages, whose content is still encoded."""
-        requests = map(SlimRequest.FromString, self._archive.spans.payloads(trace_id))
-        encoded = [s for each in requests for s in spans_of(each) if s.trace_id == trace_id]
-        return bounded(self._reader.read_encoded(encoded))[0], {s.span_id: s for s in encoded}
+    def arguments(self, trace_id: str, span_id: str) -> str | None:
+        for pair in self._encoded([bytes.fromhex(trace_id)]).get(bytes.fromhex(trace_id), ()):
+            if pair[1].span_id.hex() == span_id:
+                for span in self._reader.read_encoded([pair]):
+                    return self._content.read(span, pair[1]).sent
+        return None
+
+    def _encoded(self, trace_ids: Iterable[bytes]) -> dict[bytes, list[tuple[Service, Any]]]:
+        """Traces share their batches, so each batch is read once for all of them."""
+        wanted = set(trace_ids)
+        found: defaultdict[bytes, list[tuple[Service, Any]]] = defaultdict(list)
+        for payload in self._records.payloads(*wanted) if wanted else ():
+            for trace_id, pairs in by_trace(payload).items():
+                if trace_id in wanted:
+                    found[trace_id] += pairs
+        return found
+
+    def _tree(self, run: Run, group: Group, spans: Spans, messages: dict[bytes, Any]) -> Step:
+        root = Step(span_id=run.run_id, kind="run", label="", started=0, seconds=0)
+        if layers := group.layers:
+            root = self._step(next((s for s in layers if s.shape.failed), layers[0]), messages)
+        root.span_id, root.kind, root.label = run.run_id, "run", f"run {run.name}"
+        root.started, root.seconds = run.started, max(0, run.ended - run.started)
+        root.failed, root.error_type = run.status == "failure", run.failure_class
+        cycles = Parts.of(group, spans).cycles
+        shown = _worth_showing(group.members, spans) + (cycles.all if cycles.derived else [])
+        steps = {span.span_id: self._step(span, messages) for span in shown}
+        for sub_run in group.sub_runs:
+            shown.append(top := sub_run.layers[-1])
+            steps[top.span_id] = self._sub_run(sub_run, spans)
+        for position, cycle in enumerate(cycles.all):
+            step, index = steps[cycle.span_id], cycle.shape.cycle_index
+            step.cycle_index = position if index is None else index
+            step.label = f"cycle {step.cycle_index}"
+        for span in sorted(shown, key=start_order):
+            above = [each.span_id for each in ancestors(span, spans)]
+            parent = next((steps[key] for key in above if key in steps), None)
+            if parent is None and cycles.derived and span.shape.role is not Role.CYCLE:
+                holder = cycles.holding(span)
+                parent = steps[holder.span_id] if holder else None
+            (parent if parent and len(above) < MAX_DEPTH else root).steps.append(
+                steps[span.span_id]
+            )
+        _add_up_tokens(root)
+        root.input_tokens, root.output_tokens = run.input_tokens, run.output_tokens
+        return root
+
+    def _sub_run(self, group: Group, spans: Spans) -> Step:
+        run = runs.summarize(Parts.of(group, spans), self._reader.convention)
+        return Step(
+            span_id=run.run_id,
+            run_id=run.run_id,
+            kind="run",
+            label=f"run {run.task_id or run.task_kind or group.layers[0].shape.name}",
+            started=run.started,
+            seconds=max(0, run.ended - run.started),
+            failed=run.status == "failure",
+            error_type=run.failure_class,
+        )
+
+    def _step(self, span: Span, messages: dict[bytes, Any]) -> Step:
+        shape, kind = span.shape, _KINDS.get(span.shape.role, "other")
+        step = Step(
+            span_id=span.span_id.hex(),
+            kind=kind,
+            label=f"tool {shape.tool}" if kind == "tool" else shape.name.removeprefix("agent."),
+            started=(span.end_ns if shape.bad_time == "start" else span.start_ns) / 1e9,
+            seconds=span.seconds,
+            failed=shape.failed,
+            error_type=(shape.failure_class or shape.cause or None) if shape.failed else None,
+            action=shape.action or ("terminated" if shape.terminated else None),
+            tool=shape.tool or None,
+            tool_call_id=span.text("call_id"),
+            input_tokens=span.count("input"),
+            output_tokens=span.count("output"),
+        )
+        if (message := messages.get(span.span_id)) is not None:
+            content = self._content.read(span, message)
+            step.sent, step.received, step.exception, step.stacktrace = content
+        return step
 
 
-def _tree(
-    run: Run, group: Group, nested: list[Group], spans: Spans, messages: dict[bytes, Any]
-) -> Step:
-    root = Step(span_id=run.run_id, kind="run", label="", started=run.started, seconds=0)
-    if group.root:
-        root = _step(group.root, messages)
-    root.label, root.seconds = f"run {run.name}", max(0, run.ended - run.started)
-    inside = {group.run_id, *(span.span_id for span in group.members)}
-    inner_roots = [g.root for g in nested if g.root and g.root.parent_id in inside]
-    shown = sorted(filter(_is_worth_showing, [*group.members, *inner_roots]), key=_start_order)
-    steps = {span.span_id: _step(span, messages) for span in shown}
-    for position, cycle in enumerate(group.cycles):
-        step, index = steps[cycle.span_id], cycle.shape.cycle_index
-        step.cycle_index = position if index is None else index
-        step.label = f"cycle {step.cycle_index}"
-    for span in shown:
-        above = _ancestors(span, spans, group.run_id)
-        parent = next((steps[key] for key in above if key in steps), root)
-        (parent if len(above) < MAX_DEPTH else root).steps.append(steps[span.span_id])
-    _add_up_tokens(root)
-    return root
+def call_arguments(records: Records, trace_id: str, span_id: str) -> str | None:
+    """With secrets masked. Where there are none, `NO_ARGUMENTS` says how to get them."""
+    return Stories(records, convention.load(Conventions())).arguments(trace_id, span_id)
 
 
-def _ancestors(span: Span, spans: Spans, top: bytes) -> list[bytes]:
-    above: list[bytes] = []
-    while span.parent_id != top and span.parent_id in spans and len(above) < MAX_DEPTH:
-        above.append(span.parent_id)
-        span = spans[span.parent_id]
-    return above
+def _session(run: Run, groups: list[Group], loose: list[Span]) -> Group | None:
+    """A work item whose record is not named after a span: it has none, or that came late."""
+    spans = loose + [span for group in groups for span in group.members]
+    calls = [s for s in spans if run_rules.is_session_call(s)]
+    calls = [call for call in calls if call.text("session_id") == run.session_id]
+    return Group(bytes.fromhex(run.run_id), None, calls) if calls else None
 
 
-def _is_worth_showing(span: Span) -> bool:
-    return span.shape.role in _KINDS or span.shape.dialect == "agent" or span.shape.failed
-
-
-def _start_order(span: Span) -> tuple[int, int]:
-    return span.start_ns, span.end_ns
+def _worth_showing(members: list[Span], spans: Spans) -> list[Span]:
+    """Calls and cycles, and any other span that failed, unless it only passed a failure on."""
+    failed_calls = (span for span in members if span.shape.failed and span.shape.role in _KINDS)
+    passed_on = {
+        above.span_id
+        for call in failed_calls
+        for above in ancestors(call, spans)
+        if above.shape.role in (Role.STEP, Role.CHAIN)
+    }
+    return [
+        span
+        for span in members
+        if span.shape.role in _KINDS
+        or span.shape.dialect == OWN
+        or (
+            span.shape.failed
+            and span.span_id not in passed_on
+            and not span.shape.name.startswith(finding_spans.NAME)
+        )
+    ]
 
 
 def _add_up_tokens(step: Step) -> None:
@@ -172,48 +244,3 @@ def _add_up_tokens(step: Step) -> None:
     if step.steps and any(child.input_tokens or child.output_tokens for child in step.steps):
         step.input_tokens = sum(child.input_tokens for child in step.steps)
         step.output_tokens = sum(child.output_tokens for child in step.steps)
-
-
-def _step(span: Span, messages: dict[bytes, Any]) -> Step:
-    shape, kind = span.shape, _KINDS.get(span.shape.role, "other")
-    label = f"tool {shape.tool}" if kind == "tool" else shape.name.removeprefix("agent.")
-    step = Step(
-        span_id=span.span_id.hex(),
-        kind=kind,
-        label=f"run {span.text('task_id') or shape.name}" if kind == "run" else label,
-        started=span.start_ns / 1e9,
-        seconds=span.seconds,
-        failed=shape.failed,
-        error_type=(shape.failure_class or None) if shape.failed else None,
-        action=shape.action or ("terminated" if shape.terminated else None),
-        tool=shape.tool or None,
-    )
-    if span.own:
-        step.tool_call_id = span.text("call_id")
-        step.input_tokens, step.output_tokens = span.count("input"), span.count("output")
-    _add_content(step, messages[span.span_id])
-    return step
-
-
-def _add_content(step: Step, message: Any) -> None:
-    if step.kind in ("model", "tool"):
-        sent, received = (_CONTEXT, _RESPONSE) if step.kind == "model" else (_ARGUMENTS, _RESULT)
-        # Most attributes are neither, and a search of their bytes costs far less than a parse.
-        pairs = [*map(KeyValue.FromString, filter(_MAY_BE_CONTENT, message.attributes[:]))]
-        if pairs:
-            step.sent, step.received = _text(pairs, *sent), _text(pairs, *received)
-    step.exception = (message.status.message or None) if step.failed else None
-    for event in map(trace_pb2.Span.Event.FromString, message.events[:]):
-        if event.name == "exception":
-            pairs = event.attributes[:]
-            parts = _text(pairs, "exception.type"), _text(pairs, "exception.message")
-            step.exception = ": ".join(filter(None, parts)) or step.exception
-            step.stacktrace = _text(pairs, "exception.stacktrace")
-
-
-def _text(pairs: list[KeyValue], *keys: str) -> str | None:
-    given = {item.key: item.value for item in pairs if item.key in keys}
-    for key in keys:
-        if key in given and (value := to_value(given[key])):
-            return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return None

@@ -5,7 +5,10 @@ from datetime import datetime
 from sidewatch.findings.records import Call, Linkable
 from sidewatch.review.stories import Story
 from sidewatch.text import plural
+from sidewatch.traces import endings
+from sidewatch.traces.runs import Run
 
+NO_PRICE = "no price"
 WHAT_TO_DO = {
     "retry": "Running it again may well succeed.",
     "user": "Tell the user: running it again unchanged will not help.",
@@ -14,12 +17,21 @@ WHAT_TO_DO = {
 
 
 def headline(story: Story) -> str:
+    loops = ", ".join(story.run.loops)
+    return _ending(story) + (f". It looped in {loops}" if loops else "")
+
+
+def _ending(story: Story) -> str:
     run = story.run
     after = "" if run.last_cycle is None else f" after cycle {run.last_cycle}"
     if story.is_open:
         return f"Run {run.name} has not ended yet{after.replace(' after', ', and has finished')}"
     if run.status == "abandoned":
         return f"Run {run.name} was abandoned{after}: it went silent and never ended"
+    if run.status != "failure" and endings.is_waiting(run.stop_reason or ""):
+        return (
+            f"Run {run.name} stopped{after} to wait for a person or its caller: {run.stop_reason}"
+        )
     if run.status == "success":
         return f"Run {run.name} succeeded" + (
             f" in {plural(run.cycles, 'cycle')}" if run.cycles else ""
@@ -30,6 +42,9 @@ def headline(story: Story) -> str:
     cause = f"{run.failure_class} ({run.disposition})"
     if run.failure_class == "cycle_budget_exceeded":
         return f"Run {run.name} failed{after}, having used all its cycles: {cause}"
+    if run.failure_class == "budget_reached":
+        spent = "" if run.cost_usd is None else f", having cost {dollars(run.cost_usd)}"
+        return f"Run {run.name} ended on its budget{after}{spent}: {cause}"
     places = [] if run.failed_cycle is None else [f"in cycle {run.failed_cycle}"]
     scope = story.cycle(run.failed_cycle) or story.root
     if run.failed_tool:
@@ -43,6 +58,14 @@ def advice(story: Story) -> str:
     run = story.run
     if run.status == "abandoned" and not story.is_open:
         return "Look for a crash or a kill of the worker."
+    if (
+        run.status == "unknown"
+        and run.dialect == "anthropic"
+        and not (story.is_open or run.stop_reason)
+    ):
+        return "With the hook or `sidewatch wrap`, sidewatch sees how a session ends."
+    if run.failure_class == "unclassified" and run.cause and run.dialect != "agent":
+        return f"No failure class is known for {run.cause}, so it counts as a bug."
     if run.failure_class == "unclassified":
         return "It named no failure class, so it counts as a bug."
     return WHAT_TO_DO.get(run.disposition or "", "")
@@ -66,8 +89,10 @@ def _call(call: Call | Linkable) -> str:
 
 
 def moment(when: float) -> str:
-    """In the local time zone."""
-    return datetime.fromtimestamp(when).strftime("%Y-%m-%d %H:%M:%S")
+    """In the local time zone, which it names."""
+    if not when:
+        return "unknown"
+    return datetime.fromtimestamp(when).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def duration(seconds: float) -> str:
@@ -83,6 +108,23 @@ def size(count: float) -> str:
     if count < 1024:
         return f"{count:.0f} B"
     return f"{count / 1024:.1f} KiB" if count < 1024**2 else f"{count / 1024**2:,.1f} MiB"
+
+
+def dollars(amount: float) -> str:
+    if 0 < amount < 0.0001:
+        return "under $0.0001"
+    return (
+        f"${amount:.4f}" if 0 < amount < 0.1 and round(amount, 2) != amount else f"${amount:,.2f}"
+    )
+
+
+def cost(run: Run) -> str:
+    """Empty if the run told no tokens."""
+    if run.cost_usd is not None:
+        return dollars(run.cost_usd)
+    if priced := sum(usage.cost_usd or 0 for usage in run.usage.values()):
+        return f"over {dollars(priced)}"
+    return NO_PRICE if run.unpriced_models else ""
 
 
 def tokens(input_tokens: int, output_tokens: int) -> str:

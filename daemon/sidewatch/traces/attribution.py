@@ -1,12 +1,12 @@
 """Which tool call was running when a file changed. The change is usually known first."""
 
+import heapq
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping
 
 from sidewatch.findings.records import Call, Change, Link
-from sidewatch.traces import runs
-from sidewatch.traces.open_traces import Trace
-from sidewatch.traces.spans import Role, Span
+from sidewatch.traces.spans import OWN, Role, Span, ancestor, end_order
+from sidewatch.traces.trace import Trace
 
 SPAN_DELAY_SECONDS = 7.0
 """The SDKs' batch processors hold a span for up to 5 s."""
@@ -34,6 +34,13 @@ class _Waiting:
             self.cycles[bytes.fromhex(call.span_id)] = call.cycle_index
 
 
+def _worth(change: Change) -> int:
+    """A finding takes its tool call from its first change, and the others only add to it."""
+    if change.finding_id not in (None, change.id) or change.expected:
+        return 0
+    return 1 if change.verdict == "local" and not change.finding_id else 2
+
+
 class Attribution:
     def __init__(self, traces: Mapping[bytes, Trace]) -> None:
         self.dropped = 0
@@ -57,12 +64,27 @@ class Attribution:
             self._waiting[change.id] = self._unsettled[change.id] = waiting
             self._by_session.setdefault(session, {})[change.id] = waiting
             self._look_back(waiting, calls[session])
-        while len(self._waiting) > MAX_WAITING:
-            # The audit trail of a busy store must not push out a bypass.
-            local = (key for key, w in self._waiting.items() if w.change.verdict == "local")
-            oldest = next(local, next(iter(self._waiting)))
-            self.dropped += oldest in self._unsettled
-            self._forget(oldest)
+        if len(self._waiting) > MAX_WAITING:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """The store with the most changes waiting gives way, so a flood costs no other a link."""
+        by_store: defaultdict[str, list[str]] = defaultdict(list)
+        for key, waiting in sorted(self._waiting.items(), key=lambda item: _worth(item[1].change)):
+            by_store[waiting.change.store].append(key)
+        queues = [(-len(keys), store, iter(keys)) for store, keys in by_store.items()]
+        heapq.heapify(queues)
+        while len(self._waiting) > MAX_WAITING * 0.9:
+            size, store, keys = queues[0]
+            heapq.heapreplace(queues, (size + 1, store, keys))
+            key = next(keys)
+            self.dropped += key in self._unsettled
+            self._forget(key)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether time alone may still bring a link."""
+        return bool(self._unsettled)
 
     def saw_store(self, span: Span) -> None:
         """A worker's listing ties its trace, and so its tool calls, to a store."""
@@ -99,7 +121,7 @@ class Attribution:
                 waiting.link = link
                 yield waiting.change, link
             needs_cycle = any(
-                span.shape.dialect != "anthropic"
+                span.shape.dialect == OWN
                 and waiting.cycles.get(span.span_id) is None
                 and span.trace_id in self._traces
                 for span in waiting.running.values()
@@ -123,7 +145,7 @@ class Attribution:
             if "session_id" in span.shape.own_keys:
                 calls[span.text("session_id")].append(span)
         calls[None] = recent
-        return {session: sorted(calls[session], key=runs.end_order) for session in sessions}
+        return {session: sorted(calls[session], key=end_order) for session in sessions}
 
     def _look_back(self, waiting: _Waiting, calls: list[Span]) -> None:
         for span in reversed(calls):
@@ -147,7 +169,7 @@ class Attribution:
                 waiting.running[span.span_id] = span
         elif not (guarded or outlived or waiting.running):
             others = (other for other in waiting.earlier if other.span_id != span.span_id)
-            waiting.earlier = sorted([*others, span], key=runs.end_order)[-MAX_CANDIDATES:]
+            waiting.earlier = sorted([*others, span], key=end_order)[-MAX_CANDIDATES:]
         else:
             return False
         return True
@@ -163,7 +185,7 @@ class Attribution:
         parents = {span.parent_id for span in waiting.running.values()}
         running = [span for span in waiting.running.values() if span.span_id not in parents]
         if running:
-            calls = tuple(self._call(waiting, s) for s in sorted(running, key=runs.end_order))
+            calls = tuple(self._call(waiting, s) for s in sorted(running, key=end_order))
             return Link(kind="tool_call" if len(calls) == 1 else "overlap", calls=calls)
         if overdue and waiting.earlier and (not waiting.link or waiting.link.kind == "background"):
             calls = tuple(self._call(waiting, span) for span in reversed(waiting.earlier))
@@ -172,7 +194,7 @@ class Attribution:
 
     def _call(self, waiting: _Waiting, span: Span) -> Call:
         trace = self._traces.get(span.trace_id)
-        if trace and (cycle := runs.ancestor(span, trace.spans, Role.CYCLE)):
+        if trace and (cycle := ancestor(span, trace.spans, Role.CYCLE)):
             waiting.cycles[span.span_id] = cycle.shape.cycle_index
         return Call(
             tool=span.shape.tool,

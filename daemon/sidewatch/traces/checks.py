@@ -4,9 +4,15 @@ import math
 import re
 from collections.abc import Mapping
 
+from sidewatch.findings.failure_classes import UNCLASSIFIED
+from sidewatch.findings.rules.spans import (
+    ATTRIBUTE_MISSING,
+    ATTRIBUTE_TYPE,
+    ATTRIBUTE_VALUE,
+    SDK_DROPPED_ATTRIBUTES,
+)
 from sidewatch.text import shorten
 from sidewatch.traces.convention import (
-    UNCLASSIFIED,
     AttributeRule,
     Convention,
     Level,
@@ -70,36 +76,37 @@ def _note(shape: Shape, level: Level, problem: Problem) -> None:
 
 
 def _missing(name: str, key: str, rule: AttributeRule, dropped: bool) -> Problem:
-    message = (
-        f"{name} failed but has no {key}." if rule.when == "failed" else f"{name} has no {key}."
-    )
-    if dropped:
-        message += (
-            " The SDK dropped attributes from this span: raise its attribute limit"
-            " (OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT)."
-        )
-    return Problem("attribute_missing", key, message)
+    lacks = "failed but has no" if rule.when == "failed" else "has no"
+    hint = SDK_DROPPED_ATTRIBUTES if dropped else ""
+    return Problem.of(ATTRIBUTE_MISSING, key, span=name, lacks=lacks, wanted=key, hint=hint)
+
+
+def passes(rule: AttributeRule, value: Value) -> bool:
+    """Whether the rule has nothing to say of this value."""
+    shape = Shape(name="")
+    _check_value(shape, "", rule, value)
+    return not (shape.violations or shape.advice)
 
 
 def _check_value(shape: Shape, key: str, rule: AttributeRule, value: Value) -> Value:
     """Returns the value to go on with: the given one, a repaired one, or None."""
-    broken, wanted = "", ""
+    broken, wanted = None, ""
     usable = value
     if rule.type and not any(_is(kind, value) for kind in rule.type):
-        broken, wanted = "attribute_type", " or ".join(_TYPE_WORDS[kind] for kind in rule.type)
+        broken, wanted = ATTRIBUTE_TYPE, " or ".join(_TYPE_WORDS[kind] for kind in rule.type)
         usable = _coerced(value, rule) if rule.needs_value else None
     elif type(value) is float and rule.needs_value and rule.type == ("int",):
         usable = int(value)  # JavaScript has one kind of number, so 2.0 is no fault.
     if usable is not None and rule.values and usable not in rule.values:
-        broken, wanted = "attribute_value", "one of " + ", ".join(map(str, rule.values))
+        broken, wanted = ATTRIBUTE_VALUE, "one of " + ", ".join(map(str, rule.values))
         folded = str(usable).strip().lower()
         usable = next((v for v in rule.values if str(v).lower() == folded), None)
     if rule.minimum is not None and isinstance(usable, int | float) and usable < rule.minimum:
-        broken, wanted, usable = "attribute_value", f"{rule.minimum} or more", None
+        broken, wanted, usable = ATTRIBUTE_VALUE, f"{rule.minimum} or more", None
     if broken:
         found = shorten(repr(value), 60) if rule.needs_value else f"of type {type(value).__name__}"
-        message = f"{key} on {shape.name} must be {wanted}, but is {found}."
-        _note(shape, rule.level, Problem(broken, key, message))
+        problem = Problem.of(broken, key, span=shape.name, wanted=wanted, found=found)
+        _note(shape, rule.level, problem)
         if usable is not None:
             shape.fixes[key] = usable
     return usable
@@ -131,9 +138,11 @@ def _coerced(value: Value, rule: AttributeRule) -> Value:
 
 def _check_class(shape: Shape, convention: Convention, name: Value) -> None:
     if isinstance(name, str) and name and name not in convention.classes:
-        message = (
-            f"The failure class {shorten(name, 60)!r} is not in the convention;"
-            " add it under [classes] with its disposition."
+        problem = Problem.of(
+            ATTRIBUTE_VALUE,
+            FAILURE_CLASS,
+            span=shape.name,
+            wanted="listed under [classes] in the convention, with its disposition",
+            found=repr(shorten(name, 60)),
         )
-        level: Level = "required" if convention.closed_classes else "advice"
-        _note(shape, level, Problem("attribute_value", FAILURE_CLASS, message))
+        _note(shape, "required" if convention.closed_classes else "advice", problem)

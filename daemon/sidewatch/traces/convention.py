@@ -1,6 +1,7 @@
 """The convention as data: the packaged file, with the user's files laid over it."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,8 +12,9 @@ from msgspec import Meta, structs
 from sidewatch.config import toml_files
 from sidewatch.config.spans import Conventions
 from sidewatch.config.tables import Table
+from sidewatch.findings.failure_classes import UNCLASSIFIED
+from sidewatch.traces.prices import Price, PriceList
 
-UNCLASSIFIED = "unclassified"
 PACKAGED = Path(__file__).with_name("convention.toml")
 
 Level = Literal["required", "advice", "optional"]
@@ -49,10 +51,52 @@ class SpanRule(Table, frozen=True):
     any_of: dict[str, AnyOf] = {}
 
 
-class Convention(Table, frozen=True):
+class Fields(Table, frozen=True):
+    """For each thing that sidewatch reads, the attributes that may hold it, best first.
+
+    `EVENT/KEY` is an attribute of one of the span's events.
+    """
+
+    task_id: tuple[str, ...] = ()
+    task_kind: tuple[str, ...] = ()
+    session_id: tuple[str, ...] = ()
+    stop_reason: tuple[str, ...] = ()
+    error_type: tuple[str, ...] = ()
+    model: tuple[str, ...] = ()
+    input_tokens: tuple[str, ...] = ()
+    output_tokens: tuple[str, ...] = ()
+    cache_read_tokens: tuple[str, ...] = ()
+    cache_write_tokens: tuple[str, ...] = ()
+    cost_usd: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+    response: tuple[str, ...] = ()
+    tool: tuple[str, ...] = ()
+    call_id: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    result: tuple[str, ...] = ()
+
+
+class OwnDialect(Table, frozen=True):
+    """A user's names. Each entry is a glob for a span's name, or `KEY=GLOB` for an attribute."""
+
+    run: tuple[str, ...] = ()
+    cycle: tuple[str, ...] = ()
+    model: tuple[str, ...] = ()
+    tool: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    attributes: Fields = Fields()
+
+
+class Convention(Table, frozen=True, dict=True):
     closed_classes: bool = False
     classes: dict[str, Disposition] = {}
     spans: dict[str, SpanRule] = {}
+    dialects: dict[str, OwnDialect] = {}
+    prices: dict[str, Price] = {}
+
+    @functools.cached_property
+    def price_list(self) -> PriceList:
+        return PriceList(self.prices)
 
     def disposition(self, failure_class: str) -> Disposition:
         return self.classes.get(failure_class) or self.classes[UNCLASSIFIED]

@@ -7,29 +7,29 @@ after it closed, or was pushed out for room is `partial`, and is read back when 
 import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from sidewatch.config.spans import Runs
-from sidewatch.traces import run_rules, runs
+from sidewatch.traces import run_rules
+from sidewatch.traces import trace as limits
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.run_rules import Outcome
 from sidewatch.traces.spans import Role, Span
+from sidewatch.traces.trace import Trace
 
-MAX_SPANS_PER_TRACE = 100_000
 MAX_HELD_SPANS = 200_000
+MAX_RESTING = 100
+_RUN, _CHAIN = Role.RUN, Role.CHAIN
 
 
-class Trace:
-    __slots__ = ("first_batch", "heard", "id", "looked", "partial", "settling", "spans", "wrappers")
-
-    def __init__(self, trace_id: bytes, first_batch: int, partial: bool, now: float) -> None:
-        self.id, self.first_batch, self.partial, self.heard = trace_id, first_batch, partial, now
-        self.looked = -math.inf
-        """When its spans were last sorted into runs, if none has come since."""
-        self.spans: dict[bytes, Span] = {}
-        self.settling: dict[bytes, float] = {}
-        """When each root that has not been closed yet may be."""
-        self.wrappers: set[tuple[bytes, Role]] = set()
-        """Spans whose tool call or tokens were already counted through a child."""
+class Closed(NamedTuple):
+    trace_id: bytes
+    first_batch: int
+    outcome: Outcome
+    finished: bool
+    """No run of the trace is left open."""
+    whole: bool
+    """The outcome has all of the trace's runs."""
 
 
 class OpenTraces:
@@ -40,85 +40,116 @@ class OpenTraces:
     ) -> None:
         self.settings, self.convention, self._load = settings, convention, load
         self.by_id: OrderedDict[bytes, Trace] = OrderedDict()  # The longest silent comes first.
+        self.known: dict[bytes, Trace] = {}
+        """The open traces, and the resting ones."""
+        self._resting: OrderedDict[bytes, Trace] = OrderedDict()
+        """Closed, but kept: they came back with a further run once, and are likely to again."""
         self._holding: OrderedDict[bytes, Trace] = OrderedDict()
         self._held_spans = 0
         self._looks: deque[tuple[float, Trace]] = deque()
 
-    def open(self, trace_id: bytes, first_batch: int, partial: bool, now: float) -> Trace:
-        trace = self.by_id[trace_id] = Trace(trace_id, first_batch, partial, now)
-        if partial:  # Its root may be in the journal already.
+    def open(self, trace_id: bytes, first_batch: int, partial: bool, now: float) -> None:
+        trace = self._resting.pop(trace_id, None) or Trace(trace_id, first_batch, partial, now)
+        trace.first_batch, trace.heard = first_batch, now
+        self.by_id[trace_id] = self.known[trace_id] = trace
+        if trace.returned:  # Its root may have come already.
             self._looks.append((now + self.settings.settle_seconds, trace))
-        return trace
 
     def add(self, trace: Trace, spans: dict[bytes, Span], now: float) -> None:
         trace.heard, trace.looked = now, -math.inf
-        self.by_id.move_to_end(trace.id)
-        held, root = trace.spans, Role.RUN
+        (self.by_id if trace.id in self.by_id else self._resting).move_to_end(trace.id)
         self._held_spans += len(spans)
-        held.update(spans)
+        trace.spans.update(spans)
+        due, look = now + self.settings.settle_seconds, False
         for span in spans.values():
-            if span.shape.role is root:
-                due = trace.settling[span.span_id] = now + self.settings.settle_seconds
-                self._looks.append((due, trace))
-            elif not span.parent_id:
-                self._looks.append((now + self.settings.settle_seconds, trace))
+            role = span.shape.role
+            if role is _RUN or role is _CHAIN:
+                trace.settling[span.span_id], look = due, True
+            if not span.parent_id:
+                trace.saw_top()
+                look = True
+        if look:
+            self._looks.append((due, trace))
         self._holding[trace.id] = trace
-        if len(held) > MAX_SPANS_PER_TRACE:
-            self._release(trace)
+
+    def keep_within_limits(self, added_to: Iterable[Trace]) -> None:
+        for trace in added_to:
+            if (size := len(trace.spans)) > limits.MAX_SPANS_PER_TRACE:
+                trace.make_room()
+                self._held_spans -= size - len(trace.spans)
         while self._held_spans > MAX_HELD_SPANS:
             self._release(next(iter(self._holding.values())))
 
-    def due(self, now: float, wall: float) -> Iterator[tuple[Trace, Outcome, bool]]:
-        """Close what is due. Yields each trace, its outcome, and whether it is finished."""
+    def due(self, now: float, wall: float) -> Iterator[Closed]:
+        """Close what is due."""
         # Under a flood, settling early is cheaper than reading each trace back from the journal.
         while self._looks and (self._looks[0][0] <= now or self._crowded):
             at, trace = self._looks.popleft()
             if self.by_id.get(trace.id) is trace and at > trace.looked:
                 trace.looked = max(at, now)
                 yield self._close(trace, trace.looked, wall, give_up=False)
-        while self.by_id:
-            trace = next(iter(self.by_id.values()))
-            silent = now - trace.heard >= self.settings.abandon_seconds
-            if not silent and len(self.by_id) <= self.settings.max_open:
-                break
-            yield self._close(trace, now, wall, give_up=True)
+        while trace_due := self._oldest(self.by_id, self.settings.max_open, now):
+            yield self._close(trace_due, now, wall, give_up=True)
+        while trace_due := self._oldest(self._resting, MAX_RESTING, now):
+            self._release(trace_due)
+
+    @property
+    def next_due(self) -> float:
+        silent = next(iter(self.by_id.values())).heard if self.by_id else math.inf
+        look = self._looks[0][0] if self._looks else math.inf
+        return min(look, silent + self.settings.abandon_seconds)
 
     @property
     def _crowded(self) -> bool:
         return self._held_spans > MAX_HELD_SPANS * 0.8 and len(self._looks) > 1000
 
-    def _close(
-        self, trace: Trace, now: float, wall: float, give_up: bool
-    ) -> tuple[Trace, Outcome, bool]:
-        spans, truncated = bounded(self._load(trace.id)) if trace.partial else (trace.spans, False)
-        groups, loose = runs.group(spans)
-        settling = trace.settling
-        ready = [g for g in groups if give_up or (g.root and settling.get(g.run_id, now) <= now)]
-        finished = len(ready) == len(groups)
+    def _oldest(self, traces: OrderedDict[bytes, Trace], most: int, now: float) -> Trace | None:
+        """If it has been silent for too long, or there are too many."""
+        trace = next(iter(traces.values()), None)
+        silent = trace and now - trace.heard >= self.settings.abandon_seconds
+        return trace if silent or len(traces) > most else None
+
+    def _close(self, trace: Trace, now: float, wall: float, give_up: bool) -> Closed:
+        unseen = trace.spans
+        if read_back := trace.partial:
+            self._held_spans -= len(trace.spans)
+            trace.hold(*bounded(self._load(trace.id)))
+            trace.partial = False
+            self._held_spans += len(trace.spans)
+            self._holding[trace.id] = trace
+        groups, loose, finished, whole = trace.ready(now, give_up, read_back)
+        limit = self.settings.loop_calls
+        outcome = run_rules.close(
+            groups, loose, trace.spans, self.convention, wall, limit, trace.cut_ns
+        )
+        if read_back and unseen:  # The others were counted when the trace closed before.
+            outcome.without_run = [span for span in outcome.without_run if span.span_id in unseen]
         if finished:
-            self._release(trace)
             del self.by_id[trace.id]
-        else:
-            loose = []
-            if not trace.partial:
-                ready = [group for group in ready if settling.pop(group.run_id, None) is not None]
-        outcome = run_rules.close(ready, loose, spans, self.convention, wall, truncated)
-        return trace, outcome, finished
+            if trace.returned and not give_up and (len(groups) > 1 or not whole):
+                self._resting[trace.id] = trace
+            else:
+                self._release(trace)
+        self.keep_within_limits(())
+        return Closed(trace.id, trace.first_batch, outcome, finished, whole)
 
     def _release(self, trace: Trace) -> None:
         self._holding.pop(trace.id, None)
         self._held_spans -= len(trace.spans)
-        trace.spans, trace.wrappers, trace.partial = {}, set(), True
-
-
-def bounded(spans: Iterable[Span]) -> tuple[dict[bytes, Span], bool]:
-    """Index spans by id, and say whether any were left out. Roots come last, and are kept."""
-    kept: dict[bytes, Span] = {}
-    truncated = False
-    for span in spans:
-        room = MAX_SPANS_PER_TRACE + (1000 if span.shape.role is Role.RUN else 0)
-        if len(kept) < room:
-            kept.setdefault(span.span_id, span)
+        if trace.id in self.by_id:
+            trace.hold({})
+            trace.partial, trace.repeats = True, None
         else:
-            truncated = True
-    return kept, truncated
+            self._resting.pop(trace.id, None)
+            del self.known[trace.id]
+            trace.spans = {}  # A look that is still queued would keep them.
+
+
+def bounded(spans: Iterable[Span]) -> tuple[dict[bytes, Span], int]:
+    """Index spans by id, and keep the latest. Also returns the time by which the others ended."""
+    trace = Trace(b"", 0, partial=False, now=0)
+    for span in spans:
+        trace.spans.setdefault(span.span_id, span)
+        if len(trace.spans) > limits.MAX_SPANS_PER_TRACE:
+            trace.make_room()
+    return trace.spans, trace.cut_ns

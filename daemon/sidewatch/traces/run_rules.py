@@ -6,13 +6,18 @@ from itertools import pairwise
 
 import msgspec
 
+from sidewatch.config.spans import Runs
 from sidewatch.findings.records import Finding, stable_id
-from sidewatch.findings.rules import RULES
+from sidewatch.findings.rules import spans as rules
 from sidewatch.text import plural
-from sidewatch.traces import runs
+from sidewatch.traces import loops, runs
 from sidewatch.traces.convention import AnyOf, Convention
-from sidewatch.traces.runs import Group, Run, Spans
-from sidewatch.traces.spans import Problem, Role, Span
+from sidewatch.traces.dialects import anthropic
+from sidewatch.traces.grouping import Group
+from sidewatch.traces.runs import Parts, Run
+from sidewatch.traces.spans import MAX_CLIMB, OWN, Problem, Role, Span, Spans, end_order
+
+_TIME_FAULTS = {"future": "is dated in the future", "start": "has no start time to believe"}
 
 
 class Outcome(msgspec.Struct):
@@ -22,12 +27,20 @@ class Outcome(msgspec.Struct):
     findings: list[Finding] = []
     advice: list[tuple[str, Problem]] = []
     """With the id of the run that each is for."""
+    derived_cycles: dict[str, list[Span]] = {}
+    """By run id. No span stood for them, so the metrics have not seen them yet."""
+    work_items: list[str] = []
+    """The ids of the runs that are Anthropic work items."""
+    session_calls: list[Span] = []
+    """An Anthropic session's tool calls that are under no work item."""
+    without_run: list[Span] = []
+    """The other spans that look like an agent's, and belong to no run."""
 
 
 def span_finding(span: Span, problem: Problem, now: float, run_id: str | None = None) -> Finding:
-    return RULES[problem.rule].finding(
-        {"problem": problem.message},
-        id=stable_id(span.trace_id, span.span_id, problem.rule, problem.attribute),
+    return problem.rule.finding(
+        problem.words,
+        id=stable_id(span.trace_id, span.span_id, problem.rule.name, problem.attribute),
         time=now,
         attribute=problem.attribute or None,
         trace_id=span.trace_id.hex(),
@@ -39,77 +52,94 @@ def span_finding(span: Span, problem: Problem, now: float, run_id: str | None = 
 
 def close(
     groups: Iterable[Group],
-    loose: Iterable[Span],
+    loose: list[Span],
     spans: Spans,
     convention: Convention,
     now: float,
-    truncated: bool = False,
+    loop_calls: int = Runs().loop_calls,
+    cut_ns: int = 0,
 ) -> Outcome:
+    """Spans that ended by `cut_ns` may have been left out, for room."""
     outcome = Outcome()
     for group in groups:
-        cycles = group.cycles
-        run = runs.summarize(group, cycles, spans, convention)
-        outcome.runs.append(run)
-        problems = list(_whole_run(run, group, cycles, truncated))
-        outcome.findings += [_run_finding(run, problem, now) for problem in problems]
+        parts = Parts.of(group, spans)
+        found = loops.find(parts.calls.tools, loop_calls)
+        looped = tuple(sorted(loop.call.shape.tool for loop in found)) if found else ()
+        outcome.runs.append(run := runs.summarize(parts, convention, looped))
+        if group.root and group.root.shape.name == anthropic.WORK_ITEM:
+            outcome.work_items.append(run.run_id)
+        if parts.cycles.derived:
+            outcome.derived_cycles[run.run_id] = parts.cycles.all
+        truncated = is_cut(group, cut_ns)
+        for problem in _whole_run(run, parts, truncated):
+            outcome.findings.append(_run_finding(run, problem, now))
+        for loop in found:
+            outcome.findings.append(loop.finding(now, run.name, run.run_id))
         if not truncated:
-            _check_members(outcome, run, group.members, cycles, spans, now)
-    for span in loose:
-        if span.shape.parent and (problem := _misplaced(span, spans)):
-            outcome.findings.append(span_finding(span, problem, now))
+            _check_members(outcome, run, parts, spans, now)
+    if loose:
+        _check_loose(outcome, loose, spans, now)
     return outcome
 
 
+def is_cut(group: Group, cut_ns: int) -> bool:
+    return bool(cut_ns) and (group.root is None or group.root.start_ns < cut_ns)
+
+
 def _run_finding(run: Run, problem: Problem, now: float) -> Finding:
-    return RULES[problem.rule].finding(
-        {"problem": f"Run {run.name} {problem.message}"},
-        id=stable_id(run.trace_id, run.run_id, problem.rule),
+    return problem.rule.finding(
+        problem.words | {"run": run.name},
+        id=stable_id(run.trace_id, run.run_id, problem.rule.name),
         time=now,
         attribute=problem.attribute or None,
         trace_id=run.trace_id,
         span_id=run.run_id,
         run_id=run.run_id,
         session_id=run.session_id,
-        cycle_index=run.last_cycle if problem.rule == "run_abandoned" else None,
+        cycle_index=run.last_cycle if problem.rule is rules.RUN_ABANDONED else None,
     )
 
 
-def _whole_run(run: Run, group: Group, cycles: list[Span], truncated: bool) -> Iterator[Problem]:
-    if group.root is None:
+def _whole_run(run: Run, parts: Parts, truncated: bool) -> Iterator[Problem]:
+    root = parts.group.root
+    if root is None:
         after = "" if run.last_cycle is None else f" after cycle {run.last_cycle}"
-        message = f"went silent{after} and never ended. Look for a crash or a kill of the worker."
-        yield Problem("run_abandoned", "", message)
+        yield Problem.of(rules.RUN_ABANDONED, after=after)
+    if misdated := parts.calls.misdated + [s for s in parts.group.layers if s.shape.bad_time]:
+        shape = max(misdated, key=end_order).shape
+        yield Problem.of(
+            rules.TIME_IMPLAUSIBLE, span=shape.name, fault=_TIME_FAULTS[shape.bad_time]
+        )
     if truncated:
-        message = "has more spans than sidewatch assembles, so rules across spans were skipped."
-        yield Problem("run_too_large", "", message)
+        yield Problem.of(rules.RUN_TOO_LARGE)
         return
+    cycles = [cycle for cycle in parts.cycles.all if cycle.shape.dialect == OWN]
     indexes = [i for cycle in cycles if (i := cycle.shape.cycle_index) is not None]
     if indexes != list(range(len(cycles))):
         yield from _numbering(indexes, unnumbered=len(cycles) - len(indexes))
-    claimed = group.root.shape.cycle_count if group.root else None
+    claimed = root.shape.cycle_count if root else None
     if claimed is not None and claimed != len(cycles):
-        message = f"says run.cycle_count={claimed}, but has {plural(len(cycles), 'cycle')}."
-        yield Problem("cycle_count_mismatch", "run.cycle_count", message)
+        seen = plural(len(cycles), "cycle")
+        yield Problem.of(
+            rules.CYCLE_COUNT_MISMATCH, "run.cycle_count", claimed=claimed, cycles=seen
+        )
 
 
 def _numbering(indexes: list[int], unnumbered: int) -> Iterator[Problem]:
     seen = Counter(indexes)
     if repeated := sorted(index for index, times in seen.items() if times > 1):
-        yield Problem("cycle_repeat", "cycle.index", f"has cycle {repeated[0]} more than once.")
+        yield Problem.of(rules.CYCLE_REPEAT, "cycle.index", index=repeated[0])
     gaps = [(low + 1, high - low - 1) for low, high in pairwise([-1, *sorted(seen)])]
     # A cycle with no usable index has a finding of its own, and may be the one that is missing.
     if sum(size for _, size in gaps) > unnumbered:
         first = next(start for start, size in gaps if size)
-        message = f"has no cycle {first}. Indexes count from 0; or the SDK dropped the span."
-        yield Problem("cycle_gap", "cycle.index", message)
+        yield Problem.of(rules.CYCLE_GAP, "cycle.index", index=first)
 
 
-def _check_members(
-    outcome: Outcome, run: Run, members: list[Span], cycles: list[Span], spans: Spans, now: float
-) -> None:
-    ended_badly = run.status in ("failure", "abandoned")
-    fatal = runs.decisive_cycle(cycles) if ended_badly else None
-    for span in members:
+def _check_members(outcome: Outcome, run: Run, parts: Parts, spans: Spans, now: float) -> None:
+    failed = run.status == "failure"
+    fatal = parts.cycles.decisive if failed or run.status == "abandoned" else None
+    for span in parts.group.members:
         shape = span.shape
         if shape.parent:
             parent = spans.get(span.parent_id)
@@ -117,7 +147,7 @@ def _check_members(
             if not in_place and (problem := _misplaced(span, spans)):
                 outcome.findings.append(span_finding(span, problem, now, run.run_id))
         for group in shape.unmet:
-            if group.when == "run_failed" and run.status != "failure":
+            if group.when == "run_failed" and not failed:
                 continue
             if group.when == "did_not_fail_here" and (shape.failed or span is fatal):
                 continue
@@ -127,26 +157,46 @@ def _check_members(
                 outcome.findings.append(span_finding(span, _unmet(span, group), now, run.run_id))
 
 
+def _check_loose(outcome: Outcome, loose: list[Span], spans: Spans, now: float) -> None:
+    for span in loose:
+        shape = span.shape
+        if shape.parent and (problem := _misplaced(span, spans)):
+            outcome.findings.append(span_finding(span, problem, now))
+        elif is_session_call(span):
+            outcome.session_calls.append(span)
+        elif shape.agent_like:
+            outcome.without_run.append(span)
+
+
+def is_session_call(span: Span) -> bool:
+    shape = span.shape
+    return (
+        shape.role is Role.TOOL
+        and shape.dialect == anthropic.NAME
+        and "session_id" in shape.own_keys
+    )
+
+
 def _unmet(span: Span, group: AnyOf) -> Problem:
-    message = f"{span.shape.name} needs one of {', '.join(group.attributes)}."
-    return Problem("attribute_missing", group.attributes[0], message)
+    words = {"span": span.shape.name, "wanted": ", ".join(group.attributes), "hint": ""}
+    return Problem.of(rules.ATTRIBUTE_MISSING, group.attributes[0], lacks="needs one of", **words)
 
 
 def _misplaced(span: Span, spans: Spans) -> Problem | None:
     """Foreign spans may sit between the levels, and a missing parent proves nothing."""
     wanted, above, where = span.shape.parent, span, "outside any"
-    for _ in range(runs.MAX_CLIMB):
+    for _ in range(MAX_CLIMB):
         if not above.parent_id:
             break
         parent = spans.get(above.parent_id)
         if parent is None or parent.shape.name == wanted:
             return None
         # The five levels nest directly. A span of the user's own may lie anywhere below its parent.
-        is_level = parent.shape.dialect == "agent"
-        if is_level and (span.shape.dialect == "agent" or parent.shape.role is Role.RUN):
+        is_level = parent.shape.dialect == OWN
+        if is_level and (span.shape.dialect == OWN or parent.shape.role is Role.RUN):
             where = f"under {parent.shape.name}, not under"
             break
         above = parent
     else:
         return None
-    return Problem("span_misplaced", "", f"{span.shape.name} is {where} {wanted}.")
+    return Problem.of(rules.SPAN_MISPLACED, span=span.shape.name, where=where, wanted=wanted)

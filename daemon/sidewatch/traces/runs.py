@@ -1,238 +1,258 @@
-"""Sort the spans of one trace into runs, and sum each one up. Arrival order plays no part."""
+"""The record of a run, and how its spans come to it."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
-import msgspec
-
+from sidewatch.findings.failure_classes import CYCLE_BUDGET_EXCEEDED, UNCLASSIFIED
 from sidewatch.findings.records import Record
+from sidewatch.traces import endings, grouping, usage
+from sidewatch.traces.calls import Calls
 from sidewatch.traces.convention import Convention, Disposition
-from sidewatch.traces.spans import Dialect, Role, Span, total
+from sidewatch.traces.cycles import Cycles
+from sidewatch.traces.grouping import Group
+from sidewatch.traces.shapes import UNKNOWN
+from sidewatch.traces.spans import MAX_CLIMB, OWN, Shape, Span, Spans, end_order
+from sidewatch.traces.usage import Usage
 
 Status = Literal["success", "failure", "abandoned", "unknown"]
-Spans = Mapping[bytes, Span]
+ToolUse = tuple[int, int, float]
+"""A tool's calls, how many of them failed, and the seconds that they took together."""
 
-MAX_TOOL_NAMES = 100
-MAX_CLIMB = 64
-"""How many parents up a span's cycle or level is looked for."""
-MAX_HOMES = 64
-"""The runs tried for a span that lost its parent: its trace's shortest, then the longest."""
-_RUN, _CYCLE, _MODEL, _TOOL = Role.RUN, Role.CYCLE, Role.MODEL, Role.TOOL
+MAX_TOOL_NAMES = MAX_MODEL_NAMES = 100
+MAX_STORES = 64
+group = grouping.group
 
 
 class Run(Record, frozen=True, kw_only=True):
     trace_id: str
     run_id: str
     """The id of the root span, also when that span never came."""
-    dialect: Dialect
+    dialect: str
     status: Status
     started: float
     ended: float
     cycles: int
+    bad_time: bool = False
+    """Its duration is not known. If it was dated in the future, both of its times are 0."""
+    host: str | None = None
+    service: str | None = None
+    service_version: str | None = None
+    parent_run_id: str | None = None
     task_id: str | None = None
     task_kind: str | None = None
     session_id: str | None = None
+    work_id: str | None = None
+    store_ids: tuple[str, ...] = ()
+    """The memory stores that its worker listed."""
+    stop_reason: str | None = None
     failure_class: str | None = None
     disposition: Disposition | None = None
+    cause: str | None = None
+    """The exception, error type or stop reason that the class came from."""
     last_cycle: int | None = None
     failed_cycle: int | None = None
     failed_tool: str | None = None
     tools: tuple[str, ...] = ()
+    tool_calls: int = 0
+    failed_tool_calls: int = 0
+    tool_use: dict[str, ToolUse] = {}
+    loops: tuple[str, ...] = ()
+    """The tools that it looped in."""
+    models: tuple[str, ...] = ()
     input_tokens: int = 0
     output_tokens: int = 0
+    cost_usd: float | None = None
+    unpriced_models: tuple[str, ...] = ()
+    usage: dict[str, Usage] = {}
+    """By model. As with every count here, a sub-agent's is in its own record."""
+    usage_from_totals: bool = False
+    """No model call told its tokens, but the run, its cycles or its session did."""
+    call_traces: tuple[str, ...] = ()
+    """Further traces that hold its calls, from a worker that makes no span for a work item."""
 
     @property
     def name(self) -> str:
-        return self.task_id or self.session_id or self.trace_id
+        """What `explain` finds it by. A sub-agent shares its parent's session and trace."""
+        own_id = self.run_id if self.parent_run_id else None
+        return self.task_id or own_id or self.session_id or self.trace_id
 
 
-class Group(msgspec.Struct):
-    """The spans of one run."""
+class Parts(NamedTuple):
+    """A run's spans, sorted out."""
 
-    run_id: bytes
-    root: Span | None
-    members: list[Span]
+    group: Group
+    calls: Calls
+    cycles: Cycles
 
-    @property
-    def cycles(self) -> list[Span]:
-        found = [span for span in self.members if span.shape.role is _CYCLE]
-        return sorted(found, key=_cycle_order)
-
-
-def group(spans: Spans) -> tuple[list[Group], list[Span]]:
-    """Returns the runs, and the spans that belong to none."""
-    if only := _only_run(spans):
-        return [only], []
-    tops = {b"": b""}
-    below: defaultdict[bytes, list[Span]] = defaultdict(list)
-    groups = []
-    for span in spans.values():
-        if span.shape.role is _RUN:
-            groups.append(Group(span.span_id, span, below[span.span_id]))
-        elif (top := tops.get(span.parent_id)) is not None:
-            below[top].append(span)
-        else:
-            below[_top(span.parent_id, spans, tops)].append(span)
-    loose = below.pop(b"", [])
-    if len(below) > len(groups):
-        orphans = {top: members for top, members in below.items() if top not in spans}
-        _place_orphans(orphans, groups, loose)
-    return groups, loose
+    @classmethod
+    def of(cls, group: Group, spans: Spans) -> "Parts":
+        calls = Calls(group.members, spans)
+        return cls(group, calls, Cycles(calls, spans))
 
 
-def _only_run(spans: Spans) -> Group | None:
-    """The usual case: one run, each of whose spans came before its parent."""
-    members = list(spans.values())
-    if not members or (root := members.pop()).shape.role is not _RUN:
-        return None
-    inside = {root.span_id}
-    for span in reversed(members):
-        if span.parent_id not in inside or span.shape.role is _RUN:
-            return None
-        inside.add(span.span_id)
-    return Group(root.span_id, root, members)
-
-
-def _top(span_id: bytes, spans: Spans, tops: dict[bytes, bytes]) -> bytes:
-    """Climb to the nearest root, to a span that is missing, or to b"" at the top of the trace."""
-    climbed = []
-    while span_id not in tops:
-        span = spans.get(span_id)
-        if span is None or span.shape.role is _RUN:
-            tops[span_id] = span_id
-        else:
-            tops[span_id] = b""  # Ends the climb, should parents form a loop.
-            climbed.append(span_id)
-            span_id = span.parent_id
-    top = tops[span_id]
-    for passed in climbed:
-        tops[passed] = top
-    return top
-
-
-def _place_orphans(
-    orphans: dict[bytes, list[Span]], groups: list[Group], loose: list[Span]
-) -> None:
-    """Cycles whose root is missing are a run. Other orphans lost a parent inside some run."""
-    rooted = sorted((g for g in groups if g.root), key=lambda g: (_length(g), g.run_id))
-    tried = rooted[: MAX_HOMES - 1] + rooted[MAX_HOMES - 1 :][-1:]
-    homes = [(*_reach(g.root), g) for g in tried if g.root]
-    rootless, strays = [], []
-    for top in sorted(orphans, key=lambda top: (min(s.start_ns for s in orphans[top]), top)):
-        members = orphans[top]
-        start, end = min(s.start_ns for s in members), max(s.end_ns for s in members)
-        if any(span.shape.role is _CYCLE for span in members):
-            rootless.append(Group(top, None, members))
-        elif home := next((g for first, last, g in homes if first <= start and end <= last), None):
-            home.members += members
-        else:
-            strays.append(Group(top, None, members))
-    if not rootless:
-        rootless = [g for g in strays if any(span.shape.opens_run for span in g.members)][:1]
-    for stray in strays:
-        if not rootless:
-            loose += stray.members
-        elif stray is not rootless[-1]:
-            rootless[-1].members += stray.members
-    groups += rootless
-
-
-def _length(run: Group) -> float:
-    return run.root.seconds if run.root else 0
-
-
-def _reach(root: Span) -> tuple[int, int]:
-    """The times that a run's spans lie between. The top of a trace is above all of them."""
-    return (root.start_ns, root.end_ns) if root.parent_id else (0, 2**64)
-
-
-def _cycle_order(span: Span) -> tuple[int, int, bytes]:
-    return span.start_ns, span.shape.cycle_index or 0, span.span_id
-
-
-def end_order(span: Span) -> tuple[int, bytes]:
-    return span.end_ns, span.span_id
-
-
-def ancestor(span: Span, spans: Spans, role: Role) -> Span | None:
-    """The nearest ancestor with this role, inside the span's own run."""
-    for _ in range(MAX_CLIMB):
-        parent = spans.get(span.parent_id)
-        if parent is None or parent.shape.role is role:
-            return parent
-        if parent.shape.role is _RUN:
-            break
-        span = parent
-    return None
-
-
-def decisive_cycle(cycles: list[Span]) -> Span | None:
-    """Where a run ended: its last cycle, unless that only gave up after the one before failed."""
-    if len(cycles) > 1 and cycles[-2].shape.failed:
-        last = cycles[-1].shape
-        if last.terminated and not last.failed:
-            return cycles[-2]
-    return cycles[-1] if cycles else None
-
-
-def decisive_tool(run: Group, cycle: Span | None, spans: Spans) -> Span | None:
-    """The failed tool call that ended the run. One that the run recovered from does not count."""
-    if cycle is None:
-        steps = [s for s in run.members if s.shape.role is _TOOL or s.shape.role is _MODEL]
-        last = max(steps, key=end_order, default=None)
-        return last if last and last.shape.role is _TOOL and last.shape.failed else None
-    failed = [s for s in run.members if s.shape.failed and s.shape.role is _TOOL]
-    inside = [span for span in failed if ancestor(span, spans, _CYCLE) is cycle]
-    return max(inside, key=end_order, default=None)
-
-
-def tokens(members: list[Span]) -> tuple[int, int]:
-    """Input and output tokens. A plan that wraps a model call with usage repeats its numbers."""
-    calls = [span for span in members if span.shape.role is _MODEL and span.own]
-    wrappers = {span.parent_id for span in calls}
-    counted = [span for span in calls if span.span_id not in wrappers]
-    return total(counted, "input"), total(counted, "output")
-
-
-def summarize(run: Group, cycles: list[Span], spans: Spans, convention: Convention) -> Run:
-    root, members = run.root, run.members
-    lead = root or min((s for s in members if s.shape.opens_run), key=end_order)
-    shape = lead.shape
-    status: Status = "abandoned"
-    if root:
-        status = "failure" if shape.failed else "success" if shape.succeeded else "unknown"
-    failed = status == "failure"
-    cycle = decisive_cycle(cycles) if failed else None
-    tool = decisive_tool(run, cycle, spans) if failed else None
-    input_tokens, output_tokens = tokens(members)
-    if root:
-        session_id = root.text("session_id")
+def summarize(parts: Parts, convention: Convention, loops: tuple[str, ...] = ()) -> Run:
+    group, calls, cycles = parts
+    layers = group.layers
+    if layers:
+        # A convention's run around a framework's is what the user chose to call it.
+        lead = layers[-1] if layers[-1].shape.dialect == OWN else layers[0]
+        named, timed = [lead, *layers], layers[-1:]
     else:
-        session_id = min(filter(None, (s.text("session_id") for s in members)), default=None)
+        lead = min((span for span in group.members if span.shape.opens_run), key=end_order)
+        named, timed = sorted(group.members, key=end_order), group.members
+    speaks_own = not cycles.derived and cycles.all[0].shape.dialect == OWN
     return Run(
         trace_id=lead.trace_id.hex(),
-        run_id=run.run_id.hex(),
-        dialect="agent" if cycles else shape.dialect or "agent",
-        status=status,
-        started=(root.start_ns if root else min(span.start_ns for span in members)) / 1e9,
-        ended=(root.end_ns if root else max(span.end_ns for span in members)) / 1e9,
-        cycles=len(cycles),
-        task_id=lead.text("task_id"),
-        task_kind=shape.task_kind or None,
-        session_id=session_id,
-        failure_class=shape.failure_class if failed else None,
-        disposition=convention.disposition(shape.failure_class) if failed else None,
-        last_cycle=cycle_number(cycles[-1], cycles) if cycles else None,
-        failed_cycle=cycle_number(cycle, cycles) if cycle else None,
-        failed_tool=tool.shape.tool if tool else None,
-        tools=tuple(sorted({span.shape.tool for span in members} - {""})[:MAX_TOOL_NAMES]),
-        input_tokens=input_tokens,
-        output_tokens=output_tokens,
+        run_id=group.run_id.hex(),
+        dialect=OWN if speaks_own else lead.shape.dialect or OWN,
+        cycles=len(cycles.all),
+        service=lead.service.name,
+        service_version=lead.service.version,
+        parent_run_id=group.parent.run_id.hex() if group.parent else None,
+        task_id=_first(named, "task_id"),
+        task_kind=next((span.shape.task_kind for span in named if span.shape.task_kind), None),
+        session_id=_first(named, "session_id"),
+        work_id=lead.text("work_id"),
+        store_ids=tuple(sorted(calls.store_ids)[:MAX_STORES]) if calls.store_ids else (),
+        last_cycle=cycles.number(cycles.all[-1]) if cycles.all else None,
+        loops=loops,
+        **times(timed),
+        **_outcome(parts, convention),
+        **tool_fields(tool_use(calls.tools)),
+        **_usage(parts, convention),
     )
 
 
-def cycle_number(cycle: Span, cycles: list[Span]) -> int:
-    """The cycle's own index, or its place in time if it has no usable one."""
-    index = cycle.shape.cycle_index
-    return cycles.index(cycle) if index is None else index
+def times(spans: list[Span]) -> dict[str, Any]:
+    """From the first start to the last end, of those that can be believed."""
+    if len(spans) == 1 and not spans[0].shape.bad_time:
+        return {"started": spans[0].start_ns / 1e9, "ended": spans[0].end_ns / 1e9}
+    starts = [span.start_ns for span in spans if not span.shape.bad_time]
+    ended = max((span.end_ns for span in spans if span.shape.bad_time != "future"), default=0)
+    return {
+        "started": min(starts, default=ended) / 1e9,
+        "ended": ended / 1e9,
+        "bad_time": not starts,
+    }
+
+
+def tool_use(calls: list[Span]) -> dict[str, ToolUse]:
+    use: dict[str, ToolUse] = {}
+    for call in calls:
+        shape = call.shape
+        count, failed, seconds = use.get(shape.tool, (0, 0, 0.0))
+        # In whole milliseconds, whose sum is the same in any order.
+        took = 0 if shape.bad_time else max(0, call.end_ns - call.start_ns + 500_000) // 1_000_000
+        use[shape.tool] = count + 1, failed + shape.failed, (round(seconds * 1000) + took) / 1000
+    return use
+
+
+def tool_fields(use: dict[str, ToolUse]) -> dict[str, Any]:
+    calls = failed = 0
+    for each in use.values():
+        calls, failed = calls + each[0], failed + each[1]
+    names = tuple(sorted(use)[:MAX_TOOL_NAMES])
+    return {
+        "tools": names,
+        "tool_calls": calls,
+        "failed_tool_calls": failed,
+        "tool_use": use if len(use) == len(names) else {name: use[name] for name in names},
+    }
+
+
+def _first(spans: list[Span], field: str) -> str | None:
+    for span in spans:
+        if text := span.text(field):
+            return text
+    return None
+
+
+def _outcome(parts: Parts, convention: Convention) -> dict[str, Any]:
+    if (ending := _ending(parts.group)) is None:
+        return {"status": "abandoned"}
+    reason = ending.stop_reason or None
+    failure_class = (ending.failure_class or UNCLASSIFIED) if ending.failed else None
+    if reason and not failure_class and endings.wants_tools(reason) and _ran_last_tools(parts):
+        failure_class = CYCLE_BUDGET_EXCEEDED
+    if not failure_class:
+        return {"status": "success" if ending.succeeded else "unknown", "stop_reason": reason}
+    cycle = parts.cycles.decisive
+    at_limit = ending.dialect != OWN and failure_class == CYCLE_BUDGET_EXCEEDED
+    call = None if at_limit else _failed_call(parts, cycle)
+    cause = ending.cause or (call.shape.cause if call else "") or reason
+    if failure_class == UNCLASSIFIED and ending.dialect != OWN and call:
+        # A framework may wrap what a call raised in an exception of its own.
+        known = call.shape.failure_class in convention.classes
+        failure_class = call.shape.failure_class if known else failure_class
+    return {
+        "status": "failure",
+        "stop_reason": reason,
+        "failure_class": failure_class,
+        "disposition": convention.disposition(failure_class),
+        "cause": cause,
+        "failed_cycle": parts.cycles.number(cycle) if cycle else None,
+        "failed_tool": (call.shape.tool or None) if call else None,
+    }
+
+
+def _ending(group: Group) -> Shape | None:
+    """The span that says how a run ended. A wrapper may end well though the run in it did not."""
+    if not group.root:
+        return None
+    shapes = [span.shape for span in group.layers]
+    if shapes[-1].dialect == OWN:
+        return shapes[-1]
+    # One that only hands the work from agent to agent ends as the last of them did.
+    for _ in range(MAX_CLIMB):
+        if not group.sub_runs or group.works:
+            break
+        group = max(group.sub_runs, key=lambda run: end_order(run.layers[-1]))
+        shapes += [span.shape for span in group.layers]
+    return max(shapes, key=_how_telling) if len(shapes) > 1 else shapes[0]
+
+
+def _how_telling(shape: Shape) -> tuple[bool, bool, bool, bool]:
+    classified = shape.failed and shape.failure_class != UNCLASSIFIED
+    return shape.failed, classified, not shape.succeeded, bool(shape.stop_reason)
+
+
+def _ran_last_tools(parts: Parts) -> bool:
+    """If the tools that the model last asked for did not run, the caller is to run them."""
+    last, cycles = parts.cycles.all[-1:], parts.cycles
+    return not last or any(cycles.holding(call) is last[0] for call in reversed(parts.calls.tools))
+
+
+def _failed_call(parts: Parts, cycle: Span | None) -> Span | None:
+    """The call that ended the run. One that the run recovered from does not count."""
+    calls, cycles = parts.calls, parts.cycles
+    if cycle is None:
+        last = max(calls.tools + calls.models, key=end_order, default=None)
+        return last if last and last.shape.failed else None
+    for candidates in (calls.tools, calls.models):
+        failed = [s for s in candidates if s.shape.failed and cycles.holding(s) is cycle]
+        if failed:
+            return max(failed, key=end_order)
+    return None
+
+
+def _usage(parts: Parts, convention: Convention) -> dict[str, Any]:
+    group, calls, _ = parts
+    layers, billed = group.layers, calls.billed
+    models = {span.shape.model for span in calls.models} - {UNKNOWN}
+    named = next((span.shape.model for span in layers if span.shape.model), "")
+    fallback = named or (min(models) if len(models) == 1 else UNKNOWN)
+    # A run's own totals may include those of its sub-agents, which have their own records.
+    totals = [] if group.sub_runs else [span for span in layers if span.has_usage][:1]
+    if not billed:
+        billed = [span for span in calls.cycles if span.has_usage] or totals
+        models = models or {span.shape.model or fallback for span in billed} - {UNKNOWN}
+    counts = [
+        (fallback if span.shape.model in ("", UNKNOWN) else span.shape.model, span.own or {})
+        for span in billed
+    ]
+    by_model = usage.by_model(counts, convention.price_list, per_call=billed is not totals)
+    if totals and len(by_model) == 1 and (cost := totals[0].count("cost")):
+        next(iter(by_model.values())).cost_usd = cost
+    return usage.fields(by_model) | {
+        "models": tuple(sorted(models)[:MAX_MODEL_NAMES]),
+        "usage_from_totals": bool(billed) and not calls.billed,
+    }

@@ -1,21 +1,32 @@
 """A span as the rest of sidewatch sees it: its ids and times, and a shape shared with its like."""
 
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from sidewatch.findings.rules.rule import Rule
 from sidewatch.traces.convention import AnyOf
 
 Value = str | bool | int | float | bytes | tuple[Any, ...] | dict[str, Any] | None
-Dialect = Literal["agent", "anthropic", "genai"]
+
+OWN = "agent"
+"""The dialect of sidewatch's own convention."""
+MAX_TEXT = 256
+MAX_CLIMB = 64
+"""How many parents up a span's run, cycle or level is looked for."""
 
 
 class Role(Enum):
     RUN = auto()
+    CHAIN = auto()
+    """A run if it holds calls and nothing of an agent's is above it; otherwise a step."""
     CYCLE = auto()
     MODEL = auto()
     TOOL = auto()
+    TOOL_OUTCOME = auto()
+    """Says whether the tool call above it failed."""
     STEP = auto()
     """Part of a run, with nothing to count."""
     LEASE = auto()
@@ -27,12 +38,21 @@ class Role(Enum):
 
 
 class Problem(msgspec.Struct, frozen=True):
-    rule: str
+    rule: Rule
     attribute: str
-    message: str
+    words: dict[str, object]
+    """For the rule's message."""
+
+    @classmethod
+    def of(cls, rule: Rule, attribute: str = "", **words: object) -> "Problem":
+        return cls(rule, attribute, words)
+
+    @property
+    def message(self) -> str:
+        return self.rule.message.format(attribute=self.attribute, **self.words)
 
     def __str__(self) -> str:
-        return f"{self.rule}:{self.attribute}"
+        return f"{self.rule.name}:{self.attribute}"
 
 
 class Shape(msgspec.Struct, eq=False, kw_only=True):
@@ -40,14 +60,27 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
 
     name: str
     role: Role = Role.FOREIGN
-    dialect: Dialect | None = None
+    dialect: str | None = None
     opens_run: bool = False
+    agent_like: bool = False
+    """It would be odd for it to belong to no run."""
     failed: bool = False
     succeeded: bool = False
     failure_class: str = ""
+    cause: str = ""
+    """The error's own name, from which the class came."""
+    stop_reason: str = ""
+    bad_time: Literal["", "future", "start"] = ""
     tool: str = ""
+    outcome_below: bool = False
+    """A tool call whose failure is told by a span inside it."""
     model: str = ""
+    side_call: bool = False
+    """A model call beside the agent's loop, such as a compaction. It is paid for, but no cycle."""
+    input_lacks_cached: bool = False
     task_kind: str = ""
+    agent: str = ""
+    """The agent that a run's span says it is. Two spans that differ in it are two runs."""
     action: str = ""
     terminated: bool = False
     cycle_index: int | None = None
@@ -62,6 +95,14 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     """The real name of each attribute that came only under an alias, and that alias."""
     own_keys: dict[str, str] = {}
     """For each field of `Span.own`, the attribute that holds it."""
+    needs_tidying: bool = False
+    """The values of `own_keys` cannot be kept as they come."""
+    needs_events: bool = False
+
+
+class Service(NamedTuple):
+    name: str | None = None
+    version: str | None = None
 
 
 class Span(msgspec.Struct, gc=False):
@@ -71,21 +112,51 @@ class Span(msgspec.Struct, gc=False):
     start_ns: int
     end_ns: int
     shape: Shape
-    own: dict[str, Value] | None
-    """The values that differ from span to span, such as ids and token counts."""
+    own: dict[str, Any] | None
+    """What differs from span to span: ids, token counts, a cost, and hashes of a call's content."""
+    service: Service = Service()
 
     @property
     def seconds(self) -> float:
-        return max(0, self.end_ns - self.start_ns) / 1e9
+        return 0 if self.shape.bad_time else max(0, self.end_ns - self.start_ns) / 1e9
+
+    @property
+    def has_usage(self) -> bool:
+        own = self.own
+        return own is not None and bool(own.get("input") or own.get("output") or own.get("cost"))
 
     def text(self, field: str) -> str | None:
         value = self.own.get(field) if self.own else None
-        return str(value)[:256] if type(value) in (str, int) and value != "" else None
+        return str(value) if type(value) in (str, int) and value != "" else None
 
     def count(self, field: str) -> int:
-        return total([self], field)
+        return self.own.get(field, 0) if self.own else 0
 
 
-def total(spans: list[Span], field: str) -> int:
-    """The sum of a count. Any value but a positive whole number adds nothing."""
-    return sum([n for s in spans if s.own and type(n := s.own.get(field)) is int and n > 0])
+Spans = Mapping[bytes, Span]
+
+
+def start_order(span: Span) -> tuple[int, int, bytes]:
+    return span.start_ns, span.end_ns, span.span_id
+
+
+def end_order(span: Span) -> tuple[int, bytes]:
+    return span.end_ns, span.span_id
+
+
+def ancestors(span: Span, spans: Spans) -> Iterator[Span]:
+    """Nearest first, as far as they have arrived."""
+    for _ in range(MAX_CLIMB):
+        if (parent := spans.get(span.parent_id)) is None:
+            return
+        yield (span := parent)
+
+
+def ancestor(span: Span, spans: Spans, role: Role) -> Span | None:
+    """The nearest ancestor with this role, inside the span's own run."""
+    for parent in ancestors(span, spans):
+        if parent.shape.role is role:
+            return parent
+        if parent.shape.role is Role.RUN:
+            break
+    return None

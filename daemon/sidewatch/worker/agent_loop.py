@@ -8,6 +8,7 @@ from typing import Any, Self
 from opentelemetry import context, trace
 from opentelemetry.trace import StatusCode
 
+from sidewatch.findings.failure_classes import CYCLE_BUDGET_EXCEEDED, PAUSED
 from sidewatch.worker.failures import Classes, CycleBudgetExceeded, classify
 
 
@@ -66,11 +67,16 @@ class Step:
     def __exit__(
         self, _: type[BaseException] | None, error: BaseException | None, __: TracebackType | None
     ) -> None:
-        context.detach(self._token)
-        if error is not None and not (isinstance(error, SystemExit) and not error.code):
-            self.span.record_exception(error)
+        # A generator that its caller left is closed from another context, which has no such span.
+        if not isinstance(error, GeneratorExit) or trace.get_current_span() is self.span:
+            context.detach(self._token)
+        if error is not None and not self._is_clean_exit(error):
             failure_class = self._failure_class or classify(error, self._classes)
-            self.fail(failure_class, f"{type(error).__name__}: {error}")
+            if failure_class == PAUSED:
+                self.span.set_attribute("result.stop_reason", PAUSED)
+            else:
+                self.span.record_exception(error)
+                self.fail(failure_class, f"{type(error).__name__}: {error}")
         self._finish()
         self.span.end()
 
@@ -84,6 +90,22 @@ class Step:
         at: TracebackType | None,
     ) -> None:
         self.__exit__(kind, error, at)
+
+    def _is_clean_exit(self, error: BaseException) -> bool:
+        if isinstance(error, GeneratorExit):
+            return self._answered
+        return isinstance(error, SystemExit) and not error.code
+
+    @property
+    def _answered(self) -> bool:
+        """Whether the agent has given its answer, after which its caller may leave."""
+        return self._parent is not None and self._parent._answered
+
+    def _record(self, values: Mapping[str, object]) -> None:
+        for key, value in values.items():
+            if value is not None and self.span.is_recording():
+                text = value if isinstance(value, str) else _as_json(value)
+                self.span.set_attribute(key, text.encode(errors="replace").decode())
 
     def _finish(self) -> None:
         """Set what is known only at the end."""
@@ -99,15 +121,20 @@ class Run(Step):
     ) -> None:
         super().__init__(tracer, "agent.run", None, attributes, classes)
         self.cycles, self._max_cycles = 0, max_cycles
+        self._latest: Cycle | None = None
 
     def cycle(self, action_type: str | None = None) -> "Cycle":
         """The next round. Entering it raises CycleBudgetExceeded if `max_cycles` are spent."""
         return Cycle(self, action_type)
 
+    @property
+    def _answered(self) -> bool:
+        return self._latest is not None and self._latest._terminated
+
     def _next_index(self) -> int:
         if self._max_cycles is not None and self.cycles >= self._max_cycles:
             message = f"the run used all of its {self._max_cycles} cycles"
-            self.fail("cycle_budget_exceeded", message)  # It stands even if the caller catches it.
+            self.fail(CYCLE_BUDGET_EXCEEDED, message)  # It stands even if the caller catches it.
             raise CycleBudgetExceeded(message)
         self.cycles += 1
         return self.cycles - 1
@@ -130,6 +157,7 @@ class Cycle(Step):
 
     def __enter__(self) -> Self:
         self.index = self._run._next_index()
+        self._run._latest = self
         self._attributes = {"cycle.index": self.index}
         return super().__enter__()
 
@@ -137,12 +165,12 @@ class Cycle(Step):
         attributes = {"gen_ai.request.model": model} if model else {}
         return Plan(self._tracer, "agent.plan", self, attributes, self._classes)
 
-    def tool_call(self, name: str, call_id: str | None = None) -> Step:
+    def tool_call(self, name: str, call_id: str | None = None) -> "ToolCall":
         self.action_type = self.action_type or "tool_call"
         attributes = {"tool.name": name} | ({"gen_ai.tool.call.id": call_id} if call_id else {})
         if session_id := self._run._attributes.get("session.id"):
             attributes["session.id"] = session_id
-        return Step(self._tracer, "agent.tool_call", self, attributes, self._classes)
+        return ToolCall(self._tracer, "agent.tool_call", self, attributes, self._classes)
 
     def observe(self) -> Step:
         return Step(self._tracer, "agent.observe", self, {}, self._classes)
@@ -161,10 +189,7 @@ class Cycle(Step):
 class Plan(Step):
     def record(self, *, context: object = None, response: object = None) -> None:
         """Keep what was sent and what came back, for `sidewatch explain`. Neither is by default."""
-        for key, value in (("plan.context", context), ("plan.response", response)):
-            if value is not None and self.span.is_recording():
-                text = value if isinstance(value, str) else _as_json(value)
-                self.span.set_attribute(key, text.encode(errors="replace").decode())
+        self._record({"plan.context": context, "plan.response": response})
 
     def usage(self, *, input: int, output: int, cache_read: int = 0, cache_write: int = 0) -> None:
         """Token counts. `input` includes the cached ones."""
@@ -172,6 +197,12 @@ class Plan(Step):
         cached = {"cache_read.input_tokens": cache_read, "cache_write.input_tokens": cache_write}
         counts |= {key: count for key, count in cached.items() if count}
         self.span.set_attributes({f"gen_ai.usage.{key}": count for key, count in counts.items()})
+
+
+class ToolCall(Step):
+    def record(self, *, arguments: object = None, result: object = None) -> None:
+        """Keep them for `sidewatch explain`. A repeated call is known as a loop only by both."""
+        self._record({"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": result})
 
 
 def _as_json(value: object) -> str:

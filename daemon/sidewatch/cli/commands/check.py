@@ -39,6 +39,11 @@ def check(files: tuple[str, ...], as_json: bool, **given: object) -> None:
     say = output.note if as_json else output.line
     for why, count in inspection.unusable.items():
         say(f"{why}: the daemon would refuse {plural(count, 'span')}")
+    for name, count in inspection.without_run.most_common():
+        say(
+            f"no run: {name} looks like a span of an agent, but belongs to no run"
+            f" ({plural(count, 'span')}). Map its names under [dialects]; see docs/frameworks.md"
+        )
     for message, count in inspection.advice.most_common():
         say(f"advice: {message} ({plural(count, 'span')})")
     violations = (

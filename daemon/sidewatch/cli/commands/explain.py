@@ -8,13 +8,14 @@ from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Change, Finding
+from sidewatch.journal.queries import Records
 from sidewatch.review import lookup, words
-from sidewatch.review.stories import Step, Story
+from sidewatch.review.stories import NO_ARGUMENTS, Step, Story
 from sidewatch.text import plural, shorten
 
 FIRST_STEPS, LAST_STEPS = 5, 25
 MAX_FINDINGS = 20
-MAX_TEXT = 1500
+MAX_TEXT, MAX_ARGUMENTS = 1500, 300
 LABEL_WIDTH = 44
 
 Notes = dict[str | None, list[str]]
@@ -24,20 +25,25 @@ Notes = dict[str | None, list[str]]
 @click.argument("name", metavar="[RUN]", required=False)
 @click.option("--cycle", type=click.IntRange(0), metavar="N", help="Show only this cycle, in full.")
 @options.as_json
-@options.settings
-def explain(settings: Settings, name: str | None, cycle: int | None, as_json: bool) -> None:
+@options.records
+def explain(
+    settings: Settings, records: Records, name: str | None, cycle: int | None, as_json: bool
+) -> None:
     """Say where and why a run failed.
 
-    RUN is a task id, a session id, or the start of a trace id. The default is the latest failure.
+    RUN is a task id, a session id, or the start of a trace id or run id. The default is the latest
+    failure.
     """
-    story = lookup.story(settings, name)
+    story = lookup.story(settings, name, records)
     if story is None:
-        output.note("No run in the journal has failed. `sidewatch runs` lists the others.")
+        output.note(f"No run in {records.place} has failed. `sidewatch runs` lists the others.")
         return
     if cycle is not None:
         if not (step := story.cycle(cycle)):
             has = f"its last is cycle {story.run.last_cycle}" if story.run.cycles else "it has none"
-            raise SidewatchError(f"the journal has no cycle {cycle} of run {story.run.name}; {has}")
+            raise SidewatchError(
+                f"{records.place} has no cycle {cycle} of run {story.run.name}; {has}"
+            )
         inside = {each.span_id for each in step.walk()}
         story.findings = [finding for finding in story.findings if finding.span_id in inside]
     if as_json:
@@ -54,15 +60,12 @@ def show(story: Story, cycle: int | None = None) -> None:
     if advice := words.advice(story):
         output.line(advice)
     output.line()
-    session = run.session_id if run.session_id != run.name else None
-    when = words.moment(run.started)
-    output.fields(
-        {"started": when, "kind": run.task_kind, "session": session, "trace": run.trace_id}
-    )
+    output.fields(_facts(story))
     output.line()
     top = story.root if cycle is None else story.cycle(cycle)
     if top is None:
-        output.line("Its spans are no longer in the journal.")
+        hook_only = run.dialect == "anthropic" and not run.tool_calls
+        output.line("It has no spans." if hook_only else "Its spans are no longer in the journal.")
     else:
         for text, color in _tree(top, _notes(story), "", "", whole=cycle is not None):
             output.line(text, fg=color)
@@ -80,12 +83,34 @@ def show(story: Story, cycle: int | None = None) -> None:
         output.line(f"{plural(len(story.others), 'other run')} also matched: {listed}")
 
 
+def _facts(story: Story) -> dict[str, object]:
+    run, cost = story.run, words.cost(story.run)
+    if unpriced := ", ".join(run.unpriced_models):
+        amount = "unknown" if cost == words.NO_PRICE else cost
+        cost = f"{amount}: no price for {unpriced}. Set one under [prices] in a convention file"
+    return {
+        "started": words.moment(run.started),
+        "host": run.host,
+        "service": " ".join(filter(None, (run.service, run.service_version))),
+        "kind": run.task_kind,
+        "session": run.session_id if run.session_id != run.name else None,
+        "part of": run.parent_run_id and f"run {run.parent_run_id}",
+        "cause": run.cause if run.cause != run.failure_class else None,
+        "models": ", ".join(run.models),
+        "tokens": words.tokens(run.input_tokens, run.output_tokens),
+        "cost": cost,
+        "trace": run.trace_id if story.root or run.dialect != "anthropic" else None,
+    }
+
+
 def _notes(story: Story) -> Notes:
     """What each tool call did to a store."""
     notes: Notes = defaultdict(list)
     told = {finding.change_id for finding in story.findings}
     records: list[Finding | Change] = [finding for finding in story.findings if finding.store]
-    records += [change for change in story.changes if change.id not in told]
+    records += [
+        change for change in story.changes if not {change.id, change.finding_id or ""} & told
+    ]
     for record in reversed(records):
         what = f"{record.rule} {record.id}" if isinstance(record, Finding) else record.operation
         text = f"{what}: {record.path} in {record.store}"
@@ -104,6 +129,7 @@ def _tree(
         words.tokens(step.input_tokens, step.output_tokens),
         step.action if step.action != "tool_call" else None,
         step.tool_call_id,
+        step.run_id,
         f"FAILED {step.error_type or ''}".strip() if step.failed else None,
     )
     label, took = lead + shorten(step.label, 80), words.duration(step.seconds)
@@ -112,6 +138,9 @@ def _tree(
     said = notes.get(step.span_id, [])
     for note in [*said[:5], *[f"and {len(said) - 5:,} more"] * (len(said) > 5)]:
         yield f"{indent}{'│' if step.steps else ' '} ! {note}", "yellow"
+    if said and step.kind == "tool":
+        arguments = shorten(step.sent, MAX_ARGUMENTS) if step.sent else NO_ARGUMENTS
+        yield f"{indent}{'│' if step.steps else ' '}   arguments: {arguments}", None
     skipped = 0
     for position, child in enumerate(step.steps):
         in_middle = FIRST_STEPS <= position < len(step.steps) - LAST_STEPS

@@ -36,5 +36,45 @@ CREATE INDEX links_by_time ON links (time);
 CREATE TABLE cursors (name TEXT PRIMARY KEY, position NOT NULL) WITHOUT ROWID;
 """
 
+_SPANS_2 = """
+DROP INDEX runs_by_trace;
+CREATE INDEX runs_by_trace ON runs (trace_id, run_id);
+-- What the hook and the spans have said of an Anthropic work item. Until it is a run, `due` is
+-- when it will become one, and `running` is that run as it stands.
+CREATE TABLE work_items (
+    seq INTEGER PRIMARY KEY, session_id TEXT NOT NULL, began REAL NOT NULL, updated REAL NOT NULL,
+    due REAL, body TEXT NOT NULL, running TEXT
+);
+CREATE INDEX work_items_by_session ON work_items (session_id, began);
+CREATE INDEX work_items_by_due ON work_items (due) WHERE due IS NOT NULL;
+-- A record's `revision` is its place in the order of writing. One that is amended goes to the end.
+ALTER TABLE runs ADD COLUMN revision INTEGER;
+ALTER TABLE findings ADD COLUMN revision INTEGER;
+ALTER TABLE links ADD COLUMN revision INTEGER;
+CREATE TABLE last_revision (number INTEGER NOT NULL);
+INSERT INTO last_revision SELECT coalesce(max(seq), 0) FROM runs;
+UPDATE runs SET revision = seq;
+UPDATE findings SET revision = seq + (SELECT number FROM last_revision);
+UPDATE last_revision SET number = coalesce((SELECT max(revision) FROM findings), number);
+"""
+
+_NEXT_REVISION = """
+    UPDATE last_revision SET number = number + 1;
+    UPDATE {table} SET revision = (SELECT number FROM last_revision) WHERE {row};
+"""
+_REVISIONS_2 = f"""
+CREATE INDEX {{table}}_by_revision ON {{table}} (revision);
+CREATE TRIGGER {{table}}_amended AFTER UPDATE OF body ON {{table}} BEGIN {_NEXT_REVISION} END;
+"""
+# Runs are many, so their writer numbers them, which spares each a second write.
+_ADDED_2 = f"CREATE TRIGGER {{table}}_added AFTER INSERT ON {{table}} BEGIN {_NEXT_REVISION} END;"
+_BY_SEQ, _BY_KEY = "seq = NEW.seq", "change_id = NEW.change_id AND trace_id = NEW.trace_id"
+_SPANS_2 += (
+    _REVISIONS_2.format(table="runs", row=_BY_SEQ)
+    + (_REVISIONS_2 + _ADDED_2).format(table="findings", row=_BY_SEQ)
+    + (_REVISIONS_2 + _ADDED_2).format(table="links", row=_BY_KEY)
+    + "UPDATE links SET body = body"
+)
+
 # Spans are acknowledged, so they must survive a power cut.
-SPANS = Format("spans.db", (_SPANS_1 + FINDINGS_1,), durability="FULL")
+SPANS = Format("spans.db", (_SPANS_1 + FINDINGS_1, _SPANS_2), durability="FULL")

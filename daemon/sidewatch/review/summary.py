@@ -1,0 +1,205 @@
+"""A period beside the one before it, and what changed between them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from sidewatch.journal.queries import FAILED, Filter, Records
+from sidewatch.review import words
+from sidewatch.traces.runs import Run
+from sidewatch.traces.usage import Usage
+
+MAX_CHANGES_OF_A_KIND = 3
+NOTABLE_RATIO = 1.5
+NOTABLE_SECONDS = 0.25
+NOTABLE_DOLLARS = 0.10
+
+
+class ToolTotals(msgspec.Struct):
+    calls: int = 0
+    failed: int = 0
+    seconds: float = 0
+
+    @property
+    def mean_seconds(self) -> float:
+        return self.seconds / self.calls if self.calls else 0
+
+
+class Period(msgspec.Struct, kw_only=True):
+    since: float
+    until: float
+    runs: int = 0
+    failures: int = 0
+    """With the runs that were abandoned."""
+    by_status: Counter[str] = field(default_factory=Counter)
+    failures_by_class: Counter[str] = field(default_factory=Counter)
+    failures_by_cause: Counter[str] = field(default_factory=Counter)
+    failures_by_tool: Counter[str] = field(default_factory=Counter)
+    tools: dict[str, ToolTotals] = {}
+    models: dict[str, Usage] = {}
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    """Of what has a price."""
+    unpriced_runs: int = 0
+    loops: Counter[str] = field(default_factory=Counter)
+    """By tool, with those of runs that are still going."""
+    findings: Counter[str] = field(default_factory=Counter)
+    critical_rules: set[str] = set()
+
+    def add(self, run: Run) -> None:
+        self.runs += 1
+        self.by_status[run.status] += 1
+        if run.status in FAILED:
+            self.failures += 1
+            self.failures_by_class[run.failure_class or run.status] += 1
+            self.failures_by_cause.update(filter(None, [run.cause]))
+            self.failures_by_tool.update(filter(None, [run.failed_tool]))
+        for name, (calls, failed, seconds) in run.tool_use.items():
+            tool = self.tools.setdefault(name, ToolTotals())
+            tool.calls, tool.failed = tool.calls + calls, tool.failed + failed
+            tool.seconds += seconds
+        self.input_tokens += run.input_tokens
+        self.output_tokens += run.output_tokens
+        self.unpriced_runs += bool(run.unpriced_models)
+        for name, usage in run.usage.items():
+            model = self.models.setdefault(name, Usage())
+            model.input, model.output = model.input + usage.input, model.output + usage.output
+            model.cache_read += usage.cache_read
+            model.cache_write += usage.cache_write
+            if usage.cost_usd is not None:
+                model.cost_usd = round((model.cost_usd or 0) + usage.cost_usd, 9)
+                self.cost_usd = round((self.cost_usd or 0) + usage.cost_usd, 9)
+
+
+class Summary(msgspec.Struct):
+    changes: list[str]
+    """Sentences, the most important first."""
+    now: Period
+    before: Period
+
+
+def compare(records: Records, wanted: Filter) -> Summary:
+    """`wanted` has both ends of the period."""
+    since, until = wanted.since, wanted.until
+    assert since is not None and until is not None
+    now = _period(records, wanted, since, until)
+    before = _period(records, wanted, since - (until - since), since)
+    if not (before.runs or before.findings):
+        return Summary(list(_without_comparison(now)), now, before)
+    worse, better = list(_worse(now, before)), list(_better(now, before))
+    return Summary(worse + better, now, before)
+
+
+def _period(records: Records, wanted: Filter, since: float, until: float) -> Period:
+    # From above 0, where the runs lie whose time is not known.
+    period, wanted = (
+        Period(since=since, until=until),
+        replace(wanted, since=max(since, 1), until=until),
+    )
+    for run in records.runs(wanted):
+        period.add(run)
+    for group in records.tally("findings", wanted, by=("rule", "severity", "tool")):
+        rule, severity, tool = group.key
+        period.findings[rule] += group.records
+        if severity == "critical":
+            period.critical_rules.add(rule)
+        if rule == "tool_loop":
+            period.loops[tool] += group.records
+    return period
+
+
+def _without_comparison(now: Period) -> Iterator[str]:
+    if now.failures:
+        most = now.failures_by_class.most_common(1)[0][0]
+        yield f"{now.failures:,} of {now.runs:,} runs failed, most often as {most}."
+    for rule in sorted(now.critical_rules):
+        yield f"Findings of {rule}: {now.findings[rule]:,}."
+    if now.runs or now.findings:
+        yield "The period before has no runs or findings to compare with."
+
+
+def _worse(now: Period, before: Period) -> Iterator[str]:
+    if _rose(before.failures, now.failures):
+        yield _failures("rose", now, before) + _driver(now, before)
+    yield from _tool_times(now, before, slower=True)
+    for rule in sorted(now.critical_rules):
+        if now.findings[rule] > before.findings[rule]:
+            yield f"Findings of {rule} {_counts(before.findings[rule], now.findings[rule])}."
+    if not _rose(before.failures, now.failures):
+        yield from _rises("Failures as {}", before.failures_by_class, now.failures_by_class)
+    yield from _rises("Loops in {}", before.loops, now.loops)
+    yield from _rises("Failed calls of {}", _failed_calls(before), _failed_calls(now))
+    yield from _spending(now, before)
+    told = {"tool_loop", *now.critical_rules}
+    others = Counter({rule: count for rule, count in now.findings.items() if rule not in told})
+    yield from _rises("Findings of {}", before.findings, others)
+    if _rose(before.runs, now.runs) or _rose(now.runs, before.runs):
+        yield f"Runs {_counts(before.runs, now.runs)}."
+
+
+def _better(now: Period, before: Period) -> Iterator[str]:
+    if now.runs and _rose(now.failures, before.failures):
+        yield _failures("fell", now, before) + "."
+    yield from _tool_times(now, before, slower=False)
+
+
+def _rose(old: int, new: int) -> bool:
+    """From none, or by more than chance would move a count of that size."""
+    by_chance = 2 * math.sqrt(old + new)
+    return new > old and (not old or (new >= old * NOTABLE_RATIO and new - old > by_chance))
+
+
+def _counts(old: int, new: int) -> str:
+    return f"{'rose' if new > old else 'fell'} from {old:,} to {new:,}"
+
+
+def _failures(verb: str, now: Period, before: Period) -> str:
+    old, new = (period.failures / period.runs if period.runs else 0 for period in (before, now))
+    shares = f"{old:.0%} to {new:.0%} of runs"
+    return f"Failures {verb} from {before.failures:,} to {now.failures:,} ({shares})"
+
+
+def _driver(now: Period, before: Period) -> str:
+    [(failure_class, more)] = (now.failures_by_class - before.failures_by_class).most_common(1)
+    tools = (now.failures_by_tool - before.failures_by_tool).most_common(1)
+    in_tool = "".join(f", and {count:,} more in the tool {tool}" for tool, count in tools)
+    return f": {more:,} more as {failure_class}{in_tool}."
+
+
+def _failed_calls(period: Period) -> Counter[str]:
+    return Counter({name: tool.failed for name, tool in period.tools.items()})
+
+
+def _rises(subject: str, old: Counter[str], new: Counter[str]) -> Iterator[str]:
+    risen = [name for name, _ in (new - old).most_common() if _rose(old[name], new[name])]
+    for name in risen[:MAX_CHANGES_OF_A_KIND]:
+        yield f"{subject.format(name)} {_counts(old[name], new[name])}."
+
+
+def _tool_times(now: Period, before: Period, slower: bool) -> Iterator[str]:
+    moved = []
+    for name in now.tools.keys() & before.tools.keys():
+        old, new = before.tools[name].mean_seconds, now.tools[name].mean_seconds
+        low, high = (old, new) if slower else (new, old)
+        if high >= low * NOTABLE_RATIO and high - low >= NOTABLE_SECONDS:
+            moved.append(((high - low) * now.tools[name].calls, name, old, new))
+    for _, name, old, new in sorted(moved, reverse=True)[:MAX_CHANGES_OF_A_KIND]:
+        verb = "slowed" if slower else "sped up"
+        yield f"The tool {name} {verb} from {words.duration(old)} to {words.duration(new)} a call."
+
+
+def _spending(now: Period, before: Period) -> Iterator[str]:
+    old, new = before.cost_usd, now.cost_usd
+    if old is not None and new is not None:
+        if max(old, new) >= min(old, new) * NOTABLE_RATIO and abs(new - old) >= NOTABLE_DOLLARS:
+            verb = "rose" if new > old else "fell"
+            yield f"Cost {verb} from {words.dollars(old)} to {words.dollars(new)}."
+        return
+    earlier, later = (period.input_tokens + period.output_tokens for period in (before, now))
+    if earlier and later and max(earlier, later) >= min(earlier, later) * NOTABLE_RATIO:
+        yield f"Tokens {_counts(earlier, later)}."

@@ -1,0 +1,139 @@
+"""A call counts once, though a framework and an instrumented client each make a span for it.
+
+The innermost span counts, being nearest to the call. `Calls` applies that to a whole run, and
+`Repeats` to spans as they arrive, so that the metrics need not wait for the run.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, ancestors
+
+_CYCLE, _MODEL, _TOOL, _OUTCOME = Role.CYCLE, Role.MODEL, Role.TOOL, Role.TOOL_OUTCOME
+_STORE = Role.STORE
+_BETWEEN = (Role.FOREIGN, Role.STEP, Role.CHAIN)
+"""These may lie between two spans of one call."""
+
+
+class Calls:
+    """The members of a run, by what they are."""
+
+    __slots__ = ("billed", "cycles", "misdated", "models", "store_ids", "tools")
+
+    def __init__(self, members: Iterable[Span], spans: Spans) -> None:
+        self.cycles: list[Span] = []
+        self.models: list[Span] = []
+        """With the spans that repeat a call."""
+        self.tools: list[Span] = []
+        self.misdated: list[Span] = []
+        self.store_ids: set[str] = set()
+        inner = []
+        for span in members:
+            shape = span.shape
+            role = shape.role
+            if shape.bad_time:
+                self.misdated.append(span)
+            if role is _CYCLE:
+                self.cycles.append(span)
+            elif role is _MODEL or role is _TOOL:
+                (self.models if role is _MODEL else self.tools).append(span)
+                if shape.dialect != OWN:
+                    inner.append(span)
+            elif role is _OUTCOME and (call := spans.get(span.parent_id)):
+                _take_outcome(call, span)
+            elif role is _STORE and (store_id := span.text("store_id")):
+                self.store_ids.add(store_id)
+        self.billed = [span for span in self.models if span.has_usage]
+        """The model calls whose tokens count."""
+        if repeats := {o.span_id for s in inner if _counts(s) for o in outer_spans(s, spans)}:
+            self.billed = [span for span in self.billed if span.span_id not in repeats]
+            self.tools = [span for span in self.tools if span.span_id not in repeats]
+
+
+def outer_spans(inner: Span, spans: Spans) -> Iterator[Span]:
+    """Those above it that tell of the same call."""
+    for above in ancestors(inner, spans):
+        if _same_call(above, inner):
+            yield above
+        elif above.shape.role not in _BETWEEN:
+            return
+
+
+class Repeats:
+    """For one open trace. A span that was counted stays so, and then the one inside it is not."""
+
+    __slots__ = ("_replaced", "_waiting")
+
+    def __init__(self) -> None:
+        self._waiting: dict[bytes, list[Span]] = {}
+        """By the id of the span above them that has not come."""
+        self._replaced: set[bytes] = set()
+
+    def among(self, fresh: Spans, spans: Spans) -> set[bytes]:
+        """The ids of the new spans that must not be counted."""
+        repeats: set[bytes] = set()
+        for span_id in self._waiting.keys() & fresh.keys():
+            waiting = self._waiting.pop(span_id)
+            if fresh[span_id].shape.role not in (Role.RUN, _CYCLE):
+                for inner in waiting:
+                    self._climb(inner, span_id, fresh, spans, repeats)
+        for span in fresh.values():
+            if may_repeat(span.shape) and _counts(span):
+                self._climb(span, span.parent_id, fresh, spans, repeats)
+        return repeats
+
+    def _climb(
+        self, inner: Span, span_id: bytes, fresh: Spans, spans: Spans, repeats: set[bytes]
+    ) -> None:
+        for _ in range(MAX_CLIMB):
+            if (above := spans.get(span_id)) is None:
+                if span_id:
+                    self._waiting.setdefault(span_id, []).append(inner)
+                return
+            if inner.shape.role is _OUTCOME:
+                _take_outcome(above, inner)
+                return
+            if not _same_call(above, inner):
+                if above.shape.role not in _BETWEEN:
+                    return
+            elif span_id in fresh:
+                repeats.add(span_id)
+                self._replaced.add(span_id)
+            elif _counts(above) and span_id not in self._replaced:
+                repeats.add(inner.span_id)
+                return
+            span_id = above.parent_id
+
+
+def may_repeat(shape: Shape) -> bool:
+    return shape.dialect != OWN and shape.role in (_MODEL, _TOOL, _OUTCOME)
+
+
+def _counts(span: Span) -> bool:
+    return span.shape.role is not _MODEL or span.has_usage
+
+
+def _same_call(outer: Span, inner: Span) -> bool:
+    """A tool may call other tools, but only an instrumented client puts a model call in another."""
+    if outer.shape.role is not inner.shape.role or inner.shape.side_call:
+        return False
+    if inner.shape.role is _MODEL or outer.shape.dialect == OWN:
+        return True
+    call_id = inner.text("call_id")
+    return outer.shape.tool == inner.shape.tool or bool(
+        call_id and call_id == outer.text("call_id")
+    )
+
+
+def _take_outcome(call: Span, outcome: Span) -> None:
+    if outcome.shape.failed and call.shape.role is _TOOL and not call.shape.failed:
+        call.shape = _as_failed(call.shape, outcome.shape)
+
+
+@functools.lru_cache(1000)
+def _as_failed(call: Shape, outcome: Shape) -> Shape:
+    return msgspec.structs.replace(
+        call, failed=True, failure_class=outcome.failure_class, cause=outcome.cause
+    )

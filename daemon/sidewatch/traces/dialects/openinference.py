@@ -1,0 +1,70 @@
+"""OpenInference, as for the OpenAI Agents SDK, LangGraph, LlamaIndex, CrewAI and smolagents."""
+
+import re
+
+from sidewatch.traces.convention import Fields
+from sidewatch.traces.dialects import genai
+from sidewatch.traces.dialects.dialect import Attributes, Dialect
+from sidewatch.traces.spans import Role, Shape
+
+_KIND = "openinference.span.kind"
+_ROLES = {"AGENT": Role.RUN, "CHAIN": Role.CHAIN, "LLM": Role.MODEL, "TOOL": Role.TOOL}
+_STEP_NAME = re.compile(r"turn|Step( \d+)?")
+"""The steps of the OpenAI Agents SDK and of smolagents."""
+_GRAPH_FACTS = re.compile(
+    r'"langgraph_node"|"ls_integration": ?"lang(?:graph|chain_create_agent)"'
+    r'|"lc_agent_name": ?"[^"]{1,256}"'
+)
+
+
+def _graph_facts(metadata: str) -> str:
+    return ",".join(_GRAPH_FACTS.findall(metadata)[:3])
+
+
+def _role(name: str, attributes: Attributes) -> Role | None:
+    if not isinstance(kind := attributes.get(_KIND), str):
+        return None
+    role = _ROLES.get(kind.upper())
+    if role is Role.TOOL and genai.role(name, attributes) is Role.STEP:
+        return Role.STEP
+    if role not in (Role.RUN, Role.CHAIN):
+        return role or genai.role(name, attributes) or Role.FOREIGN
+    # LangChain's instrumentation says AGENT of whatever has "agent" in its name, and of no other.
+    facts = str(attributes.get("metadata") or "")
+    if '"langgraph_node"' in facts:
+        is_sub_agent = name == "LangGraph" or f'"lc_agent_name": "{name}"' in facts
+        return Role.RUN if is_sub_agent else Role.STEP
+    if '"ls_integration"' in facts or name == "LangGraph":
+        return Role.RUN
+    return Role.CYCLE if role is Role.CHAIN and _STEP_NAME.fullmatch(name) else role
+
+
+def _adjust(shape: Shape, values: Attributes) -> None:
+    if shape.role in (Role.RUN, Role.CHAIN):
+        shape.agent = shape.task_kind if "agent.name" in values else ""
+        shape.task_kind = shape.task_kind or shape.name
+    elif shape.role is Role.TOOL and values.keys().isdisjoint(genai.FIELDS.tool):
+        shape.tool = shape.name
+
+
+DIALECT = Dialect(
+    "openinference",
+    _role,
+    Fields(
+        task_kind=("agent.name",),
+        model=("llm.model_name",),
+        input_tokens=("llm.token_count.prompt",),
+        output_tokens=("llm.token_count.completion",),
+        cache_read_tokens=("llm.token_count.prompt_details.cache_read",),
+        cache_write_tokens=("llm.token_count.prompt_details.cache_write",),
+        cost_usd=("llm.cost.total",),
+        context=("input.value",),
+        response=("output.value",),
+        call_id=("tool.id", "tool_call.id"),
+        arguments=("input.value",),
+        result=("output.value",),
+    ),
+    reads=(_KIND,),
+    adjust=_adjust,
+    excerpts={"metadata": _graph_facts},
+)

@@ -1,0 +1,45 @@
+"""What the reason for which a run stopped says of its outcome."""
+
+from sidewatch.findings.failure_classes import (
+    BUDGET_REACHED,
+    CYCLE_BUDGET_EXCEEDED,
+    PAUSED,
+    UNCLASSIFIED,
+)
+
+_FAILURES = {
+    "limit_turns": CYCLE_BUDGET_EXCEEDED,
+    "max_turns": CYCLE_BUDGET_EXCEEDED,
+    "max_steps": CYCLE_BUDGET_EXCEEDED,
+    "max_iterations": CYCLE_BUDGET_EXCEEDED,
+    "limit_output_tokens": BUDGET_REACHED,
+    "limit_total_tokens": BUDGET_REACHED,
+    "budget_reached": BUDGET_REACHED,
+    "retries_exhausted": "retries_exhausted",
+    "refusal": "refusal",
+    "content_filter": "refusal",
+    "content_filtered": "refusal",
+    "guardrail_intervened": "refusal",
+    "cancelled": "cancelled",
+    "error": UNCLASSIFIED,
+}
+_WANTS_TOOLS = ("tool_call", "tool_calls", "tool_use")
+_WAITING = (PAUSED, "requires_action", "interrupt", *_WANTS_TOOLS)
+
+
+def failure_class(stop_reason: str) -> str | None:
+    return _FAILURES.get(_folded(stop_reason))
+
+
+def is_waiting(stop_reason: str) -> bool:
+    """The run has neither failed nor given its answer."""
+    return _folded(stop_reason) in _WAITING
+
+
+def wants_tools(stop_reason: str) -> bool:
+    """The loop stopped while the model wanted to go on."""
+    return _folded(stop_reason) in _WANTS_TOOLS
+
+
+def _folded(stop_reason: str) -> str:
+    return stop_reason.lower().replace("-", "_")

@@ -1,0 +1,140 @@
+"""Find a run that is stuck: it repeats one call, or fails in one tool every time."""
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from sidewatch.findings.records import Finding, stable_id
+from sidewatch.findings.rules.spans import TOOL_LOOP
+from sidewatch.traces.spans import Role, Span, Spans, ancestors, start_order
+
+RECENT_SPANS = 1000
+"""How far back in an open trace a loop is looked for. A run that closes is searched whole."""
+MAX_SESSIONS, RECENT_CALLS = 1000, 200
+
+_HOW = {"repeats": "with the same arguments and result", "fails": "in a row, and each call failed"}
+
+
+class Loop(NamedTuple):
+    reason: Literal["repeats", "fails"]
+    times: int
+    call: Span
+    """The one that made it a loop."""
+
+    def finding(self, now: float, run: str | None = None, run_id: str | None = None) -> Finding:
+        call, session_id = self.call, self.call.text("session_id")
+        name = run or session_id or call.trace_id.hex()
+        return TOOL_LOOP.finding(
+            {"run": name, "times": self.times, "how": _HOW[self.reason]},
+            id=stable_id(call.trace_id, call.span_id, TOOL_LOOP.name),
+            time=now,
+            reason=self.reason,
+            tool=call.shape.tool,
+            tool_call_id=call.text("call_id"),
+            session_id=session_id,
+            trace_id=call.trace_id.hex(),
+            span_id=call.span_id.hex(),
+            run_id=run_id,
+        )
+
+
+def find(calls: list[Span], limit: int) -> list[Loop]:
+    """Among the tool calls of one run, with at most one loop for each tool.
+
+    A call that brings something new ends every series of repeats: an agent that runs the same
+    test after each edit is working, and so is one that sleeps between polls whose answer changes.
+    """
+    if len(calls) < limit or sum(map(_is_suspect, calls)) < limit:
+        return []
+    loops: dict[str, Loop] = {}
+    answers: dict[tuple[str, int], int] = {}
+    repeats: dict[Hashable, tuple[int, int]] = {}
+    failures: dict[Hashable, tuple[int, int]] = {}
+    for call in sorted(calls, key=start_order):
+        tool = call.shape.tool
+        if call.shape.failed:
+            if _extend(failures, tool, call) == limit:
+                loops.setdefault(tool, Loop("fails", limit, call))
+            continue
+        failures.pop(tool, None)
+        if not (content := call.own and call.own.get("content")):
+            repeats.clear()
+            continue
+        arguments, result = content
+        if answers.get((tool, arguments)) != result:
+            answers[tool, arguments] = result
+            repeats.clear()
+        if _extend(repeats, (tool, arguments), call) == limit:
+            loops.setdefault(tool, Loop("repeats", limit, call))
+    return list(loops.values())
+
+
+def _extend(series: dict[Hashable, tuple[int, int]], key: Hashable, call: Span) -> int:
+    """Calls that run side by side were asked for at once, and count as one try."""
+    tries, last_end = series.get(key, (0, 0))
+    overlaps = tries and (call.start_ns + call.end_ns) // 2 < last_end
+    series[key] = tries + (not overlaps), max(last_end, call.end_ns)
+    return series[key][0]
+
+
+def _is_suspect(call: Span) -> bool:
+    return call.shape.failed or (call.own is not None and "content" in call.own)
+
+
+class TraceWatch:
+    """Looks for loops in an open trace, though only once a call has come often enough."""
+
+    __slots__ = ("_found", "_seen")
+
+    def __init__(self) -> None:
+        self._seen: Counter[Hashable] = Counter()
+        self._found: set[tuple[bytes, str]] = set()
+
+    def loops(
+        self, suspects: list[Span], spans: dict[bytes, Span], fresh: int, limit: int
+    ) -> Iterator[Loop]:
+        keys = [(s.shape.tool, s.shape.failed or (s.own or {}).get("content")) for s in suspects]
+        self._seen.update(keys)
+        if all(self._seen[key] < limit for key in keys):
+            return
+        by_run: defaultdict[bytes, list[Span]] = defaultdict(list)
+        for span in islice(reversed(spans.values()), fresh + RECENT_SPANS):
+            if span.shape.role is Role.TOOL:
+                by_run[_caller(span, spans)].append(span)
+        for caller, calls in by_run.items():
+            for loop in find(calls, limit):
+                if (key := (caller, loop.call.shape.tool)) not in self._found:
+                    self._found.add(key)
+                    yield loop
+
+
+def _caller(call: Span, spans: Spans) -> bytes:
+    """The id of its run or of the tool call around it. While that goes on, its span is missing."""
+    top = call
+    for top in ancestors(call, spans):
+        if top.shape.role in (Role.RUN, Role.TOOL):
+            return top.span_id
+    return top.parent_id or top.span_id
+
+
+class SessionWatch:
+    """For a worker that makes no span for its work item, so that each call is a trace by itself."""
+
+    def __init__(self) -> None:
+        self._sessions: OrderedDict[str, tuple[deque[Span], set[str]]] = OrderedDict()
+
+    def loops(self, calls: Iterable[Span], limit: int) -> Iterator[Loop]:
+        touched = {}
+        for call in calls:
+            if session := call.text("session_id"):
+                state = self._sessions.pop(session, None) or (deque(maxlen=RECENT_CALLS), set())
+                touched[session] = self._sessions[session] = state
+                state[0].append(call)
+        while len(self._sessions) > MAX_SESSIONS:
+            self._sessions.popitem(last=False)
+        for recent, looping in touched.values():
+            for loop in find(list(recent), limit):
+                if loop.call.shape.tool not in looping:
+                    looping.add(loop.call.shape.tool)
+                    yield loop

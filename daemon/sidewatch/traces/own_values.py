@@ -1,0 +1,78 @@
+"""Turn the values that differ from span to span into what a span keeps of them."""
+
+import contextlib
+from typing import Any
+
+import msgspec
+
+from sidewatch.traces.spans import MAX_TEXT, Shape, Value
+
+TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
+
+_MAX_NUMBER = 1e15
+_MAX_PARSED_CHARACTERS = 64 * 1024
+_WITHHELD = ("__REDACTED__", "<REDACTED>", "[REDACTED]", "<elided>")
+_ENVELOPE_KEYS = ("content", "inputs", "input_str", "output", "data", "kwargs")
+"""LangChain wraps arguments and results, beside ids that differ in every call."""
+
+
+def brief(value: Value) -> Value:
+    """As much of an id as a span may hold in memory while its run is open."""
+    return value[:MAX_TEXT] if type(value) is str else value if type(value) is int else None
+
+
+def tidy(shape: Shape, values: dict[str, Value]) -> dict[str, Any]:
+    arguments, result = values.pop("arguments", None), values.pop("result", None)
+    own: dict[str, Any] = {}
+    for field, value in values.items():
+        if field.endswith("_id"):
+            own[field] = brief(value)
+        elif (number := _number(value)) is not None:
+            own[field] = number if field == "cost" else int(number)
+    cached = own.get("cache_read", 0) + own.get("cache_write", 0)
+    # The conventions count them in the input. A smaller input shows that this span does not.
+    if cached and (shape.input_lacks_cached or own.get("input", 0) < cached):
+        own["input"] = own.get("input", 0) + cached
+    # Google ADK writes "{}" for both when it is told to record no content.
+    if _is_known(arguments) and _is_known(result) and not arguments == result == "{}":
+        call_id = own.get("call_id")
+        own["content"] = _fingerprint(arguments, call_id), _fingerprint(result, call_id)
+    return own
+
+
+def _number(value: Value) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        number = float(value)
+    except ValueError:
+        return None
+    return number if 0 <= number < _MAX_NUMBER else None
+
+
+def _is_known(value: Value) -> bool:
+    return value is not None and value not in _WITHHELD
+
+
+def _fingerprint(value: Value, call_id: object) -> int:
+    """Equal for the same content, whatever its call's id and the order of its keys."""
+    text = value if isinstance(value, str) else repr(value)
+    if isinstance(call_id, str) and len(call_id) > 4:
+        text = text.replace(call_id, "")
+    if text.startswith("{") and len(text) <= _MAX_PARSED_CHARACTERS:
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            content = msgspec.json.decode(text)
+            if '"tool_call_id"' in text:
+                content = _unwrapped(content)
+            return hash(msgspec.json.encode(content, order="sorted"))
+    return hash(text)
+
+
+def _unwrapped(content: object) -> object:
+    while isinstance(content, dict):
+        if (key := next(filter(content.get, _ENVELOPE_KEYS), None)) is None:
+            break
+        content = content[key]
+        if key in ("content", "inputs"):
+            break
+    return content

@@ -1,0 +1,72 @@
+"""Which attributes sidewatch reads, and when two values of one mean the same to it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+from sidewatch.traces import checks, dialects
+from sidewatch.traces.convention import AttributeRule, Convention, Fields
+from sidewatch.traces.dialects import anthropic, genai
+from sidewatch.traces.spans import Value
+
+VIOLATIONS_KEY = "sidewatch.violations"
+EXCEPTION_TYPE = "exception/exception.type"
+AGENT_PREFIXES = ("agent.", "agent_", "gen_ai.", "llm.", "tool.", "tool_name", "langgraph")
+"""A span that no dialect knows looks like an agent's if it has such an attribute."""
+CONTENT_FIELDS = ("context", "response", "arguments", "result")
+_FIELDS_BY_VALUE = ("task_kind", "stop_reason", "error_type", "model", "tool")
+
+
+class Vocabulary:
+    def __init__(self, convention: Convention) -> None:
+        self.keys = {genai.CONVERSATION, genai.CACHE_WRITE_1H, VIOLATIONS_KEY, *anthropic.IDS}
+        self.by_value = {EXCEPTION_TYPE}
+        """A shape depends on their values. Of the other keys, only the type of the value counts."""
+        content: set[str] = set()
+        self.excerpts: dict[str, Callable[[str], str]] = {}
+        self.rules: defaultdict[str, list[AttributeRule]] = defaultdict(list)
+        """For each key whose value the convention judges."""
+        for dialect in dialects.of(convention):
+            self.by_value.update(dialect.reads, dialect.excerpts)
+            self.excerpts.update(dialect.excerpts)
+            for field in Fields.__struct_fields__:
+                keys = dialects.keys(dialect, field)
+                self.keys.update(keys)
+                self.by_value.update(keys if field in _FIELDS_BY_VALUE else ())
+                content.update(keys if field in CONTENT_FIELDS else ())
+        self.without_content = (self.keys | self.by_value) - content
+        """The keys that a dialect reads, and that hold no prompt, argument or result."""
+        for span in convention.spans.values():
+            for group in span.any_of.values():
+                self.keys.update(group.attributes)
+            for key, rule in span.attributes.items():
+                self.keys.update((key, *rule.aliases))
+                if key in self.by_value:
+                    self.by_value.update(rule.aliases)
+                    self.without_content.update(rule.aliases)
+                for name in (key, *rule.aliases) if rule.needs_value else ():
+                    self.rules[name].append(rule)
+        self.keys |= self.by_value
+        self.events = {key.partition("/")[0] for key in self.keys if "/" in key}
+
+    def meaning(self, key: str, value: Value) -> Hashable:
+        """Equal for two attributes that lead to the same shape."""
+        rules = self.rules.get(key, ())
+        if key in self.by_value or not all(checks.passes(rule, value) for rule in rules):
+            return f"{key}={value!r}"
+        return f"{key}:{_kind(value)}"
+
+
+def _kind(value: Value) -> str:
+    """All that can be asked of a value that is not read: its type, and whether it is usable."""
+    match value:
+        case bool() | None | "":
+            return repr(value)
+        case int():
+            return "int" if value >= 0 else "negative int"
+        case float():
+            whole = value.is_integer() and abs(value) < 2**63
+            return "whole" if whole else "float" if math.isfinite(value) else "infinite"
+        case tuple():
+            return "strings" if all(type(item) is str for item in value) else "list"
+    return type(value).__name__
