@@ -10,13 +10,15 @@ from worker_rig.memory_stores import by_session
 
 
 @pytest.fixture
-def aim(monkeypatch):
+def aim(monkeypatch, tmp_path):
     """Points the commands at a stand-in, and at nothing else."""
 
     def aim(api):
         for name in list(os.environ):
             if name.startswith("ANTHROPIC_") or name.lower().endswith("_proxy"):
                 monkeypatch.delenv(name)
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))  # Loading them is most of a run's time.
         monkeypatch.setenv("ANTHROPIC_API_KEY", API_KEY)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", api.base_url)
         monkeypatch.setattr("sidewatch.api.connection.FIRST_WAIT_SECONDS", 0.001)

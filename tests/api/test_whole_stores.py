@@ -114,6 +114,7 @@ def test_a_store_is_found_by_id_name_or_folder_and_never_guessed(api):
     assert others[7] in memory("scan", "team-notes-7") and twin in memory("scan", twin)
     text = memory("archive", "notes", "--yes", status=2)
     assert twin in text and api.notes in text
+    assert api.add_store("secrets") in memory("scan", "secrets")
     assert "no store note" in memory("scan", "note", status=2)
     assert "it is empty" in memory("scan", "", status=2)
 

@@ -94,6 +94,7 @@ tokenizer: sentence-transformers/all-MiniLM-L6-v2
 The primary key is customer_id_and_region_v2.
 Key files: src/components/Auth2/LoginForm.tsx
 max_tokens: 4096000000000000
+Key type: AesKeyGenParams|RsaHashedKeyGenParams
 The login flow moved to auth/v2beta1
 Token model is claude-sonnet-4-5-20250929
 The key change is in feature/OPS-1234-retry-uploads

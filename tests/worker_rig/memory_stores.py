@@ -9,8 +9,10 @@ from __future__ import annotations
 import hashlib
 import secrets
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 Json = dict[str, Any]
@@ -38,11 +40,15 @@ class Refusal(Exception):
 
 def page(items: Iterable[Json], query: Mapping[str, str], key: str = "id") -> Json:
     """Ids are random, so a list in their order is in no order that a client could rely on."""
+    return _page_of_sorted(sorted(items, key=itemgetter(key)), query, key)
+
+
+def _page_of_sorted(items: list[Json], query: Mapping[str, str], key: str) -> Json:
     full, limit = query.get("view") == "full", int(query.get("limit", 20))
     if not 1 <= limit <= 100:
         raise Refusal(400, "limit must be from 1 to 100")
     size, after = min(limit, 20) if full else limit, query.get("page", "")
-    rest = sorted((item for item in items if item[key] > after), key=lambda item: item[key])
+    rest = items[(start := bisect_right(items, after, key=itemgetter(key))) : start + size + 1]
     shown = [
         item if full or "content" not in item else item | {"content": None} for item in rest[:size]
     ]
@@ -55,6 +61,7 @@ class MemoryStores:
         self.stores: dict[str, Json] = {}
         self.memories: dict[str, dict[str, Json]] = {}  # store id -> path -> memory
         self.versions: dict[str, list[Json]] = {}  # by store id, oldest first
+        self._listed: dict[str, list[Json]] = {}
         self.dreams: dict[str, Json] = {}
         self.dream_error: str | None = None  # the type of error that dreams end with
         self.dream_writes: dict[str, str | None] = {}  # what they change; None deletes
@@ -136,7 +143,12 @@ class MemoryStores:
             case _, ["memory_stores", store_id, "memories", *memory_id]:
                 return self._memory(method, store_id, "".join(memory_id), query, body, by)
             case "GET", ["memory_stores", store_id, "memory_versions"]:
-                return page((v for v in self.versions[store_id] if _fits(v, query)), query)
+                if "page" not in query or store_id not in self._listed:  # Later pages reuse it.
+                    self._listed[store_id] = sorted(self.versions[store_id], key=itemgetter("id"))
+                versions = self._listed[store_id]
+                if query.keys() - {"beta", "limit", "page", "view"}:
+                    versions = [version for version in versions if _fits(version, query)]
+                return _page_of_sorted(versions, query, "id")
             case "GET", ["memory_stores", store_id, "memory_versions", version_id]:
                 return self._version(store_id, version_id)
             case "POST", ["memory_stores", store_id, "memory_versions", version_id, "redact"]:

@@ -79,7 +79,7 @@ def with_diffs(
 
 def masked(scanner: Scanner, texts: list[str]) -> list[str]:
     """What is a secret in one of the texts is masked in all, even where nothing there marks it."""
-    known = [match for text in texts for match in scanner.to_mask(text.encode())]
+    known = {m.value: m for text in texts for m in scanner.to_mask(text.encode())}.values()
     key = os.urandom(16)  # With it, a secret that was replaced by another shows as a change.
     return [scanner.mask(text, key, known) for text in texts] if known else texts
 

@@ -54,14 +54,18 @@ class Rule:
     def _exception(self) -> Any:
         return re2.compile(self.unless.encode(), options())
 
-    def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
-        """Where each value starts and ends."""
+    def spans(self, data: bytes, taken: bytearray | None = None) -> Iterator[tuple[int, int]]:
+        """Where each value starts and ends, but for those that touch a 1 in `taken`."""
         group = self.compiled.groupindex.get(b"value", 0)
         passes = values.CHECKS[self.check]
         position = 0
         while position < len(data) and (found := self.compiled.search(data, position)):
             start, end = found.span(group) if found.start(group) >= 0 else found.span()
-            if start < end and passes(data[start:end]) and not self._is_excepted(found, start, end):
+            if taken and taken.find(1, start, end) >= 0:
+                pass
+            elif (
+                start < end and passes(data[start:end]) and not self._is_excepted(found, start, end)
+            ):
                 yield start, end
             elif group and end - start <= _SHORT_VALUE_BYTES:
                 end = start  # What is no value may be the next keyword, as in `auth: token: ...`.

@@ -98,9 +98,7 @@ def _matches(rules: list[Rule], data: bytes) -> list[Match]:
     taken = {SECRET: bytearray(len(data)), INSTRUCTION: bytearray(len(data))}
     for rule in rules:
         used = taken.get(rule.rule)
-        for start, end in rule.spans(data):
-            if used and used.find(1, start, end) >= 0:
-                continue
+        for start, end in rule.spans(data, used):
             if rule.rule == INSTRUCTION:  # The phrase is stock; the rest of the line is the order.
                 start, end = _whole_lines(data, start, end)
             if used:

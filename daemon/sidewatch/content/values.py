@@ -16,6 +16,7 @@ _REFERENCE = (
     r"^(?:[$%@:]?[{(<\[].*[})>\]]|\$?\{[{A-Za-z_|. ]+|\$\{.*|\{\{.*|.*<[a-z-]+>.*|<.*"
     r"|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d|%\w+%|%s)$"
     r"|^(?:~|\.\.?)/|^(?:/[a-z][a-z0-9._-]*){2,}/?$|^[a-z][a-z0-9+]*://|^arn:|^sha\d+[-:]"
+    r"|^(?:memstore|memver|mem|sesn|sevt|drm|apikey|toolu|call|req|msg|agent|env|user)_\w{20,30}$"
     r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$"
 )
 _CODE = (
@@ -36,6 +37,7 @@ _STOCK = (
     r"|strong|secure|pass(?:word|wd|phrase)?|pwd?|secret|token|api|key|postgres|mysql|redis|mongo"
     r"|rabbit|minio|foo|bar|baz|x-oauth-basic|x+|1|12|123|1234|123456|[-_.!])*$"
 )
+_PUBLIC_NAMES = b"pk pub public cs cache idempotency".split()
 
 
 def _only(kept: str) -> bytes:
@@ -46,7 +48,7 @@ def _only(kept: str) -> bytes:
 _LOWER, _NUMBERS = _only(string.ascii_lowercase), _only(string.digits)
 _ALNUM = _only(string.ascii_letters + string.digits)
 _CONSONANTS = _only("bcdfghjklmnpqrstvwxz")
-_SMALL_LETTERS = string.ascii_lowercase.encode()
+_UPPER = _only(string.ascii_uppercase)
 _LETTERS, _DIGITS = string.ascii_letters.encode(), string.digits.encode()
 
 
@@ -80,6 +82,12 @@ def _separators(value: bytes) -> int:
     return len(value) - len(value.translate(None, b"-_./:"))
 
 
+def _has_random_case(value: bytes) -> bool:
+    """Camel case has few capitals, and each stands alone."""
+    runs = [len(run) for run in value.translate(_UPPER).split()]
+    return 0.2 < sum(runs) / len(value) < 0.9 and max(runs) > 1
+
+
 def is_filled_in(value: bytes) -> bool:
     """Not a stand-in, such as `ghp_xxxx` or `your-key-here`."""
     if len(set(value)) < min(10, len(value) // 3):
@@ -98,12 +106,16 @@ def is_token(value: bytes) -> bool:
 def is_random(value: bytes) -> bool:
     has_letters = len(value.translate(None, _LETTERS)) < len(value)
     has_digits = len(value.translate(None, _DIGITS)) < len(value)
-    # Without digits, only its many capitals tell it from a name in camel case.
-    capitals = len(value.translate(None, _SMALL_LETTERS)) / max(len(value), 1)
-    is_mixed = has_digits or (value.translate(None, b"+/=").isalpha() and 0.2 < capitals < 0.9)
+    is_mixed = has_digits or (value.translate(None, b"+/=").isalpha() and _has_random_case(value))
     if not (has_letters and is_mixed) or _is_made_of_words(value):
         return False
     return is_filled_in(value) and not _is_a_name(value)
+
+
+def is_prefixed_key(value: bytes) -> bool:
+    """Its name does not say that it is public, and its end is neither a word nor a hash."""
+    name, *_, end = value.replace(b"-", b"_").split(b"_")
+    return name.lower() not in _PUBLIC_NAMES and not end.islower() and is_random(end)
 
 
 def is_literal(value: bytes) -> bool:
@@ -141,6 +153,7 @@ CHECKS: dict[str, Callable[[bytes], bool]] = {
     "filled_in": is_filled_in,
     "token": is_token,
     "random": is_random,
+    "prefixed": is_prefixed_key,
     "literal": is_literal,
     "password": is_password,
     "quoted_password": is_quoted_password,

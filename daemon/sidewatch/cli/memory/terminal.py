@@ -43,7 +43,7 @@ class Terminal:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.masks: list[Callable[[str], str]] = [settings.content.scanner().mask]
-        self._is_tracking = False
+        self._bar: progress.Progress | None = None
 
     def masked(self, text: str) -> str:
         for mask in self.masks:
@@ -66,10 +66,10 @@ class Terminal:
 
     def track(self, items: Iterable[T], label: str) -> Iterator[T]:
         """A bar for the outermost piece of work, if a person is there to see it."""
-        if self._is_tracking or not sys.stderr.isatty():
+        if self._bar or not sys.stderr.isatty():
             yield from items
             return
-        bar = progress.Progress(
+        bar = self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
@@ -78,16 +78,22 @@ class Terminal:
             transient=True,
             redirect_stdout=False,
         )
-        self._is_tracking = True
+        total = len(items) if isinstance(items, Sized) else None
+        task = bar.add_task(printable(self.masked(label)), total=total)
+        bar.start()
         try:
-            with bar:
-                total = len(items) if isinstance(items, Sized) else None
-                task = bar.add_task(printable(self.masked(label)), total=total)
-                for item in items:
-                    yield item
-                    bar.advance(task)
+            for item in items:
+                yield item
+                bar.advance(task)
         finally:
-            self._is_tracking = False
+            if self._bar is bar:
+                self.close()
+
+    def close(self) -> None:
+        """Take the bar away. An error can leave the work that it follows unfinished."""
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
 
     def live_sessions(self, workspace: Workspace, store: Store, consequence: str) -> None:
         try:
@@ -143,7 +149,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
         terminal = Terminal(options.load(given))
         del given["config"]
         try:
-            with contextlib.closing(Connection()) as connection:
+            with contextlib.closing(Connection()) as connection, contextlib.closing(terminal):
                 command(Workspace(connection, terminal.track), terminal, **given)
         except SidewatchError as error:
             raise SidewatchError(terminal.masked(str(error))) from error
