@@ -1,5 +1,7 @@
 # Put your own pager and ticket queue under `receivers`. If you merge this into a file of your own,
 # keep the grouping and the inhibition: they are what makes one bypass page once (docs/alerts.md).
+templates: [alertmanager.tmpl]
+
 route:
   receiver: ticket
   group_by: [alertname, store, host]
@@ -26,6 +28,16 @@ receivers:
       - url: http://127.0.0.1:9095/page
         # A bypass alert ends because time has passed, which must not close the incident.
         send_resolved: false
+    # slack_configs:
+    #   - api_url_file: /etc/alertmanager/slack-url
+    #     channel: "#on-call"
+    #     title: '{{ template "sidewatch.slack.title" . }}'
+    #     text: '{{ template "sidewatch.slack.text" . }}'
+    # pagerduty_configs:
+    #   - routing_key_file: /etc/alertmanager/pagerduty-key
+    #     description: '{{ template "sidewatch.title" . }}'
+    #     details: {what_to_do: '{{ template "sidewatch.text" . }}'}
+    #     send_resolved: false
   - name: ticket
     webhook_configs:
       - url: http://127.0.0.1:9095/ticket

@@ -140,6 +140,23 @@ tests:
               description: "`sidewatch findings` on a names the path and the tool call."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
 
+  - name: The fleet's database stays behind on one host, and catches up on another
+    interval: 1m
+    input_series:
+      - series: sidewatch_fleet_behind_since_timestamp_seconds{job="sidewatch", instance="a"}
+        values: "0 60x10"
+      - series: sidewatch_fleet_behind_since_timestamp_seconds{job="sidewatch", instance="b"}
+        values: "0 60 60 0x10"
+    alert_rule_test:
+      - {alertname: SidewatchFleetBacklog, eval_time: 5m, exp_alerts: []}
+      - alertname: SidewatchFleetBacklog
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: a}
+            exp_annotations:
+              summary: "Records on a have waited over 5 minutes for the fleet's database"
+              runbook_url: "docs/alerts.md#sidewatchfleetbacklog"
+
   - name: The runbook's base comes from an external label
     interval: 1m
     external_labels: {sidewatch_runbook_base: "https://git.example.com/"}

@@ -89,6 +89,13 @@ groups:
         annotations:
           summary: "A process tried to speak for {{ $labels.store }} on the hook socket"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchhookconflict"
+
+      - alert: SidewatchToolLoop
+        expr: time() - max_over_time(sidewatch_last_loop_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A run is looping in the tool {{ $labels.tool }}"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchtoolloop"
       # end
 
   - name: sidewatch-pages
@@ -264,6 +271,13 @@ groups:
         annotations:
           summary: "Spans have waited over 10 minutes for {{ $labels.destination }}"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchforwardbacklog"
+
+      - alert: SidewatchFleetBacklog
+        expr: time() - (sidewatch_fleet_behind_since_timestamp_seconds > 0) > 300
+        labels: {severity: ticket}
+        annotations:
+          summary: "Records on {{ $labels.instance }} have waited over 5 minutes for the fleet's database"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfleetbacklog"
 
       # increase() misses what a counter held at its first scrape, hence the second half.
       - alert: SidewatchSpansDropped

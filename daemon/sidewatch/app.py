@@ -45,6 +45,7 @@ from sidewatch.traces import convention
 
 if TYPE_CHECKING:
     from sidewatch.export.alertmanager import Pusher
+    from sidewatch.export.fleet.sender import Sender
 
 logger = structlog.get_logger()
 
@@ -113,9 +114,11 @@ class Daemon:
         )
         self._cursors: dict[str, Callable[[], float]] = {}
         self._couriers: list[Courier] = [*self._forwarders, *self._build_pushers(state, memory)]
+        self._fleet = self._build_fleet_sender(rules)
         self._intake = Intake(
             settings, recorder, self._spans, self._forwarders, self._cursors, metrics, reporter
         )
+        reporter.listeners.append(lambda finding: self._intake.wake() if finding.store else None)
         for finding in memory.latest_findings(time.time() - STORE_MEMORY_SECONDS):
             if not reporter.is_accepted(finding):
                 metrics.note_time(finding)
@@ -150,7 +153,9 @@ class Daemon:
             self._http = http_server.listen(
                 receiver, "otlp.http", settings.otlp.http, metrics, self._tls
             )
-        self._monitor = Monitor(settings, self._memory, metrics, self._reporter)
+        self._monitor = Monitor(
+            settings, self._memory, metrics, self._reporter, on_session=self._intake.note_session
+        )
         self._loops: list[Loop] = [self._monitor, self._intake, *self._couriers]
         for loop in self._loops:
             loop.start()
@@ -179,6 +184,8 @@ class Daemon:
         log.configure(settings.log)
         self._intake.reload(settings, rules)
         self._monitor.reload(settings)
+        if self._fleet:
+            self._fleet.reload(settings, rules)
         self._metrics.reload_ok.set((), 1)
         self._metrics.restart_pending.replace(((name,), 1) for name in fixed)
         if fixed:
@@ -253,6 +260,16 @@ class Daemon:
         )
         self._cursors[alertmanager.CURSOR] = lambda: pusher.position
         return [pusher]
+
+    def _build_fleet_sender(self, rules: convention.Convention) -> "Sender | None":
+        if not self._settings.fleet:
+            return None
+        from sidewatch.export.fleet.sender import Sender
+
+        sender = Sender(self._settings, rules, self._metrics, self._reporter)
+        self._cursors |= sender.cursors
+        self._couriers.append(sender)
+        return sender
 
     def _receivers(self) -> dict[str, Address]:
         receivers = {"grpc": self._grpc, "http": self._http}

@@ -115,14 +115,15 @@ class Alertmanager(Server):
 
     def __init__(self, folder):
         super().__init__(folder)
-        notifications = self._notifications = []
+        notifications, rendered = self._notifications, self._rendered = [], []
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["content-length"]))
-                notifications.append(json.loads(body))
+                (rendered if self.path == "/slack" else notifications).append(json.loads(body))
                 self.send_response(200)
                 self.end_headers()
+                self.wfile.write(b"ok")
 
             def log_message(self, *_):
                 pass
@@ -135,8 +136,10 @@ class Alertmanager(Server):
         self._webhook.shutdown()
         self._webhook.server_close()
 
-    def start(self):
+    def start(self, templates=None):
+        """`templates` has a name and the start of a title's and a text's, for a page to render."""
         config = shipped("alertmanager.yml")
+        shutil.copy(SHIPPED / "alertmanager.tmpl", self.folder)
         for route in (config["route"], *config["route"]["routes"]):
             route |= {"group_wait": "1s", "group_interval": "1s"}
         for receiver in config["receivers"]:
@@ -144,12 +147,23 @@ class Alertmanager(Server):
             hook["url"] = (
                 f"http://127.0.0.1:{self._webhook.server_port}{urlsplit(hook['url']).path}"
             )
+        config["receivers"][0]["slack_configs"] = [
+            {
+                "api_url": f"http://127.0.0.1:{self._webhook.server_port}/slack",
+                "channel": name,
+                **{part: f'{{{{ template "{start}.{part}" . }}}}' for part in ("title", "text")},
+            }
+            for name, start in (templates or {}).items()
+        ]
         program = needs.program("prometheus-alertmanager", "alertmanager")
         return self._launch(program, config, "--storage.path=data", "--cluster.listen-address=")
 
     def alerts(self):
         alerts = urllib3.request("GET", f"{self.url}/api/v2/alerts").json()
         return [alert for alert in alerts if alert["labels"]["alertname"] != "Tick"]
+
+    def rendered(self):
+        return list(self._rendered)
 
     def sent(self, receiver):
         """The alerts of each notification."""

@@ -81,6 +81,7 @@ def test_with_both_ways_on_a_bypass_pages_once_and_names_its_tool_call(
         "tool_call_id": call.id,
         "scope": "local copy only",
         "details": f"sidewatch findings {finding['id']}",
+        "remedies": f"sidewatch memory interrupt {session.id}",
         "runbook_url": "https://git.example.com/docs/alerts.md#sidewatchbypasswrite",
     }
 

@@ -100,7 +100,7 @@ def test_explain_defaults_to_the_latest_failure_and_shows_its_cause(cli):
             "Run spent failed after cycle 2, having used all its cycles:"
             " cycle_budget_exceeded (user)",
         ),
-        ("conv", "Run conv failed in the model call: rate_limit_error (retry)"),
+        ("conv", "Run conv failed in cycle 0, in the model call: rate_limit_error (retry)"),
     ],
 )
 def test_explain_leads_with_the_answer(cli, name, first_line):

@@ -37,6 +37,14 @@ memory_root = click.option(
 read_only = click.option(
     "--read-only", multiple=True, metavar="NAME", help="A store that must not change. Repeatable."
 )
+fleet = click.option(
+    "--fleet",
+    metavar="URL",
+    envvar=FLEET_VARIABLE,
+    show_envvar=True,
+    help="Ask the fleet's database, not this host's journal.",
+)
+host = click.option("--host", metavar="NAME", help="Only from this host.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 limit = click.option(
     "--limit",
@@ -50,10 +58,14 @@ limit = click.option(
 
 
 def load(given: dict[str, Any]) -> Settings:
+    return sources.load(given["config"], flags(given))
+
+
+def flags(given: dict[str, Any]) -> dict[str, Any]:
     memory = {"root": given.get("memory_root"), "read_only": given.get("read_only")}
     memory = {key: list(values) for key, values in memory.items() if values}
-    flags = {"state_dir": given.get("state_dir"), "memory": memory}
-    return sources.load(given["config"], {k: v for k, v in flags.items() if v})
+    tables = {"state_dir": given.get("state_dir"), "memory": memory}
+    return {key: value for key, value in tables.items() if value}
 
 
 def settings(command: Command) -> Command:
@@ -74,14 +86,8 @@ def settings(command: Command) -> Command:
 def records(command: Command) -> Command:
     """As `settings`, with --fleet and --host. Also passes the place to ask, as `records`."""
 
-    @click.option(
-        "--fleet",
-        metavar="URL",
-        envvar=FLEET_VARIABLE,
-        show_envvar=True,
-        help="Ask the fleet's database, not this host's journal.",
-    )
-    @click.option("--host", metavar="NAME", help="Only from this host.")
+    @fleet
+    @host
     @settings
     @functools.wraps(command)
     def with_records(settings: Settings, fleet: str | None, host: str | None, **given: Any) -> None:
@@ -101,7 +107,9 @@ def open_records(settings: Settings, fleet: str | None, host: str | None) -> "Re
     from sidewatch.journal.archive import Archive
 
     if fleet:
-        raise SidewatchError("this build cannot read a fleet's database")
+        from sidewatch.export.fleet.reader import FleetRecords
+
+        return FleetRecords(fleet, host)
     kept_since = time.time() - settings.journal.max_age_days * 86_400
     return Archive(settings.state_dir, host, settings.host, kept_since)
 

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 MAX_CELL = 400
 _NUMBERS = {"CYCLES", "TOOK", "FILES", "SIZE", "FILL", "BYTES", "GROWTH", "DAYS LEFT"}
+_NUMBERS |= {"COST", "NOW", "BEFORE", "MEAN", "CALLS", "FAILED", "INPUT", "CACHED", "OUTPUT"}
 _PROSE = {"MESSAGE", "CLASS", "WHERE", "TRACE", "TOOLS", "TOKENS", "SESSION", "TOOL CALL", "RISK"}
 _STYLES = {
     "failure": "red",

@@ -20,13 +20,13 @@ def read_file(path: str) -> bytes:
 
 def receiver_token(otlp: Otlp) -> str:
     if otlp.token_file:
-        return _from_file(otlp.token_file)
+        return from_file(otlp.token_file)
     return _from_environment(otlp.token_env) if otlp.token_env else ""
 
 
 def headers(remote: Remote) -> dict[str, str]:
     found = {name: _one_line(text, f"header {name}") for name, text in remote.headers.items()}
-    found |= {name: _from_file(path) for name, path in remote.header_files.items()}
+    found |= {name: from_file(path) for name, path in remote.header_files.items()}
     found |= {name: _from_environment(key) for name, key in remote.header_env.items()}
     for name in found:
         if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
@@ -61,7 +61,7 @@ def _context(purpose: ssl.Purpose, ca_file: str, cert_file: str, key_file: str) 
     return context
 
 
-def _from_file(path: str) -> str:
+def from_file(path: str) -> str:
     return _one_line(read_file(path).decode("utf-8-sig", "replace"), path)
 
 

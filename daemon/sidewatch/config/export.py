@@ -1,8 +1,10 @@
 """Settings for what leaves the host."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
+
+from msgspec import Meta
 
 from sidewatch.config.tables import Filled, Interval, MessageSize, Seconds, Table, VariableName
 
@@ -79,6 +81,7 @@ class Fleet(Table, frozen=True):
     url: Filled
     password_file: str = ""
     content: bool = False
+    interval_seconds: Annotated[float, Meta(ge=0.01, le=600)] = 5
     timeout_seconds: Interval = 10
 
     def __post_init__(self) -> None:

@@ -16,6 +16,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
 
 DEFAULT_FILE = Path("/etc/sidewatch/sidewatch.toml")
+DEFAULT = "default"
 PREFIX = "SIDEWATCH_"
 NEED_RESTART = (
     "state_dir",
@@ -32,6 +33,7 @@ NEED_RESTART = (
     "memory.writer_identity",
     "forward",
     "alertmanager",
+    "fleet",
 )
 _PATH_KEYS = re.compile(r"state_dir|root|hook_socket|files|.*_files?")
 # Kubernetes sets these for any Service whose name starts with "sidewatch".
@@ -41,17 +43,43 @@ _SERVICE_LINKS = re.compile(r"_PORT(_\d+_.*)?$|_SERVICE_(HOST|PORT)")
 def load(
     file: Path | None, flags: dict[str, Any] | None = None, environ: Mapping[str, str] = os.environ
 ) -> Settings:
+    return _settings(_layers(file, flags, environ))
+
+
+def origins(
+    file: Path | None, flags: dict[str, Any] | None = None, environ: Mapping[str, str] = os.environ
+) -> Iterator[tuple[str, Any, str]]:
+    """The name and value of each setting in effect, and the last source that gave it."""
+    layers = _layers(file, flags, environ)
+    data = msgspec.to_builtins(_settings(layers))
+    for keys, _ in names():
+        if (value := _at(data, keys)) is not None:
+            giving = (source for source, layer in layers[::-1] if _at(layer, keys) is not None)
+            yield ".".join(keys), value, next(giving, DEFAULT)
+
+
+def _at(data: Any, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def _layers(
+    file: Path | None, flags: dict[str, Any] | None, environ: Mapping[str, str]
+) -> list[tuple[str, dict[str, Any]]]:
     if file is None and (named := environ.get(f"{PREFIX}CONFIG")):
         file = Path(named)
     # A default file that this user may not look at is an error, not a reason to use the defaults.
     if file is None and (os.path.exists(DEFAULT_FILE) or _is_hidden(DEFAULT_FILE.parent)):
         file = DEFAULT_FILE
     data = _anchored(toml_files.read(file), file.parent) if file else {}
-    stages = [(str(file), data)]
-    for source, layer in (("environment", _from_environment(environ, data)), ("flags", flags)):
-        if layer:
-            data = toml_files.merge(data, _anchored(layer, Path()))
-            stages.append((source, data))
+    later = ("environment", _from_environment(environ, data)), ("flags", flags or {})
+    return [(str(file), data), *((source, _anchored(layer, Path())) for source, layer in later)]
+
+
+def _settings(layers: list[tuple[str, dict[str, Any]]]) -> Settings:
+    data: dict[str, Any] = {}
+    stages = [(source, data := toml_files.merge(data, layer)) for source, layer in layers]
     # Only the sum has to be valid: the file may name a certificate, and the environment its key.
     if fault := _fault(data):
         source = next(source for source, so_far in stages if _fault(so_far) == fault)
@@ -134,7 +162,8 @@ def _parse(name: str, text: str, kind: inspect.Type) -> Any:
             raise SidewatchError(f"environment: {name} must be TOML, such as {form}") from error
     options = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
     if any(isinstance(option, inspect.VarTupleType) for option in options):
-        return [item.strip() for item in text.split(",") if item.strip()]
+        items = [item.strip() for item in text.split(",") if item.strip()]
+        return items[0] if len(items) == 1 and name.endswith("ENDPOINT") else items
     if isinstance(kind, inspect.IntType | inspect.FloatType):
         try:
             return msgspec.json.decode(text, type=int | float)

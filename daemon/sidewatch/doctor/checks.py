@@ -23,6 +23,7 @@ def run(settings: Settings, with_canary: bool = False) -> Iterator[Result]:
     yield from state.folder_and_journal(settings, daemon)
     yield from stores.watching(settings, daemon)
     yield from hook.socket_and_hooks(settings, daemon)
+    yield from _unread_spans(daemon)
     yield from network.remotes(settings, daemon)
     if with_canary:
         yield canary.run(settings, daemon)
@@ -50,3 +51,11 @@ def _settings(settings: Settings, daemon: Daemon) -> Iterator[Result]:
             "These settings have no memory.read_only: a store attached writable goes unnoticed."
         )
         yield warn("settings", message, "List the stores that must not change.")
+
+
+def _unread_spans(daemon: Daemon) -> Iterator[Result]:
+    samples = daemon.report.samples if daemon.report else ()
+    counted = (s for s in samples if s.name == "sidewatch_spans_without_run_total" and s.value)
+    if names := sorted(sample.labels["name"] for sample in counted):
+        message = f"These spans look like an agent's, but opened no run: {', '.join(names[:10])}."
+        yield warn("spans", message, "docs/frameworks.md says how to give a run its root span.")

@@ -6,7 +6,7 @@ import functools
 import socket
 from collections.abc import Callable, Iterator
 
-from sidewatch.config.export import Forward, Remote
+from sidewatch.config.export import Fleet, Forward, Remote
 from sidewatch.config.settings import Settings
 from sidewatch.config.tables import Address
 from sidewatch.doctor.results import Result, fail, ok, warn
@@ -45,6 +45,8 @@ def remotes(settings: Settings, daemon: Daemon) -> Iterator[Result]:
         yield _remote("back_ends", functools.partial(_back_end, forward), daemon)
     for member in settings.alertmanager.members if settings.alertmanager else ():
         yield _remote("alertmanager", functools.partial(_alertmanager, member), daemon)
+    if settings.fleet:
+        yield _remote("fleet", functools.partial(_fleet, settings.fleet), daemon)
 
 
 def _port(setting: str, address: Address, daemon: Daemon) -> Result:
@@ -109,3 +111,20 @@ def _alertmanager(settings: Remote) -> Result:
         return ok("alertmanager", f"{settings.endpoint} takes alerts.")
     fix = "Check that it is up, and alertmanager.endpoint, `ca_file` and the headers."
     return fail("alertmanager", f"{settings.endpoint} does not take alerts: {reply.detail}", fix)
+
+
+def _fleet(settings: Fleet) -> Result:
+    from sidewatch.export.fleet import connection, sender
+
+    address = sender.address_of(settings)
+    may_more = "SELECT has_table_privilege('sidewatch.findings', 'SELECT, UPDATE, DELETE')"
+    try:
+        with connection.explained(), connection.connect(address) as db:
+            sender.add(db, {}, settings.timeout_seconds)
+            [(is_mighty,)] = db.execute(may_more)
+    except SidewatchError as error:
+        return fail("fleet", f"{error}.", "Check fleet.url and its password. Records wait.")
+    if is_mighty:
+        message = "fleet.url has a role that can read or change records, and so could an agent."
+        return warn("fleet", message, "Use the writer that `sidewatch fleet init` makes.")
+    return ok("fleet", "The database takes records, from a role that can only add.")

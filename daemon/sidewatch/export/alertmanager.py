@@ -17,6 +17,7 @@ from sidewatch.config.export import Alertmanager
 from sidewatch.export.cluster import Cluster
 from sidewatch.export.courier import Courier
 from sidewatch.findings.records import Finding
+from sidewatch.findings.remedies import remedies
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
@@ -224,6 +225,7 @@ class Pusher(Courier):
             "candidates": ", ".join(c.tool_call_id or c.span_id for c in finding.candidates),
             "scope": "local copy only",
             "details": f"sidewatch findings {finding.id}",
+            "remedies": "; ".join(remedy.command for remedy in remedies(finding)),
             "runbook_url": self._runbook,
         }
         own = {"alertname": ALERT_NAME, "source": "push", "finding": finding.id, "store": store}

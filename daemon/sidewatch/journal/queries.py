@@ -117,7 +117,7 @@ class Records(ABC):
 
     @abstractmethod
     def content(self, sha256: str | None) -> bytes | None:
-        """The copy of a file, if one is kept."""
+        """The copy of a file, if one is kept. The start of the hash is enough."""
 
     @abstractmethod
     def growth(self, store: str, hours: int) -> list[tuple[int, int, int]]:
@@ -184,12 +184,6 @@ class Records(ABC):
 
     def changes_in(self, trace_id: str) -> list[Change]:
         return list(self.changes(Filter(trace=trace_id)))
-
-    def _mounted(self, store: str) -> tuple[set[str], set[str]]:
-        """The sessions that had a store, and its ids. A run with one of either had the store."""
-        groups = self.tally("mounts", Filter(store=store), by=("session_id", "store_id"))
-        sessions, ids = ({group.key[at] for group in groups} - {None} for at in (0, 1))
-        return sessions, ids | {store}
 
 
 def is_glob(pattern: str) -> bool:

@@ -9,6 +9,7 @@ from sidewatch.report.coverage import SOON_DAYS, Coverage
 from sidewatch.report.findings import Findings
 from sidewatch.report.outcomes import Outcomes
 from sidewatch.review import words
+from sidewatch.review.scope import Scope
 from sidewatch.text import plural, shorten
 
 MAX_NAMES = 3
@@ -31,8 +32,12 @@ class Concern(NamedTuple):
     command: str | None = None
 
 
-def concerns(coverage: Coverage, outcomes: Outcomes, findings: Findings) -> list[Concern]:
+def concerns(
+    coverage: Coverage, outcomes: Outcomes, findings: Findings, scope: Scope
+) -> list[Concern]:
+    hosts = "sidewatch fleet hosts" if coverage.is_fleet else _DOCTOR
     found = [
+        *(Concern("critical", "Records are missing", gap, command=hosts) for gap in scope.gaps),
         *_gaps(coverage),
         *_writes(findings),
         *_stores(coverage),

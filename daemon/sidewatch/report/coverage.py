@@ -11,9 +11,10 @@ from sidewatch.config.settings import Settings
 from sidewatch.config.tables import Address
 from sidewatch.doctor import running
 from sidewatch.journal.archive import Archive, daemon_runs
+from sidewatch.journal.queries import Records
 from sidewatch.memory.mounts.roots import expand
 from sidewatch.report import charts
-from sidewatch.review.survey import StoreFacts, Survey
+from sidewatch.review.survey import StoreFacts, Survey, of_fleet
 from sidewatch.stores import limits
 from sidewatch.text import from_path
 
@@ -47,6 +48,8 @@ class Store(NamedTuple):
 
 class Coverage(msgspec.Struct, kw_only=True):
     daemon_runs: bool
+    is_fleet: bool = False
+    """Then no daemon is asked and no folder is read."""
     daemon_fault: str | None = None
     daemon_answered: bool = False
     blind: dict[str, list[str]] = {}
@@ -61,7 +64,26 @@ class Coverage(msgspec.Struct, kw_only=True):
         return [store for store in self.stores if store.in_use]
 
 
-def check(settings: Settings, archive: Archive, since: float) -> Coverage:
+def check(settings: Settings, records: Records, since: float) -> Coverage:
+    if isinstance(records, Archive):
+        coverage = _of_this_host(settings, records, since)
+    else:
+        coverage = Coverage(daemon_runs=True, is_fleet=True)
+        for facts in of_fleet(settings.memory, records):
+            history = records.growth(facts.store_id or facts.store, limits.GROWTH_WINDOW_HOURS)
+            coverage.stores.append(_store(facts, history, [], since))
+    coverage.stores.sort(key=lambda s: (not s.is_troubled, not s.facts.mounted, s.facts.store))
+    return coverage
+
+
+def _store(
+    facts: StoreFacts, history: list[tuple[int, int, int]], blind: list[str], since: float
+) -> Store:
+    in_use = facts.mounted or (facts.last_seen or 0) >= since
+    return Store(facts, charts.growth(history, facts.max_files), blind, in_use)
+
+
+def _of_this_host(settings: Settings, archive: Archive, since: float) -> Coverage:
     coverage = Coverage(daemon_runs=bool(daemon_runs(Path(settings.state_dir))))
     roots = expand(settings.memory.roots)[0]
     # With port 0 the daemon chose its own, and cannot be asked.
@@ -69,10 +91,8 @@ def check(settings: Settings, archive: Archive, since: float) -> Coverage:
         roots = _ask_daemon(coverage, settings) or roots
     survey = Survey(settings.memory, archive.memory, coverage.daemon_runs)
     for facts in survey.stores():
-        growth = charts.growth(survey.history(facts), facts.max_files)
-        in_use = facts.mounted or (facts.last_seen or 0) >= since
-        coverage.stores.append(Store(facts, growth, coverage.blind.get(facts.store, []), in_use))
-    coverage.stores.sort(key=lambda s: (not s.is_troubled, not s.facts.mounted, s.facts.store))
+        blind = coverage.blind.get(facts.store, [])
+        coverage.stores.append(_store(facts, survey.history(facts), blind, since))
     # A glob that matches nothing is a host between sessions.
     absent = [path for path in roots if not (os.path.isdir(path) or glob.has_magic(path))]
     unreadable = {*coverage.unreadable_roots, *map(from_path, survey.unreadable_roots)}

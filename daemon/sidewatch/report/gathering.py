@@ -1,25 +1,32 @@
 """Everything that the page shows. Without `content`, no prompt or memory text gets this far."""
 
 import contextlib
-import socket
+import time
 
 import msgspec
 
 from sidewatch.config.settings import Settings
 from sidewatch.journal.archive import Archive
+from sidewatch.journal.queries import Filter, Records
 from sidewatch.report import attention, coverage, findings, outcomes, waterfalls
 from sidewatch.report.attention import Concern
 from sidewatch.report.coverage import Coverage
 from sidewatch.report.findings import Findings
 from sidewatch.report.outcomes import Outcomes
 from sidewatch.report.waterfalls import Waterfall
+from sidewatch.review import summary, summary_tables
+from sidewatch.review.scope import Scope, scope
 from sidewatch.review.stories import Stories
 from sidewatch.text import plural
 from sidewatch.traces import convention
 
+_DRAWN = ("Failures by class", "Failures by tool", "Findings")
+"""The tables of a summary that the page has a section for."""
+
 
 class Facts(msgspec.Struct, kw_only=True):
     host: str
+    scope: Scope
     since: float
     now: float
     content: bool
@@ -29,6 +36,8 @@ class Facts(msgspec.Struct, kw_only=True):
     outcomes: Outcomes
     waterfalls: list[Waterfall]
     findings: Findings
+    changes: list[str]
+    tables: list[summary_tables.Table]
 
     @property
     def is_empty(self) -> bool:
@@ -41,25 +50,36 @@ class Facts(msgspec.Struct, kw_only=True):
         return "No run and no store was seen" if self.is_empty else "Nothing needs attention"
 
 
-def gather(settings: Settings, since: float, now: float, content: bool) -> Facts:
-    with contextlib.closing(Archive(settings.state_dir)) as archive:
-        covered = coverage.check(settings, archive, since)
-        # One snapshot of each database, so that counts and lists agree while the daemon writes.
-        archive.spans.db.execute("BEGIN")
-        archive.memory.db.execute("BEGIN")
-        ended = outcomes.count(archive, since, now)
-        found = findings.collect(archive, since, content)
-        stories = Stories(archive, convention.load(settings.conventions))
+def gather(
+    settings: Settings, since: float, now: float, content: bool, records: Records | None = None
+) -> Facts:
+    """Without `records`, from the journal that the settings name."""
+    with contextlib.ExitStack() as stack:
+        records = records or stack.enter_context(contextlib.closing(Archive(settings.state_dir)))
+        covered = coverage.check(settings, records, since)
+        stack.enter_context(records.snapshot())
+        ended = outcomes.count(records, since, now)
+        found = findings.collect(records, since, content, settings.content.scanner())
+        stories = Stories(records, convention.load(settings.conventions))
         drawn = [waterfalls.draw(stories.tell(run), content) for run in ended.examples()]
+        compared = summary.compare(records, Filter(since=since, until=now))
+        reach = scope(records, since)
+    hosts = plural(len({host.name for host in reach.hosts}), "host")
+    fleet_days = round((time.time() - records.kept_since) / 86_400, 1)
     return Facts(
-        host=socket.gethostname(),
+        host=hosts if covered.is_fleet else settings.host,
+        scope=reach,
         since=since,
         now=now,
         content=content,
-        retention_days=settings.journal.max_age_days,
-        concerns=attention.concerns(covered, ended, found),
+        retention_days=fleet_days if covered.is_fleet else settings.journal.max_age_days,
+        concerns=attention.concerns(covered, ended, found, reach),
         coverage=covered,
         outcomes=ended,
         waterfalls=drawn,
         findings=found,
+        changes=compared.changes,
+        tables=[
+            t for t in summary_tables.tables(compared) if ended.total and t.title not in _DRAWN
+        ],
     )

@@ -5,7 +5,7 @@ from itertools import islice, zip_longest
 
 import msgspec
 
-from sidewatch.journal.archive import Archive
+from sidewatch.journal.queries import Filter, Records, Slots
 from sidewatch.traces.runs import Run
 
 MAX_WATERFALLS = 20
@@ -58,10 +58,9 @@ class Outcomes(msgspec.Struct, kw_only=True):
         return sorted(chosen, key=lambda run: -run.ended)
 
 
-def count(archive: Archive, since: float, now: float) -> Outcomes:
-    db = archive.spans.db
-    [before] = db.execute("SELECT max(ended) FROM runs WHERE ended < ?", (since,)).fetchone()
-    [open_traces] = db.execute("SELECT count(*) FROM open_traces").fetchone()
+def count(records: Records, since: float, now: float) -> Outcomes:
+    before = next((run.ended for run in records.runs(Filter(until=since))), None) or None
+    open_traces = len(records.open_traces())
     fitting = (m * 60 for m in _SLOT_MINUTES if now - since <= m * 60 * MAX_SLOTS + 1)
     seconds = next(fitting, (now - since) / MAX_SLOTS)
     slots: list[Counter[str]] = [Counter() for _ in range(max(1, round((now - since) / seconds)))]
@@ -69,20 +68,18 @@ def count(archive: Archive, since: float, now: float) -> Outcomes:
         start=since, slot_seconds=seconds, slots=slots, open_traces=open_traces, last_before=before
     )
     # A sender's clock may be ahead, so the last slot has no end.
-    query = (
-        "SELECT min(CAST((ended - ?1) / ?2 AS INTEGER), ?3), status, count(*) FROM runs"
-        " WHERE ended >= ?1 GROUP BY 1, 2"
-    )
-    for slot, status, runs in db.execute(query, (since, seconds, len(slots) - 1)):
-        slots[slot][status] += runs
+    for (slot, status), runs, *_ in records.tally(
+        "runs", Filter(since=since), by=(Slots(since, seconds), "status")
+    ):
+        slots[min(slot, len(slots) - 1)][status] += runs
         outcomes.statuses[status] += runs
-    _add_failures(outcomes, archive, since)
+    _add_failures(outcomes, records, since)
     return outcomes
 
 
-def _add_failures(outcomes: Outcomes, archive: Archive, since: float) -> None:
+def _add_failures(outcomes: Outcomes, records: Records, since: float) -> None:
     causes: dict[tuple[str, str], Cause] = {}
-    for run in archive.failed_runs(since):
+    for run in records.failed_runs(since):
         key = run.failure_class or run.status, run.disposition or "abandoned"
         cause = causes.get(key) or causes.setdefault(key, Cause(*key))
         cause.count += 1

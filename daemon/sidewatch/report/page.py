@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from sidewatch import __version__
+from sidewatch.findings.remedies import remedies
 from sidewatch.findings.rules import SPAN_RULES
 from sidewatch.report import charts
 from sidewatch.report.gathering import Facts
@@ -50,11 +51,17 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"charts": charts, "version": __version__, "SPAN_RULES": SPAN_RULES}
+    environment.globals |= {
+        "charts": charts,
+        "remedies": remedies,
+        "version": __version__,
+        "SPAN_RULES": SPAN_RULES,
+    }
     environment.filters |= {
         "doer": words.doer,
         "duration": words.duration,
         "excerpt": _excerpt,
+        "minute": lambda when: datetime.fromtimestamp(when).strftime("%Y-%m-%d %H:%M"),
         "moment": words.moment,
         "number": "{:,.0f}".format,
         "period": _period,

@@ -10,6 +10,7 @@ import msgspec
 
 from sidewatch.config.memory import Memory
 from sidewatch.journal.memory import MemoryReader
+from sidewatch.journal.queries import Records
 from sidewatch.memory.fs.folder import Folder
 from sidewatch.memory.mounts.roots import expand, mount_id
 from sidewatch.memory.verdicts import messages
@@ -39,6 +40,7 @@ class StoreFacts(msgspec.Struct, kw_only=True):
 
     store: str
     store_id: str | None
+    host: str | None = None
     root: str
     mounted: bool
     access: Access
@@ -128,22 +130,8 @@ class Survey:
         return record
 
     def _facts(self, record: MountRecord, mounted: bool) -> StoreFacts:
-        facts = StoreFacts(
-            store=record.store,
-            store_id=record.store_id,
-            root=record.root,
-            mounted=mounted,
-            access=record.access,
-            evidence=record.evidence if mounted and self._watched and record.id else None,
-            files=record.files,
-            bytes=record.bytes,
-            max_files=self._settings.max_files,
-            last_seen=None if mounted else record.updated,
-            stuck=record.stuck if mounted else None,
-        )
-        facts.files_per_day = limits.files_per_day([sample[:2] for sample in self.history(facts)])
-        facts.days_left = limits.days_left(record.files, facts.max_files, facts.files_per_day)
-        return facts
+        watched = mounted and self._watched and bool(record.id)
+        return _recorded(record, mounted, watched, self._settings.max_files, self._journal)
 
     def _measure(
         self, facts: StoreFacts, record: MountRecord, entries: dict[str, Entry], prefix: str
@@ -175,6 +163,42 @@ class Survey:
         return None
 
 
+def of_fleet(settings: Memory, records: Records, name: str | None = None) -> list[StoreFacts]:
+    """Each store as its last mount was recorded. No folder is read, so the lists are empty."""
+    return [
+        _recorded(record, not record.ended, not record.ended, settings.max_files, records)
+        for record in records.latest_mounts()
+        if not record.is_canary and _is_called(record, name)
+    ]
+
+
+def _recorded(
+    record: MountRecord,
+    mounted: bool,
+    watched: bool,
+    max_files: int,
+    history: MemoryReader | Records | None,
+) -> StoreFacts:
+    samples = history.growth(record.history_key, limits.GROWTH_WINDOW_HOURS) if history else []
+    per_day = limits.files_per_day([sample[:2] for sample in samples])
+    return StoreFacts(
+        store=record.store,
+        store_id=record.store_id,
+        host=record.host,
+        root=record.root,
+        mounted=mounted,
+        access=record.access,
+        evidence=record.evidence if watched else None,
+        files=record.files,
+        bytes=record.bytes,
+        max_files=max_files,
+        last_seen=None if mounted else record.updated,
+        stuck=record.stuck if mounted else None,
+        files_per_day=per_day,
+        days_left=limits.days_left(record.files, max_files, per_day),
+    )
+
+
 def normal_prefix(text: str) -> str:
     """With a slash at each end, so that /notes never matches /notes-old/a.md."""
     return "/".join(["", *filter(None, text.split("/")), ""])
@@ -193,7 +217,9 @@ def folder_of(name: str) -> tuple[str, str] | None:
 
 
 def _is_called(record: MountRecord, name: str | None) -> bool:
-    return not name or names.is_named([name], record.store, record.store_id, record.display_name)
+    if not name or (name.startswith("memstore_") and (record.store_id or "").startswith(name)):
+        return True
+    return names.is_named([name], record.store, record.store_id, record.display_name)
 
 
 def _read(folder: Folder, unreadable: list[str]) -> Iterator[tuple[str, Entry]]:

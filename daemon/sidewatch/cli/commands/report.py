@@ -10,6 +10,7 @@ import click
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
+from sidewatch.journal.queries import Records
 from sidewatch.report import page
 from sidewatch.report.gathering import gather
 
@@ -30,13 +31,13 @@ from sidewatch.report.gathering import gather
     is_flag=True,
     help="Include prompts, exception text, tool arguments and the lines of diffs.",
 )
-@options.settings
-def report(settings: Settings, file: str, since: float, content: bool) -> None:
+@options.records
+def report(settings: Settings, records: Records, file: str, since: float, content: bool) -> None:
     """Write one HTML page, for the morning or for an incident."""
     now = time.time()
     if since > now:
         raise SidewatchError("--since is in the future")
-    facts = gather(settings, max(0, since), now, content)
+    facts = gather(settings, max(0, since), now, content, records)
     html = page.render(facts).encode()
     if file == "-":
         sys.stdout.buffer.write(html)

@@ -1,5 +1,7 @@
+import contextlib
 import os
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import click
@@ -22,12 +24,31 @@ MAX_ROWS = 30
 @options.memory_root
 @options.read_only
 @options.as_json
+@options.fleet
+@options.host
 @options.settings
-def stores(settings: Settings, name: str | None, path_prefix: str | None, as_json: bool) -> None:
+def stores(
+    settings: Settings,
+    name: str | None,
+    path_prefix: str | None,
+    as_json: bool,
+    fleet: str | None,
+    host: str | None,
+) -> None:
     """Show how full the stores are, and which files are at risk.
 
     STORE is a folder name, a store id, or the path of a store's folder. No daemon is needed.
     """
+    if fleet:
+        if path_prefix:
+            raise click.UsageError("--path-prefix reads a store's folder, so not with --fleet")
+        with contextlib.closing(options.open_records(settings, fleet, host)) as records:
+            options.tell_scope(records)
+            found = survey.of_fleet(settings.memory, records, name)
+        _print(found, name, "", f"in {records.place}", as_json)
+        return
+    if host and not fnmatchcase(settings.host.lower(), host.lower()):
+        raise SidewatchError(f"this is {settings.host}; --fleet asks about other hosts")
     state, prefix = Path(settings.state_dir), survey.normal_prefix(path_prefix or "")
     try:
         journal = MemoryReader.open(state)
@@ -44,16 +65,24 @@ def stores(settings: Settings, name: str | None, path_prefix: str | None, as_jso
     for root in view.unreadable_roots:
         output.note(f"Cannot read {root}. Run as the worker's user, or as root.")
     where = f"under {', '.join(view.roots or settings.memory.roots)} or in the journal"
+    _print(found, name, path_prefix and prefix, where, as_json)
+    if not found:
+        output.note("--memory-root names another root.")
+
+
+def _print(
+    found: list[StoreFacts], name: str | None, prefix: str | None, where: str, as_json: bool
+) -> None:
     if name and not found:
         raise SidewatchError(f"there is no store called {name} {where}")
     if not found:
-        output.note(f"There is no store {where}. --memory-root names another root.")
+        output.note(f"There is no store {where}.")
     elif as_json:
         for facts in found:
             output.record(facts)
-    elif name or path_prefix:
+    elif name or prefix:
         for facts in found:
-            _print_one(facts, prefix)
+            _print_one(facts, prefix or "/")
     else:
         print_table(found)
 
@@ -94,7 +123,7 @@ def print_table(found: list[StoreFacts]) -> None:
 
 def _state(facts: StoreFacts) -> str:
     if not facts.mounted:
-        return f"last seen {words.moment(facts.last_seen or 0)[:-3]}"
+        return f"last seen {words.moment(facts.last_seen or 0)}"
     if facts.stuck or facts.unreadable:
         return "stuck" if facts.stuck else "unreadable"
     return "mounted" if facts.evidence else "not watched"
@@ -110,6 +139,7 @@ def _print_one(facts: StoreFacts, prefix: str) -> None:
     output.fields(
         {
             "id": facts.store_id,
+            "host": facts.host,
             "root": facts.root,
             "state": _state(facts),
             "access": facts.access,

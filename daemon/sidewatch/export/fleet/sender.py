@@ -1,0 +1,190 @@
+"""Carry the journal's records to the fleet's database: none lost, none doubled, findings first."""
+
+import random
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import psycopg
+
+from sidewatch import __version__
+from sidewatch.config import credentials
+from sidewatch.config.export import Fleet
+from sidewatch.config.settings import Settings
+from sidewatch.export.courier import Courier
+from sidewatch.export.fleet import connection
+from sidewatch.export.fleet.connection import Address, Connection
+from sidewatch.export.fleet.outbox import QUEUES, Outbox, Parcel, Positions
+from sidewatch.findings.records import Finding
+from sidewatch.journal import shortfall
+from sidewatch.journal.spans import SpanReader
+from sidewatch.metrics.catalog import Catalog
+from sidewatch.runtime.reporter import Reporter
+from sidewatch.traces.convention import Convention
+
+CURSOR, JOURNAL_CURSOR = "fleet ", "fleet journal"
+MAX_ITEMS = 1000
+HEARTBEAT_SECONDS = 10.0
+MISSED_HEARTBEATS = 3
+MAX_OPEN_TRACES = 20
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
+_NEVER_FITS = ("22", "23", "54")
+"""The classes of SQLSTATE for a value that the database will never take."""
+
+
+def address_of(settings: Fleet) -> Address:
+    address = connection.parse(settings.url, settings.timeout_seconds)
+    if settings.password_file:
+        address["password"] = credentials.from_file(settings.password_file)
+    return address
+
+
+def add(db: Connection, fields: dict[str, Any], seconds: float) -> Positions:
+    with connection.deadline(db, seconds):
+        text = msgspec.json.encode(fields).decode()
+        [(positions,)] = db.execute("SELECT sidewatch.add(%s::jsonb)", [text])
+    return dict(positions)
+
+
+class Sender(Courier):
+    """Holds a connection only while it has something to send, so that hosts can outnumber them."""
+
+    def __init__(
+        self, settings: Settings, rules: Convention, metrics: Catalog, reporter: Reporter
+    ) -> None:
+        super().__init__("fleet", metrics)
+        assert settings.fleet
+        self._fleet, self._host = settings.fleet, settings.host
+        self._state_dir, self._reporter = Path(settings.state_dir), reporter
+        self.patience += self._fleet.interval_seconds + 6 * self._fleet.timeout_seconds
+        address_of(self._fleet)  # A bad URL or password file stops the start.
+        self._outbox, self._spans = Outbox(settings, rules), SpanReader.open(self._state_dir)
+        self._for_the_stop = Outbox(settings, rules)
+        self._journal = int(self._spans.cursors().get(JOURNAL_CURSOR) or secrets.randbits(52))
+        self._positions = self._outbox.saved_positions(CURSOR)
+        self._db: Connection | None = None
+        self._news = threading.Event()
+        self._most, self._pause = MAX_ITEMS, 0.0
+        self._next_heartbeat, self._behind_since = 0.0, 0.0
+        self._hurried = self._said_goodbye = False
+        reporter.listeners.append(self._note)
+
+    @property
+    def cursors(self) -> dict[str, Callable[[], float]]:
+        """For the intake thread to save."""
+        queues = {CURSOR + name: partial(self._position, name) for name in QUEUES}
+        return {**queues, JOURNAL_CURSOR: lambda: self._journal}
+
+    @property
+    def settled(self) -> bool:
+        return self._said_goodbye and not self._for_the_stop.backlog(self._positions, most=1)
+
+    @property
+    def cargo(self) -> str:
+        return "records for the fleet's database"
+
+    def unsent(self) -> int:
+        return self._for_the_stop.backlog(self._positions)
+
+    def hurry(self) -> None:
+        self._hurried, self._next_heartbeat = True, 0
+        self.wake()
+
+    def reload(self, settings: Settings, rules: Convention) -> None:
+        self._outbox.configure(settings, rules)
+
+    def wake(self) -> None:
+        self._news.set()
+
+    def recover(self) -> None:
+        self.finish()
+
+    def finish(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
+    def step(self) -> None:
+        self._news.clear()
+        parcel, is_last = self._outbox.pack(self._positions, self._most), self._hurried
+        backlog = self._outbox.backlog(parcel.positions) if parcel.items else 0
+        self._publish(backlog + parcel.items)
+        if parcel.items or time.monotonic() >= self._next_heartbeat or is_last > self._said_goodbye:
+            try:
+                backlog += self._send(parcel, backlog, is_last)
+            except psycopg.Error as error:
+                self._failed(parcel, error)
+                return
+            self._publish(backlog)
+        if not backlog:
+            self.finish()
+            if self._news.wait(FIRST_PAUSE if is_last else self._fleet.interval_seconds):
+                self.stopping.wait(0.1)  # A finding is told of a moment before it is saved.
+
+    def _position(self, queue: str) -> float:
+        return self._positions[queue]
+
+    def _note(self, finding: Finding) -> None:
+        if finding.store and not self._pause:
+            self.wake()
+
+    def _send(self, parcel: Parcel, backlog: int, is_last: bool) -> int:
+        """Returns how many records turn out to be missing there, as after a restore."""
+        heartbeat = max(HEARTBEAT_SECONDS, self._fleet.interval_seconds)
+        newest = sorted(self._spans.open_traces())[-MAX_OPEN_TRACES:]
+        state = {
+            "version": __version__,
+            "positions": parcel.positions,
+            "stopped": is_last,
+            "unsent": backlog,
+            "silent_after": MISSED_HEARTBEATS * heartbeat + self._fleet.interval_seconds,
+            "shortfall": shortfall.read(self._state_dir) or {},
+            "open_traces": [trace_id.hex() for _, trace_id in newest],
+        }
+        fields = parcel.fields() | {"host": self._host, "journal": self._journal, "state": state}
+        # The password is read each time, so that it can be changed without a restart.
+        self._db = self._db or connection.connect(address_of(self._fleet))
+        theirs = add(self._db, fields, self._fleet.timeout_seconds)
+        lacking = {n: theirs.get(n, 0) for n, p in self._positions.items() if theirs.get(n, 0) < p}
+        self._positions = parcel.positions | lacking
+        self._metrics.fleet_sent.add((), parcel.items)
+        self._most, self._pause = min(self._most * 2, MAX_ITEMS), 0
+        self._next_heartbeat, self._said_goodbye = time.monotonic() + heartbeat, is_last
+        return self._outbox.backlog(self._positions) - backlog if lacking else 0
+
+    def _failed(self, parcel: Parcel, error: psycopg.Error) -> None:
+        never_fits = parcel.items and (error.sqlstate or "").startswith(_NEVER_FITS)
+        if self._db:  # It was reached, so the parcel may be what is wrong, or too large.
+            self._most = max(1, parcel.items // 2)
+        self.finish()
+        if never_fits and parcel.items == 1:
+            self._skip(parcel, error)
+        elif not never_fits:
+            self._metrics.fleet_retries.add()
+            why = connection.why(error)
+            message = f"the fleet's database did not take records, which wait in the journal: {why}"
+            self._reporter.notice("fleet_failed", message)
+            self._pause = min(max(self._pause * 2, FIRST_PAUSE), LONGEST_PAUSE)
+            pause = FIRST_PAUSE if self._hurried else self._pause * random.uniform(0.5, 1)
+            self._news.wait(pause)
+
+    def _skip(self, parcel: Parcel, error: psycopg.Error) -> None:
+        """The positions alone are sent, or the database would ask for the record again."""
+        self._metrics.dropped.add(("fleet_record",))
+        message = f"a record stays in the journal only: {connection.why(error)}"
+        self._reporter.notice("fleet_record_refused", message)
+        try:
+            self._send(Parcel(parcel.positions), self._outbox.backlog(parcel.positions), False)
+        except psycopg.Error:
+            self.finish()
+            self._news.wait(FIRST_PAUSE)
+
+    def _publish(self, backlog: int) -> None:
+        self._behind_since = (self._behind_since or time.time()) if backlog else 0
+        self._metrics.fleet_backlog.set((), backlog)
+        self._metrics.fleet_behind_since.set((), self._behind_since)

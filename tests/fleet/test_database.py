@@ -1,0 +1,196 @@
+"""The schema, its roles and its retention, and what an answer says that it covers."""
+
+import contextlib
+import json
+import re
+import runpy
+import time
+
+import psycopg
+import pytest
+
+from cli import commands
+from harness.needs import REPOSITORY
+from sidewatch.export.fleet.reader import FleetRecords
+from sidewatch.journal.queries import Filter
+
+pytestmark = pytest.mark.xdist_group("fleet")
+NOW = time.time()
+DASHBOARD = REPOSITORY / "config/grafana/fleet"
+
+
+def finding(id="aa" * 8, **more):
+    what = {"rule": "bypass_write", "severity": "critical", "message": "It changed."}
+    return {"id": id, "time": NOW, "store": "policy", "path": "/a.md", **what, **more}
+
+
+def run(id="01" * 8, **more):
+    times = {"started": NOW - 1, "ended": NOW, "cycles": 1}
+    return (
+        {"trace_id": "0a" * 16, "run_id": id, "dialect": "agent", "status": "failure"}
+        | times
+        | more
+    )
+
+
+def test_init_prints_urls_that_work_and_can_be_run_again(postgres):
+    owner, roles = postgres.url("made_by_init"), ("--writer", "w-1", "--reader", "r 1")
+    first = commands.run("fleet", "init", owner, "--keep-days", 7, *roles)
+    writer, reader = re.findall(r"postgresql://[^\"']+", first.stdout)
+    again = commands.run("fleet", "init", owner, *roles).output
+
+    assert "is current, and keeps records for 7 days" in again
+    assert postgres.password not in first.output
+    assert re.findall(r"//([^@]*)@", again) == ["w-1", "r%201"]
+    psycopg.connect(writer).close()
+    assert "covers nothing" in commands.run("findings", "--fleet", reader).stderr
+
+
+def test_the_writer_can_only_add_and_the_reader_cannot(fleet):
+    tables = [
+        name
+        for [name] in fleet.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'sidewatch'")
+    ]
+    changing = [
+        "DELETE FROM sidewatch.{}",
+        "TRUNCATE sidewatch.{}",
+        "INSERT INTO sidewatch.{} DEFAULT VALUES",
+    ]
+    both = [each.format(table) for table in tables for each in changing]
+    both += ["UPDATE sidewatch.findings SET host = ''", "SELECT sidewatch.trim()"]
+    reading = [f"SELECT FROM sidewatch.{table}" for table in tables]
+
+    assert len(tables) > 5
+    for url, statements in (
+        (fleet.writer, [*both, *reading, "SELECT sidewatch.acknowledge('[]')"]),
+        (fleet.reader, [*both, "SELECT sidewatch.add('{}')"]),
+    ):
+        with psycopg.connect(url, autocommit=True) as db:
+            for statement in statements:
+                with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                    db.execute(statement)
+
+
+def test_a_later_version_adds_a_link_but_takes_nothing_back(fleet):
+    fleet.add(findings=[finding()])
+    fleet.add(findings=[finding()])
+    fleet.add(findings=[finding(rule="file_lost", time=1, reason="canary", tool="bash")])
+
+    assert fleet.records("findings") == [finding(tool="bash", host="pod-1")]
+    assert fleet.sql("SELECT body FROM sidewatch.earlier_versions") == [(finding(),)]
+
+
+def test_an_abandoned_run_gives_way_to_the_run_that_it_was_part_of(fleet):
+    fleet.add(runs=[run("01" * 8, status="abandoned"), run("02" * 8)])
+    fleet.add(runs=[run("03" * 8)], runs_of={"0a" * 16: ["03" * 8]})
+
+    assert {each["run_id"] for each in fleet.records("runs")} == {"02" * 8, "03" * 8}
+
+
+def test_a_newer_sidecar_can_write_beside_this_one(fleet):
+    fleet.add("new", findings=[finding(shiny=[1]), finding("bb" * 8, severity="dire")], votes=[1])
+    fleet.add("old", findings=[finding("cc" * 8)])
+    fleet.sql("UPDATE sidewatch.settings SET version = version + 1")
+
+    assert {each["host"] for each in fleet.records("findings")} == {"new", "old"}
+    assert "1 record could not be read" in fleet.run("findings").stderr
+    assert "a newer sidewatch" in commands.run("fleet", "init", fleet.owner, status=2).output
+
+
+def test_retention_goes_by_the_servers_clock(fleet):
+    fleet.add(findings=[finding("aa" * 8), finding("bb" * 8, time=1)])
+    aged = "received = now() - interval '3 days', body = body || jsonb_build_object('x', 1)"
+    fleet.sql(f"UPDATE sidewatch.findings SET {aged} WHERE id LIKE 'a%'")
+    commands.run("fleet", "init", fleet.owner, "--keep-days", 2)
+    fleet.add()
+
+    assert [each["id"] for each in fleet.records("findings")] == ["bb" * 8]
+
+
+def test_an_answer_says_what_it_covers_and_who_went_silent(fleet, tmp_path):
+    fleet.add("busy", state={"silent_after": 1000})
+    fleet.add("done")
+    fleet.add("cut-off", state={"stopped": True, "unsent": 12})
+    fleet.add("killed", state={"silent_after": 0})
+    fleet.add("killed", journal=2, state={"silent_after": 1000})  # A new pod under the same name.
+
+    for command in ("findings", "runs", "changes", "stores", "explain", "summary"):
+        said = fleet.run(command).stderr
+        assert "This covers 4 hosts (busy, cut-off, done, killed) from 2" in said, command
+        assert "without a clean stop: killed at" in said
+        assert "cut-off (12 records, stopped)" in said
+    assert "killed at" in fleet.run("explain", "nothing", status=2).stderr
+    assert "silent" not in fleet.run("findings", "--host", "[bd]*").stderr
+    assert "covers nothing" in fleet.run("findings", "--host", "bsy").stderr
+    assert "2 things need attention" in fleet.run("report", "-o", tmp_path / "a.html").stdout
+    states = [each["state"] for each in fleet.records("fleet", "hosts")]
+    assert states == ["running", "stopped", "stopped", "silent", "running"]
+
+
+def test_a_finding_that_was_seen_needs_no_attention_on_any_host(fleet):
+    fleet.add("first", findings=[finding(fingerprint="f")])
+    fleet.add("second", findings=[finding(fingerprint="f", time=NOW + 1)])
+    assert "bypassed read_only" in fleet.run("report", "-o", "-").stdout
+
+    assert "Accepted for good" in fleet.run("ack", "AAAA", "--note", "it's a test").stdout
+
+    [shown] = fleet.records("findings")
+    assert (shown["host"], shown["ack"]["note"]) == ("first", "it's a test")
+    assert fleet.records("findings", "--unseen") == []
+    assert "bypassed read_only" not in fleet.run("report", "-o", "-").stdout
+
+
+def test_a_name_is_only_ever_a_name(fleet):
+    fleet.add(findings=[finding(tool="bash")], runs=[run(tools=["bash"], failure_class="a")])
+
+    for name in ("it's", "a\\", "%s %(x)s", "a[", "(", "[z-a]", "[!]", "é\udcff", "$$; --"):
+        for glob in (name, f"{name}*x"):
+            wanted = Filter(store=glob, tool=glob, session=glob, failure_class=glob, task=glob)
+            with contextlib.closing(FleetRecords(fleet.reader, glob)) as records:
+                assert [*records.findings(wanted), *records.runs(wanted)] == []
+
+
+def test_each_mistake_in_the_url_is_named_and_no_password_is_quoted(fleet):
+    server = fleet.server
+    for url, words in {
+        fleet.writer: "commands the reader",
+        server.url("postgres"): "sidewatch fleet init",
+        fleet.reader.replace(server.password, f"{server.password}x"): "password authentication",
+        fleet.reader.replace(server.password, f"a@{server.password}"): "percent-encoded",
+        fleet.reader.replace(server.password, f"{server.password}/a"): "percent-encoded",
+        fleet.reader.replace("postgresql", "mysql"): "must be postgresql://",
+    }.items():
+        said = commands.run("findings", "--fleet", url, status=2).output
+        assert words in said
+        assert server.password not in said
+
+
+def test_each_query_of_the_dashboard_gets_rows_as_the_reader(fleet):
+    text = (DASHBOARD / "sidewatch-fleet.json").read_text()
+    assert text == runpy.run_path(str(DASHBOARD / "build_dashboard.py"))["build"]()
+    fleet.add(
+        "pod-1",
+        state={"silent_after": 0, "unsent": 1},
+        runs=[run()],
+        findings=[finding(session_id="s")],
+    )
+
+    def ask(query, host):
+        """With Grafana's macros and variables, as its PostgreSQL source expands them."""
+        for macro, sql in {
+            "$__unixEpochFilter(time)": f"time >= {NOW - 60:.0f} AND time <= {NOW + 60:.0f}",
+            "$__unixEpochGroupAlias(time, $__interval, 0)": 'floor((time)/60)*60 AS "time"',
+            "${host:sqlstring}": host,
+            "${store:sqlstring}": "''",
+        }.items():
+            query = query.replace(macro, sql)
+        return [row for row in fleet.sql(query, url=fleet.reader) if row != (0,)]
+
+    board = json.loads(text)
+    queries = {panel["title"]: panel["targets"][0]["rawSql"] for panel in board["panels"]}
+    for title, query in queries.items():
+        assert ask(query, "''") == ask(query, "'pod-1','pod-2'") != [], title
+        assert ask(query, "'pod-2'") == [], title
+    assert {"pod-1", "s", "/a.md"} <= set(ask(queries["Findings"], "''")[0])
+    variables = board["templating"]["list"][1:]
+    assert [ask(each["query"], "''") for each in variables] == [[("pod-1",)], [("policy",)]]

@@ -1,0 +1,170 @@
+"""Real sidecars, workers and PostgreSQL: what arrives, what never does, and what outlasts a pod."""
+
+import base64
+import json
+
+import psycopg
+import pytest
+
+from cli import commands
+from content.examples import filled
+from faults.load import check_bypass_is_found, mount_store
+from harness.daemon import Daemon, sidewatch
+from harness.spans import request, run
+from harness.workers import worker
+from worker_rig import Store
+
+pytestmark = pytest.mark.xdist_group("fleet")
+WATCHED = {"read_only": ["policy"], "settle_seconds": 0.05}
+WITH_CONTENT = {"ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE": "content"}
+
+
+def policy():
+    return Store("policy", "read_only", {"/refunds.md": "30 days\n"})
+
+
+def everything(fleet):
+    """All that the database holds, as bytes."""
+    texts = " UNION ALL ".join(
+        f"SELECT convert_to(body::text, 'UTF8') FROM sidewatch.{table}"
+        for table in ("runs", "findings", "changes", "mounts", "hosts", "earlier_versions")
+    )
+    blobs = "SELECT payload FROM sidewatch.spans UNION ALL SELECT data FROM sidewatch.copies"
+    return b"\n".join(data for [data] in fleet.sql(f"{texts} UNION ALL {blobs}"))
+
+
+def test_the_fleet_gives_the_answers_of_the_journal(start, fleet):
+    daemon = start(host="pod-1", fleet=fleet.settings(content=True))
+    daemon.export(request(run("good", root={"task.kind": None}) + run("nul\0", failure="timeout")))
+    daemon.export(request(run("night-7", failure="tool_error", tool="fetch_invoice")))
+    with worker(daemon, env=WITH_CONTENT) as rig:
+        with rig.session([policy(), Store("notes", "read_write")]) as session:
+            session.tool("bash", command=f"echo x >> {session.path('policy', '/refunds.md')}")
+            session.tool("bash", command=f"echo y > {session.path('notes', '/a.md')}")
+            [bypass] = daemon.wait(lambda: daemon.findings("bypass_write"))
+        daemon.wait_value("runs_total", 4)
+    assert daemon.stop() == 0
+
+    def both(*args):
+        here = commands.run(*args, "--json", "--config", daemon.config).stdout
+        here = [json.loads(line.replace("\\u0000", "\\ufffd")) for line in here.splitlines()]
+        assert here == fleet.records(*args), args
+        return here
+
+    assert len(both("runs")) == 4
+    for args in (
+        ("runs", "--status", "failure", "--class", "TOOL*", "--tool", "fetch_?nvoice"),
+        ("runs", "--store", "pol*"),
+        ("runs", "--store", "notes"),
+        ("runs", "--rule", "attribute_missing", "--host", "pod-*"),
+        ("runs", "--session", session.id[:-3], "--since", "yesterday"),
+        ("explain",),
+        ("explain", "night-7"),
+        ("explain", session.id),
+        ("findings",),
+        ("findings", "--store", bypass["store_id"][:-2], "--tool", "bash"),
+        ("findings", "--status", "success"),
+        ("findings", bypass["id"][:8]),
+        ("changes", "--session", session.id),
+        ("changes", "--store", "NOTES"),
+        ("changes", bypass["id"]),
+        ("summary", "--since", "2020-01-01", "--until", "2100-01-01"),
+    ):
+        assert both(*args), args
+    assert both("findings", "--host", "pod-2") == both("runs", "--until", "1d") == []
+    assert {each["store"] for each in fleet.records("stores")} == {"policy", "notes"}
+    page = fleet.run("report", "-o", "-", "--content").stdout
+    assert "echo x" in page and "night-7" in page and "pod-1" in page
+
+
+@pytest.mark.parametrize("content", [False, True])
+def test_content_goes_only_when_asked_and_a_secret_never(start, fleet, content):
+    daemon, secret = start(fleet=fleet.settings(content=content)), filled("ghp_{alnum:36}", 1)
+    daemon.export(request(run(secret, root={"result.status": "wrong words"}, tool=secret)))
+    with worker(daemon, env=WITH_CONTENT) as rig, rig.session([policy()]) as session:
+        command = f"cd {session.path('policy', '/')}; echo plum $((6*7))th {secret} >> refunds.md"
+        session.tool("bash", command=f"{command}; touch {secret}")
+        daemon.wait(lambda: len(daemon.events("finding_linked")) >= 2, "the links")
+    assert daemon.stop() == 0
+
+    kept = everything(fleet)
+    assert b"/refunds.md" in kept
+    assert secret[4:].encode() not in kept and base64.b64encode(secret.encode()) not in kept
+    for words in (b"plum 42th", b"echo plum", b"context 0"):
+        assert (words in kept) == content, words
+    assert ("wrong words" in fleet.run("findings").stdout) == content
+    [found] = [
+        f for f in fleet.records("findings", "--rule", "bypass_write") if f["path"] == "/refunds.md"
+    ]
+    shown = fleet.run("findings", found["id"]).stdout
+    assert ("CONTENT_MODE=content" in shown, "echo plum" in shown) == (not content, content)
+
+
+def test_a_crash_a_resend_and_a_restore_lose_and_double_nothing(start, fleet):
+    daemon = start(memory=WATCHED, fleet=fleet.settings())
+    store = mount_store(daemon)
+    for number in range(3):
+        daemon.export(request(run(f"task-{number}")))
+        check_bypass_is_found(daemon, store, f"link-{number}")
+        daemon.wait_value("runs_total", 1)
+        daemon.kill()
+        daemon.start()
+
+    def complete():
+        return len(fleet.records("runs")) == len(fleet.records("findings")) == 3
+
+    daemon.wait(complete)
+    fleet.sql("TRUNCATE sidewatch.runs, sidewatch.findings, sidewatch.hosts")  # An older backup.
+    check_bypass_is_found(daemon, store, "late")
+    assert daemon.stop() == 0
+
+    assert (len(fleet.records("runs")), len(fleet.records("findings"))) == (3, 4)
+    assert not daemon.events("stopped_with_backlog")
+
+
+def test_a_database_that_hangs_delays_no_verdict_and_fails_no_probe(start, fleet, stack):
+    db = stack.enter_context(psycopg.connect(fleet.owner))
+    db.execute("LOCK sidewatch.findings")
+    daemon = start(memory=WATCHED, drain_seconds=0.5, fleet=fleet.settings(timeout_seconds=0.3))
+
+    check_bypass_is_found(daemon, mount_store(daemon), "link")
+
+    daemon.wait(
+        lambda: daemon.value("fleet_retries_total") and daemon.value("fleet_backlog_records")
+    )
+    assert daemon.value("fleet_behind_since_timestamp_seconds") > 0
+    assert daemon.get("/healthz").status == 200
+    assert daemon.stop() == 0
+    assert "records for the fleet's database" in daemon.events("stopped_with_backlog")[0]["unsent"]
+    db.rollback()
+    daemon.start().wait(lambda: fleet.records("findings"))
+    daemon.wait_value("fleet_behind_since_timestamp_seconds", 0)
+
+
+def test_a_record_that_the_database_refuses_holds_up_no_other(start, fleet):
+    fleet.sql("ALTER TABLE sidewatch.runs ADD CHECK (task_id <> 'bad')")
+    daemon = start(fleet=fleet.settings())
+    daemon.export(request(run("before") + run("bad") + run("after")))
+
+    daemon.wait(lambda: len(fleet.records("runs")) == 2)
+    daemon.wait_value("dropped_total", 1, reason="fleet_record")
+    daemon.wait_value("fleet_backlog_records", 0)
+
+
+def test_doctor_checks_the_database_and_the_role(tmp_path, fleet):
+    def verdict(**settings):
+        daemon = Daemon(tmp_path, fleet=settings)
+        daemon.close()
+        lines = sidewatch("doctor", "--json", "--config", daemon.config).stdout.splitlines()
+        [result] = [each for each in map(json.loads, lines) if each["check"] == "fleet"]
+        return result["status"]
+
+    (file := tmp_path / "password").write_text(f"\ufeff{fleet.server.password}\r\n")
+    bare = fleet.writer.replace(f":{fleet.server.password}", "")
+
+    assert verdict(url=bare, password_file=str(file)) == "ok"
+    assert [verdict(url=url) for url in (bare, fleet.reader, fleet.owner)] == [
+        "fail",
+        "fail",
+        "warn",
+    ]
