@@ -125,7 +125,7 @@ def test_a_write_through_an_open_mapping_moves_no_time_and_is_found(hooked):
 def test_undo_restores_permissions(hooked, listener):
     worker = hooked(undo=True).start(MEMORIES)
     modes = {path: path.stat().st_mode for path in [worker.folder, *worker.folder.rglob("*")]}
-    bash("chmod 777 f.md; echo x > sub/h.md; mkdir -m 0 empty; chmod 0 sub .", worker.folder)
+    bash("chmod 777 f.md; echo x > sub/h.md; chmod 0 sub .", worker.folder)
 
     assert worker.tool()
     assert {
@@ -138,6 +138,18 @@ def test_undo_restores_permissions(hooked, listener):
         "/f.md": 0o777,
         "/sub/h.md": None,
     }
+
+
+def test_undo_removes_a_folder_that_cannot_be_read_and_remakes_one_as_it_was(hooked):
+    worker = hooked(undo=True).start({})
+    (worker.folder / "sub").mkdir(0o750)
+    worker.server["/sub/h.md"] = "three\n"
+    worker.sync()
+    assert worker.tool() is None
+    bash("rm -r sub; mkdir -p a/b; touch a/b/c; chmod 0 a/b a", worker.folder)
+
+    assert worker.tool() and worker.tool() is None
+    assert on_disk(worker.folder) == worker.server
 
 
 def test_undo_does_not_follow_a_link_above_the_store_and_says_that_it_failed(hooked, listener):
@@ -244,6 +256,19 @@ def test_a_version_that_the_worker_adopts_from_disk_is_not_undone_for_good(hooke
     worker.tool()
 
     assert on_disk(worker.folder) == worker.server
+
+
+@pytest.mark.parametrize("is_next_work_item", [False, True])
+def test_a_second_download_is_a_wipe_only_within_one_work_item(hooked, listener, is_next_work_item):
+    worker = hooked().start(MEMORIES)
+    bash("rm -r store", worker.root)
+    if is_next_work_item:
+        worker.call("GET", "sessions/sesn_1", {"status": "running"})
+    worker.folder.mkdir()
+    (worker.folder / MARKER).write_text("version 1\nmemstore")
+    worker.list("full")
+
+    assert changes(listener) == ([] if is_next_work_item else [("delete", "/")])
 
 
 def test_a_teardown_is_neither_reported_nor_undone(hooked, listener):

@@ -15,6 +15,7 @@ from sidewatch.demo.session import Session
 from sidewatch.demo.session import Store as CannedStore
 from sidewatch.worker import memory_hook
 from worker_rig import Store
+from worker_rig.api import Refusal
 
 
 def test_it_imports_neither_grpc_nor_the_daemon():
@@ -75,6 +76,27 @@ def test_it_reconnects_with_its_token_and_repeats_hashes_but_never_content(liste
     assert [m["type"] for m in live] == ["hello", "ready", "session", "attach", "fetched"]
     assert repeated == [live[0], *live[2:], live[1]]
     assert "the content" not in str(live)
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_a_lost_answer_is_settled_and_the_ended_mount_kept_until_taken(daemon, listener, language):
+    def lose_the_answer(request):
+        if request.method == "POST" and "/memories" in request.path:
+            raise Refusal(502, "bad gateway")
+
+    def kinds():
+        return [m["type"] for m in listener.heard("ended", "unanswered", "uploaded", "end")]
+
+    with worker(daemon, language, env={"SIDEWATCH_HOOK_SOCKET": listener.path}) as rig:
+        rig.api.after.append(lose_the_answer)
+        with rig.session([Store("notes")]) as session:
+            session.tool("bash", command=f"echo new > {session.path('notes', '/n.md')}")
+        assert kinds() == ["unanswered", "uploaded", "end"]
+        listener.drop()
+        assert kinds() == ["ended", "uploaded", "end"]
+        listener.say(type="taken", mount=1)
+        listener.drop()
+        assert kinds() == []
 
 
 def test_an_answer_it_cannot_follow_fails_nothing_and_shows_as_a_lost_hook(daemon, caplog):

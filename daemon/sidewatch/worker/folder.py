@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 MAX_DEPTH = 64
@@ -51,15 +51,21 @@ class Folder:
         self.path = os.path.join(self.root, self.name)
 
     @contextlib.contextmanager
-    def parent(self, path: str, make: bool = False) -> Iterator[tuple[int, str]]:
-        """The open folder that holds a path, and the path's name in it."""
+    def parent(
+        self, path: str, modes: Mapping[str, int] | None = None
+    ) -> Iterator[tuple[int, str]]:
+        """The open folder that holds a path, and the path's name in it.
+
+        With `modes`, where a folder's path ends in a slash, missing folders are made.
+        """
         *folders, name = (self.name + path).split("/")
         with contextlib.ExitStack() as stack:
             parent = stack.enter_context(opened(self.root, os.O_PATH | os.O_DIRECTORY))
-            for each in folders:
-                if make:
+            for depth, each in enumerate(folders, 1):
+                if modes is not None:
+                    mode = modes.get("/".join(["", *folders[1:depth], ""]), 0o700)
                     with contextlib.suppress(FileExistsError):
-                        os.mkdir(each, 0o700, dir_fd=parent)
+                        os.mkdir(each, mode, dir_fd=parent)
                 parent = stack.enter_context(opened(each, FOLDER_FLAGS, parent))
             yield parent, name
 

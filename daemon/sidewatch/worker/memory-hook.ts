@@ -11,6 +11,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { createConnection, type Socket } from "node:net";
 import { basename, dirname, join, resolve } from "node:path";
+import { createInterface } from "node:readline";
 
 type Message = { type: string; [field: string]: unknown };
 type Memory = { type: string; id: string; path: string; content_sha256: string };
@@ -42,6 +43,8 @@ const MARKER = "/.anthropic-memory-store";
 const PATHS_PER_LINE = 100;
 const MAX_IDLE = 64;
 const MAX_OPEN_LISTINGS = 8;
+const [MAX_VERSIONS, MAX_DELETED] = [16, 20_000];
+const [MAX_ENDED, MAX_ENDED_BYTES] = [1024, 8 * 1024 * 1024];
 const MAX_BACKLOG_BYTES = 32 * 1024 * 1024;
 const [SEND_MS, RETRY_MS, REFUSED_MS, CTIME_SLACK_MS] = [50, 250, 30_000, 50];
 const REFUSALS = [400, 403, 413, 422];
@@ -51,11 +54,13 @@ const POLL = /^environments\/[^/]+\/work\/poll$/;
 const WORK = /^environments\/[^/]+\/work\/([^/]+)\/(heartbeat|stop)$/;
 const SESSION = /^sessions\/([^/]+)(\/.*)?$/;
 const MEMORIES = /^memory_stores\/([^/]+)\/memories(?:\/([^/]+))?$/;
+const RECEIPT = /"type":\s*"taken",\s*"mount":\s*(\d+)/;
+const REFUSAL = /"type":\s*"error"/;
 
 /** The socket is the argument, SIDEWATCH_HOOK_SOCKET, or the daemon's default. */
 export function memoryHook(socket = process.env["SIDEWATCH_HOOK_SOCKET"]) {
   const defaults = ["/run/sidewatch/hook.sock", `/tmp/sidewatch-${process.geteuid?.()}/hook.sock`];
-  const sessions = new Sessions();
+  const sessions: Sessions = new Sessions((number, messages) => connection.keep(number, messages));
   const connection = new Connection(socket ? [socket] : defaults, () => sessions.known());
   const guarded = async (work: () => Promise<void>): Promise<void> => {
     try {
@@ -77,16 +82,20 @@ export function memoryHook(socket = process.env["SIDEWATCH_HOOK_SOCKET"]) {
       call = { method, route, query: url.searchParams, body: request.body };
       await connection.send(sessions.before(call));
     });
-    const response = await next(request);
+    let response: Response;
+    try {
+      response = await next(request);
+    } catch (error) {
+      await guarded(async () => call && connection.send(sessions.failed(call, undefined, null)));
+      throw error;
+    }
     await guarded(async () => {
       if (!call) return;
-      // An empty poll and a proxy's error page are not JSON.
+      // An empty poll and a proxy's error page are not JSON, nor is an answer that was cut off.
       const answer = needsAnswer(call) ? await response.clone().json().catch(() => null) : null;
-      if (response.status >= 400) {
-        await connection.send(sessions.failed(call, response.status, answer as Answer | null));
-      } else if (answer) {
-        await connection.send(sessions.after(call, answer as Answer));
-      }
+      const status = response.status >= 400 ? response.status : undefined;
+      if (answer && !status) await connection.send(sessions.after(call, answer as Answer));
+      else await connection.send(sessions.failed(call, status, answer as Answer | null));
     });
     return response;
   };
@@ -108,6 +117,9 @@ class Connection {
   #started: Promise<void> | undefined;
   #link: Socket | undefined;
   #live = false;
+  /** Mounts that are over, until a daemon says that it has saved them. */
+  #ended = new Map<number, { text: string; wasSent: boolean }>();
+  #forgotten = 0;
 
   constructor(paths: string[], known: () => Message[] | undefined) {
     this.#paths = paths;
@@ -125,12 +137,23 @@ class Connection {
   async send(iterable: Iterable<Message>): Promise<void> {
     const [messages, link] = [[...iterable], this.#link];
     if (!link || !messages.length) return;
-    const written = write(link, messages);
+    const written = write(link, lines(messages));
     if (this.#live && link.writableLength > 0) {
       await Promise.race([written, new Promise((done) => setTimeout(done, SEND_MS))]);
       if (link.writableLength > 0) link.destroy();
     } else if (link.writableLength > MAX_BACKLOG_BYTES) {
       link.destroy();
+    }
+  }
+
+  keep(number: number, messages: Message[]): void {
+    this.#ended.set(number, { text: lines(messages), wasSent: this.#live });
+    let bytes = [...this.#ended.values()].reduce((sum, { text }) => sum + text.length, 0);
+    for (const [oldest, { text, wasSent }] of this.#ended) {
+      if (this.#ended.size <= MAX_ENDED && bytes <= MAX_ENDED_BYTES) break;
+      this.#ended.delete(oldest);
+      bytes -= text.length;
+      if (!wasSent) this.#forgotten++;
     }
   }
 
@@ -142,18 +165,27 @@ class Connection {
     const link = createConnection(this.#paths[index] ?? "").unref();
     let [connected, refused] = [false, false];
     link.on("error", () => {});
-    link.on("data", (reason) => {
-      refused = true;
-      process.emitWarning(`sidewatch refused the memory hook: ${reason}`);
-    });
+    createInterface({ input: link })
+      .on("error", () => {})
+      .on("line", (line) => {
+        const [, number] = RECEIPT.exec(line) ?? [];
+        if (number) this.#ended.delete(Number(number));
+        if (!REFUSAL.test(line)) return;
+        refused = true;
+        process.emitWarning(`sidewatch refused the memory hook: ${line}`);
+      });
     link.on("connect", async () => {
       [connected, this.#link] = [true, link];
       const known = this.#known();
       if (!known) return void link.destroy();
-      await write(link, [{ type: "hello", version: 1, token: this.#token }, ...known]);
-      while (link.writableLength > 0 && !link.destroyed) await write(link, []);
+      const hello = { type: "hello", version: 1, token: this.#token, receipts: true };
+      // Ended mounts come first, because one that is live may have the same folder.
+      const ended = [...this.#ended.values()].map(({ text }) => text).join("");
+      await write(link, lines([{ ...hello, forgotten: this.#forgotten }]) + ended + lines(known));
+      while (link.writableLength > 0 && !link.destroyed) await write(link, "");
       if (link.destroyed) return;
       this.#live = true;
+      for (const each of this.#ended.values()) each.wasSent = true;
       await this.send([{ type: "ready" }]);
       tried();
     });
@@ -166,9 +198,12 @@ class Connection {
   }
 }
 
-function write(link: Socket, messages: Message[]): Promise<unknown> {
-  const lines = messages.map((message) => `${JSON.stringify(message)}\n`).join("");
-  return new Promise((done) => link.write(lines, done));
+function lines(messages: Message[]): string {
+  return messages.map((message) => `${JSON.stringify(message)}\n`).join("");
+}
+
+function write(link: Socket, text: string): Promise<unknown> {
+  return new Promise((done) => link.write(text, done));
 }
 
 /** Follows a worker's API calls from work item to session to mounted store. */
@@ -176,6 +211,11 @@ class Sessions {
   #sessions = new Map<string, Session>();
   #work = new Map<string, string | undefined>();
   #mounted = 0;
+  #keep: (number: number, messages: Message[]) => void;
+
+  constructor(keep: (number: number, messages: Message[]) => void) {
+    this.#keep = keep;
+  }
 
   missedSomething(): void {
     for (const session of this.#sessions.values()) if (session.mounts.size) session.hasGap = true;
@@ -221,19 +261,29 @@ class Sessions {
       const [page, full] = [query.get("page") ?? "", query.get("view") === "full"];
       if (full && !page) yield* this.#downloadBegins(storeId);
       const memories = answer.data.filter((item) => item.type === "memory");
-      for (const mount of this.#mounts(storeId)) {
+      const mounts = this.#mounts(storeId);
+      for (const mount of mounts) {
+        // A listing names no session, so of two mounts the other one may be in its teardown.
+        if (!page && !full && mounts.length === 1) yield* mount.newlyMissing();
         yield* mount.listed(page, answer.next_page ?? "", memories, full);
       }
     }
   }
 
-  *failed({ method, route, body }: Call, status: number, answer: Answer | null): Iterable<Message> {
-    const [, storeId, memoryId] = MEMORIES.exec(route) ?? [];
-    if (!storeId || method !== "POST" || !REFUSALS.includes(status)) return;
-    const { path, content } = parsed(body);
-    const sha256 = createHash("sha256").update(String(content)).digest("hex");
+  /** No status means that the answer was lost, or could not be read. */
+  *failed(call: Call, status: number | undefined, answer: Answer | null): Iterable<Message> {
+    const [, storeId, memoryId] = MEMORIES.exec(call.route) ?? [];
+    if (!storeId || call.method !== "POST") return;
+    const { path: named, content } = parsed(call.body);
+    if (typeof content !== "string") return;
+    const sha256 = createHash("sha256").update(content).digest("hex");
     const reason = wellFormed(String(answer?.error?.message ?? `HTTP ${status}`).slice(0, 200));
-    for (const mount of this.#mounts(storeId)) yield* mount.refused(path, memoryId, sha256, reason);
+    for (const mount of this.#mounts(storeId)) {
+      const path = wellFormed((named ?? mount.pathOf(memoryId ?? "")).slice(0, 4096));
+      if (!path.startsWith("/")) continue;
+      if (!status || status === 408 || status >= 500) yield mount.unanswered(path, sha256);
+      else if (REFUSALS.includes(status)) yield mount.refused(path, sha256, reason);
+    }
   }
 
   #began(workId: string, sessionId: string | undefined): void {
@@ -270,7 +320,7 @@ class Sessions {
     const earlier = session.mounts.get(storeId);
     if (earlier && readdirSync(folder).every((name) => `/${name}` === MARKER)) {
       session.mounts.delete(storeId);
-      yield earlier.end();
+      yield this.#endMount(earlier, session);
     }
     const mount =
       session.mounts.get(storeId) ??
@@ -284,7 +334,7 @@ class Sessions {
         stores: session.stores.size,
       });
     session.mounts.set(storeId, mount);
-    yield mount.downloadBegins();
+    yield* mount.downloadBegins();
   }
 
   #isWorkedOn(sessionId: string): boolean {
@@ -301,8 +351,14 @@ class Sessions {
   }
 
   *#end(sessionId: string): Iterable<Message> {
-    for (const mount of this.#sessions.get(sessionId)?.mounts.values() ?? []) yield mount.end();
+    const session = this.#sessions.get(sessionId);
     this.#sessions.delete(sessionId);
+    if (session) for (const mount of session.mounts.values()) yield this.#endMount(mount, session);
+  }
+
+  #endMount(mount: Mount, { hasGap }: Session): Message {
+    this.#keep(mount.number, mount.ended(hasGap ?? false));
+    return mount.end();
   }
 }
 
@@ -324,37 +380,53 @@ function wellFormed(text: string): string {
 /** What is known of one mounted store, and the messages that tell the daemon of it. */
 class Mount {
   readonly folder: string;
-  #number: number;
+  readonly number: number;
   #facts: Record<string, unknown>;
+  #began = Date.now() / 1000;
   #current = new Map<string, string>();
-  /** Versions that were replaced, and may still be on disk. */
-  #previous = new Map<string, string>();
+  /** Versions that were replaced, and may still be on disk. The oldest is first. */
+  #previous = new Map<string, string[]>();
   #replacing = new Set<string>();
-  #writes = new Map<string, Message>();
+  /** A daemon that was away may hear of a delete many syncs later. */
+  #deleted = new Set<string>();
+  #uploaded = new Map<string, Message>();
+  #refused = new Map<string, Message>();
+  /** The versions sent. It is open until a listing has shown that the server has none of them. */
+  #unanswered = new Map<string, { hashes: string[]; isOpen: boolean }>();
   #pathsById = new Map<string, string>();
   #unlisted = new Map<string, Set<string>>();
   #presence: Presence;
 
   constructor(number: number, folder: string, facts: Record<string, unknown>) {
     this.folder = folder;
-    this.#number = number;
+    this.number = number;
     this.#facts = facts;
     this.#presence = new Presence(folder);
   }
 
   *known(): Iterable<Message> {
-    yield this.#message("attach", this.#facts);
-    const gone = [...this.#previous.keys()].filter((path) => !this.#current.has(path));
-    const files = [...this.#previous, ...this.#current, ...gone.map((path) => [path, null])];
-    yield* this.#chunks("fetched", "files", files);
-    yield* this.#writes.values();
+    yield* this.#opening();
+    const previous = [...this.#previous].flatMap(([path, all]) => all.map((one) => [path, one]));
+    const gone = [...this.#deleted].map((path) => [path, null]);
+    yield* this.#chunks("fetched", "files", [...previous, ...gone, ...this.#current]);
+    yield* this.#uploaded.values();
+    for (const [path, { hashes, isOpen }] of this.#unanswered) {
+      if (isOpen) yield this.#message("unanswered", { path, sha256: hashes.at(-1) });
+    }
+    yield* this.#refused.values();
     yield* this.#missing([...this.#presence.reported]);
   }
 
-  downloadBegins(): Message {
+  ended(incomplete: boolean): Message[] {
+    const [attach, ...rest] = this.known();
+    const times = { began: this.#began, ended: Date.now() / 1000 };
+    return [{ ...attach, type: "ended", ...times, incomplete }, ...rest, this.end()];
+  }
+
+  downloadBegins(): Message[] {
     const root = statSync(dirname(this.folder), { bigint: true });
     this.#facts = { ...this.#facts, device: String(root.dev), inode: String(root.ino) };
-    return this.#message("attach", this.#facts);
+    return this.#opening();
   }
 
   /** One page of an unfiltered listing. Only the last one can show that a memory is gone. */
@@ -364,10 +436,14 @@ class Mount {
       this.#previous = new Map([...this.#previous].filter(([path]) => this.#replacing.has(path)));
       this.#replacing.clear();
       if (this.#unlisted.size >= MAX_OPEN_LISTINGS) this.#unlisted.clear();
-      this.#unlisted.set("", new Set([...this.#current.keys(), ...this.#writes.keys()]));
-      if (!full) yield* [...this.#newlyMissing(), this.#message("listed")];
+      this.#unlisted.set("", new Set([...this.#current.keys(), ...this.#uploaded.keys()]));
+      if (!full) yield this.#message("listed");
     }
-    for (const { id, path } of memories) this.#pathsById.set(id, path);
+    for (const memory of memories) {
+      this.#pathsById.set(memory.id, memory.path);
+      const sent = this.#unanswered.get(memory.path)?.hashes;
+      if (sent?.includes(memory.content_sha256)) yield this.uploaded(memory);
+    }
     if (full) yield* this.#fetched(memories);
     const unlisted = this.#unlisted.get(page);
     if (!unlisted) return;
@@ -379,6 +455,10 @@ class Mount {
     }
     const gone = [...unlisted].filter((path) => this.#forget(path));
     yield* this.#chunks("fetched", "files", gone.map((path) => [path, null]));
+    for (const [path, upload] of this.#unanswered) {
+      if (upload.isOpen) yield this.#message("unanswered", { path, sha256: null });
+      upload.isOpen = false;
+    }
   }
 
   retrieved(memory: Memory): Iterable<Message> {
@@ -400,16 +480,26 @@ class Mount {
   uploaded({ id, path, content_sha256 }: Memory): Message {
     const message = this.#message("uploaded", { path, sha256: content_sha256 });
     this.#pathsById.set(id, path);
-    this.#writes.set(path, message);
+    this.#uploaded.set(path, message);
+    this.#refused.delete(path);
+    this.#unanswered.delete(path);
     return message;
   }
 
-  *refused(named: string | undefined, id = "", sha256: string, reason: string): Iterable<Message> {
-    const path = wellFormed((named ?? this.#pathsById.get(id) ?? "").slice(0, 4096));
-    if (!path.startsWith("/")) return;
+  refused(path: string, sha256: string, reason: string): Message {
     const message = this.#message("refused", { path, sha256, reason });
-    this.#writes.set(path, message);
-    yield message;
+    this.#refused.set(path, message);
+    return message;
+  }
+
+  unanswered(path: string, sha256: string): Message {
+    const hashes = [...(this.#unanswered.get(path)?.hashes ?? []), sha256].slice(-MAX_VERSIONS);
+    this.#unanswered.set(path, { hashes, isOpen: true });
+    return this.#message("unanswered", { path, sha256 });
+  }
+
+  pathOf(memoryId: string): string {
+    return this.#pathsById.get(memoryId) ?? "";
   }
 
   look(): void {
@@ -417,7 +507,7 @@ class Mount {
   }
 
   result(): Message[] {
-    const missing = this.#newlyMissing();
+    const missing = this.newlyMissing();
     return missing.length ? missing : [this.#message("result")];
   }
 
@@ -425,23 +515,32 @@ class Mount {
     return this.#message("end");
   }
 
+  /** This hook does not look at tool calls, so it cannot say that a memory was not read. */
+  #opening(): Message[] {
+    const read = { tool: "", tool_call_id: "", time: this.#began, unknown: true };
+    return [this.#message("attach", this.#facts), this.#message("read", read)];
+  }
+
   #retire(path: string): void {
     const version = this.#current.get(path);
-    if (version && !this.#previous.has(path)) this.#previous.set(path, version);
+    const previous = this.#previous.get(path) ?? [];
+    if (version) this.#previous.set(path, [...previous, version].slice(1 - MAX_VERSIONS));
     this.#current.delete(path);
   }
 
   /** Returns whether the server ever had it. */
   #forget(path: string): boolean {
-    if (this.#writes.get(path)?.type === "uploaded") this.#writes.delete(path);
-    else if (!this.#current.has(path)) return false;
+    if (!this.#uploaded.delete(path) && !this.#current.has(path)) return false;
+    this.#deleted.add(path);
+    const [oldest = ""] = this.#deleted;
+    if (this.#deleted.size > MAX_DELETED) this.#deleted.delete(oldest);
     this.#retire(path);
     this.#replacing.add(path);
     this.#presence.forget(path);
     return true;
   }
 
-  #newlyMissing(): Message[] {
+  newlyMissing(): Message[] {
     this.look();
     return [...this.#missing(this.#presence.takeMissing())];
   }
@@ -458,7 +557,7 @@ class Mount {
   }
 
   #message(type: string, fields: Record<string, unknown> = {}): Message {
-    return { type, mount: this.#number, ...fields };
+    return { type, mount: this.number, ...fields };
   }
 }
 

@@ -173,6 +173,8 @@ class Sessions:
             stores = {resource["memory_store_id"]: resource for resource in resources}
             tool_calls = ToolCalls(session_id, os.path.abspath(self._workdir))
             session = self._sessions[session_id] = Session(session_id, stores, tool_calls)
+        if session.mounts and not session.has_folders:  # Another work item may have the same id.
+            session.has_started = False
         if work and not session.work:
             session.work = work
             session.progress = Progress(session_id, work.id, work.began, work.queued)
@@ -204,6 +206,8 @@ class Sessions:
         for other in list(self._sessions.values()):
             if other is not session and any(m.folder == folder for m in other.mounts.values()):
                 self._end(other)
+        if store_id in session.mounts and session.has_started and session.is_followed:
+            session.mounts[store_id].check_between_calls()  # The worker may have found it wiped.
         # An empty folder is a new one: the session's next work item, or the recovery after a wipe.
         if store_id in session.mounts and set(os.listdir(folder)) <= {MARKER[1:]}:
             session.mounts.pop(store_id).end(session.has_gap)

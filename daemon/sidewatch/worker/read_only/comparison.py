@@ -54,7 +54,7 @@ class Comparison:
 
     def __init__(self, folder: Folder, served: Served, strict: bool) -> None:
         self.modes: dict[str, int] = {}
-        """The permissions that each file and folder was first seen with."""
+        """The permissions that each file and folder was first seen with. Folders end in a slash."""
         self.may_recover = False
         """The worker may be writing its marker again, which no request announces."""
         self.was_whole = False
@@ -145,6 +145,8 @@ class Comparison:
         for path, status, is_open in self._folder.walk(watch):
             if stat.S_ISDIR(status.st_mode) and (is_open or path in served.folders):
                 found += self._examine_folder(path, status)
+                if not is_open:
+                    self._look_again()
                 continue
             unseen.discard(path)
             seen = self._right.get(path) or self._wrong.get(path, (None,))[0]

@@ -80,7 +80,7 @@ class Undo:
     def _write(self, path: str, content: bytes) -> None:
         # The workers' own kind of name, so that neither they nor the daemon take it for a memory.
         temporary = f".secure-fs-tmp-{secrets.token_hex(8)}"
-        with self._folder.parent(path, make=True) as (parent, name):
+        with self._folder.parent(path, self._comparison.modes) as (parent, name):
             self._check_mount(parent)
             try:
                 with opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, parent) as descriptor:
