@@ -142,9 +142,10 @@ def test_undo_restores_permissions(hooked, listener):
 
 def test_undo_removes_a_folder_that_cannot_be_read_and_remakes_one_as_it_was(hooked):
     worker = hooked(undo=True).start({})
-    (worker.folder / "sub").mkdir(0o750)
     worker.server["/sub/h.md"] = "three\n"
-    worker.sync()
+    worker.fetch("/sub/h.md")
+    (worker.folder / "sub").mkdir(0o750)
+    (worker.folder / "sub" / "h.md").write_text("three\n")
     assert worker.tool() is None
     bash("rm -r sub; mkdir -p a/b; touch a/b/c; chmod 0 a/b a", worker.folder)
 
