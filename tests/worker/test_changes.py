@@ -1,6 +1,7 @@
 """The hook reports each change to a read_only store once, undoes it if asked, and invents none."""
 
 import base64
+import copy
 import mmap
 import random
 import subprocess
@@ -246,6 +247,22 @@ def test_whatever_is_done_during_a_pull_the_store_ends_as_the_servers(hooked, se
             worker.tool()
         assert on_disk(worker.folder) == worker.server
         worker.synced = dict(worker.server)
+
+
+def test_two_sessions_on_one_store_are_not_judged_by_each_others_requests(hooked, listener):
+    first = hooked(undo=True).start(MEMORIES)
+    second = copy.copy(first)
+    second.folder = first.root / "elsewhere" / "store"
+    second.start(MEMORIES, session_id="sesn_2")
+    first.server = {"/g.md": "newer\n"}
+    first.sync()
+    first.server = MEMORIES
+    for _ in first.syncing():
+        if (first.folder / "f.md").exists():  # So the hook never sees it absent.
+            assert first.result() is None and second.result() is None
+
+    assert on_disk(first.folder) == on_disk(second.folder) == MEMORIES
+    assert changes(listener) == []
 
 
 def test_a_version_that_the_worker_adopts_from_disk_is_not_undone_for_good(hooked, monkeypatch):

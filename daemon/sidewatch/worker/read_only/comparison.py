@@ -256,7 +256,8 @@ class Comparison:
         served = self._served
         if not _TEMPORARY.search(path):
             # Only a file that was not there is written in place.
-            targets = [path] if path in served.arriving and path not in self._right else []
+            was_absent = path not in self._right or None in served.versions.get(path, ())
+            targets = [path] if path in served.arriving and was_absent else []
         else:
             parent = path.rpartition("/")[0]
             targets = [each for each in served.arriving if each.rpartition("/")[0] == parent]
