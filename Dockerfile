@@ -5,7 +5,7 @@ FROM ${BASE_IMAGE} AS build
 COPY pyproject.toml README.md /source/
 COPY daemon /source/daemon
 RUN python3 -m venv /opt/sidewatch \
-    && /opt/sidewatch/bin/pip install --no-cache-dir /source \
+    && /opt/sidewatch/bin/pip install --no-cache-dir '/source[fleet]' \
     && /opt/sidewatch/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE_IMAGE}

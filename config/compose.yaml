@@ -78,6 +78,7 @@ services:
     volumes:
       - alertmanager:/alertmanager
       - ./prometheus/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+      - ./prometheus/alertmanager.tmpl:/etc/alertmanager/alertmanager.tmpl:ro
 
   grafana:
     <<: *service
@@ -94,7 +95,23 @@ services:
       - ./grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./grafana/dashboards:/var/lib/grafana/dashboards:ro
 
+  # The fleet's database: `--profile fleet`. It does not start without POSTGRES_PASSWORD.
+  postgres:
+    <<: *service
+    profiles: [fleet]
+    image: postgres:17
+    user: "999"
+    command: [postgres, -c, listen_addresses=127.0.0.1]
+    environment:
+      POSTGRES_DB: sidewatch
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
+      # By default it trusts loopback, which the agent's shell can reach.
+      POSTGRES_INITDB_ARGS: --auth-host=scram-sha-256
+    volumes:
+      - postgres:/var/lib/postgresql/data
+
 volumes:
   journal:
+  postgres:
   prometheus:
   alertmanager:

@@ -6,6 +6,8 @@ metadata:
   name: sidewatch
 data:
   sidewatch.toml: |
+    drain_seconds = 20
+
     [metrics]
     listen = "0.0.0.0:19317"
     # Two scrapes of podmonitor.yaml, so that a bypass in the pod's last seconds still pages.
@@ -20,6 +22,11 @@ data:
     # The journal goes with the pod. A back end keeps the spans and the findings.
     # [[forward]]
     # endpoint = "http://otel-collector.monitoring:4317"
+
+    # The fleet's database keeps the records. Also turn on the volume `fleet` below.
+    # [fleet]
+    # url = "postgresql://sidewatch_writer@postgres.monitoring/sidewatch"
+    # password_file = "/etc/sidewatch-fleet/password"
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -37,7 +44,7 @@ spec:
         sidewatch: sidecar
     spec:
       automountServiceAccountToken: false
-      # The worker's teardown, then sidewatch's stop and its wait for a last scrape.
+      # The worker's teardown, then sidewatch's drain_seconds, last_scrape_seconds and 6 s more.
       terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
@@ -70,6 +77,7 @@ spec:
             - {name: hook, mountPath: /run/sidewatch}
             - {name: journal, mountPath: /var/lib/sidewatch}
             - {name: settings, mountPath: /etc/sidewatch, readOnly: true}
+            # - {name: fleet, mountPath: /etc/sidewatch-fleet, readOnly: true}
       containers:
         - name: worker
           image: agent-worker # With sidewatch installed in it.
@@ -95,3 +103,4 @@ spec:
         - {name: hook, emptyDir: {}}
         - {name: journal, emptyDir: {}}
         - {name: settings, configMap: {name: sidewatch}}
+        # - {name: fleet, secret: {secretName: sidewatch-fleet}}

@@ -33,7 +33,8 @@ def compose_command():
 
 
 def test_compose_reads_its_file_and_every_file_it_mounts_is_shipped():
-    command = [*compose_command(), "--file", CONFIG / "compose.yaml", "config", "--format", "json"]
+    command = [*compose_command(), "--file", CONFIG / "compose.yaml"]
+    command += ["--profile", "worker", "--profile", "fleet", "config", "--format", "json"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     services = json.loads(done.stdout)["services"]
@@ -42,7 +43,10 @@ def test_compose_reads_its_file_and_every_file_it_mounts_is_shipped():
     shipped = [Path(m["source"]) for m in mounts if m["source"].startswith(str(CONFIG))]
     assert shipped
     assert [path for path in shipped if not path.exists()] == []
-    assert [m["read_only"] for m in mounts if m["target"] == "/mnt/memory"] == [True]
+    for service, target in (("sidewatch", "/mnt/memory"), ("worker", "/run/sidewatch")):
+        assert [m["read_only"] for m in services[service]["volumes"] if m["target"] == target] == [
+            True
+        ]
 
 
 def test_the_compose_services_listen_where_their_clients_look():
@@ -67,7 +71,8 @@ def test_the_pod_is_scraped_as_the_job_sidewatch_until_its_last_moment(tmp_path)
     config_map, deployment = documents("kubernetes/worker.yaml")
     [monitor] = documents("kubernetes/podmonitor.yaml")
     (tmp_path / "sidewatch.toml").write_text(config_map["data"]["sidewatch.toml"])
-    metrics = sources.load(tmp_path / "sidewatch.toml", environ={}).metrics
+    settings = sources.load(tmp_path / "sidewatch.toml", environ={})
+    metrics = settings.metrics
     pod, [endpoint] = deployment["spec"]["template"], monitor["spec"]["podMetricsEndpoints"]
     [sidecar] = pod["spec"]["initContainers"]
 
@@ -78,7 +83,9 @@ def test_the_pod_is_scraped_as_the_job_sidewatch_until_its_last_moment(tmp_path)
     labels = {each["targetLabel"]: each.get("replacement") for each in endpoint["relabelings"]}
     assert labels["job"] == "sidewatch"
     interval = int(endpoint["interval"].removesuffix("s"))
-    assert 2 * interval < metrics.last_scrape_seconds < pod["spec"]["terminationGracePeriodSeconds"]
+    assert 2 * interval < metrics.last_scrape_seconds
+    stop_seconds = settings.drain_seconds + metrics.last_scrape_seconds
+    assert stop_seconds < pod["spec"]["terminationGracePeriodSeconds"]
 
 
 def test_the_unit_and_compose_have_the_memory_cap_of_the_pod():

@@ -37,7 +37,8 @@ def scene(way, user, guards, *, under="/var/tmp", env=None, launcher=(), **memor
     account = pwd.getpwnam(user) if user == "nobody" else None
     python, env = sys.executable, dict(env or {})
     if account:
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        packages = [path for path in sys.path if not path.startswith(f"{sys.base_prefix}/")]
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, packages))
         python = _python_for(account, env)
     with tempfile.TemporaryDirectory(dir=under, prefix="sidewatch-") as name:
         (folder := Path(name)).chmod(0o755)

@@ -1,0 +1,89 @@
+"""What confinement adds to the start of a shell, and `wrap` to a request."""
+
+import http.client
+import json
+import os
+import subprocess
+import tempfile
+import time
+from statistics import median
+from urllib.parse import urlsplit
+
+from bench.results import in_turn, spread
+from guards.upstream import Upstream
+from guards.wrapping import proxy
+from sidewatch.worker.confine import enter, shell
+
+SHELLS, REQUESTS, STORES = 10, 200, 8
+RESULT = {"type": "user.tool_result", "tool_use_id": "sevt_1"}
+RESULT["content"] = [{"type": "text", "text": "output " * 300}]
+CALLS = {
+    "a heartbeat": ("POST", "/v1/environments/env_1/work/work_1/heartbeat", None),
+    "a listing": ("GET", "/v1/memory_stores/memstore_1/memories", None),
+    "a tool result": ("POST", "/v1/sessions/sesn_1/events", json.dumps({"events": [RESULT]})),
+}
+
+
+def measure(effort, results):
+    shells(effort, results)
+    requests(effort, results)
+
+
+def milliseconds(action, times):
+    """The median."""
+    took = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        took.append((time.perf_counter() - began) * 1000)
+    return median(took)
+
+
+def added(subject, plain):
+    return [a - b for a, b in zip(subject, plain, strict=True)]
+
+
+def shells(effort, results):
+    def start(env):
+        command = ["/bin/bash", "--noprofile", "--norc"]
+        return subprocess.run(command, input=b":", env=env, capture_output=True).returncode
+
+    with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="sidewatch-") as root:
+        folders = [tempfile.mkdtemp(dir=root) for _ in range(STORES)]
+        every = {
+            mechanism: shell.environment(os.environ, [mechanism, *folders], every_shell=True)
+            for mechanism in enter.MECHANISMS
+        }
+        allowed = {mechanism: env for mechanism, env in every.items() if start(env) == 0}
+        plain, *confined = in_turn(
+            [os.environ, *allowed.values()],
+            effort.rounds,
+            lambda env: milliseconds(lambda: start(env), effort.of(SHELLS)),
+        )
+    for mechanism, times in zip(allowed, confined, strict=True):
+        later = added(times, plain)
+        title = f"A confined shell starts later by: {mechanism}, {STORES} stores"
+        results.target(title, "50 ms", spread(later, ".0f", " ms"), median(later) <= 50)
+
+
+def requests(effort, results):
+    with Upstream() as upstream, proxy(upstream.url, "--undo", "--hold-secrets") as process:
+        urls = upstream.url, process.url
+        links = [http.client.HTTPConnection(urlsplit(url).netloc) for url in urls]
+        for name, call in CALLS.items():
+
+            def ask(link, call=call):
+                link.request(*call)
+                assert link.getresponse().read().startswith(b'{"data"')
+
+            direct, wrapped = in_turn(
+                links,
+                effort.rounds,
+                lambda link, ask=ask: milliseconds(lambda: ask(link), effort.of(REQUESTS)),
+            )
+            longer = added(wrapped, direct)
+            title = f"A request through `wrap` takes longer by: {name}"
+            results.target(title, "under 5 ms", spread(longer, ".1f", " ms"), median(longer) < 5)
+        with open(f"/proc/{process.pid}/status") as status:
+            kib = int(status.read().partition("VmRSS:")[2].split()[0])
+        results.details.append(("Memory of `wrap`, with no store", f"{kib / 1024:.0f} MiB"))
