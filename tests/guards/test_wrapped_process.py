@@ -33,7 +33,7 @@ def test_a_command_that_cannot_start_has_the_status_that_a_shell_gives(tmp_path)
     assert wrap("no-such-worker").returncode == 127
     (tmp_path / "worker").touch()
     done = wrap(tmp_path / "worker")
-    assert done.returncode == 126 and "worker: not executable" in done.stderr
+    assert done.returncode == 126 and "worker: Permission denied" in done.stderr
 
 
 def test_each_signal_reaches_the_worker_once_whether_sent_to_wrap_or_to_the_group():

@@ -2,7 +2,6 @@ import asyncio
 import logging
 import os
 import resource
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -19,13 +18,12 @@ from sidewatch.text import printable
 from sidewatch.worker import memory_hook
 from sidewatch.worker.connection import log
 from sidewatch.worker.wrap import environment, run
+from sidewatch.worker.wrap.process import CannotStart
 from sidewatch.worker.wrap.shells import Shells
-
-NOT_FOUND, NOT_EXECUTABLE = 127, 126
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--confine", is_flag=True, help="Have the kernel refuse bash's writes to them.")
+@click.option("--confine", is_flag=True, help="Have the kernel refuse bash's writes.")
 @click.option("--require-confinement", is_flag=True, help="Confine, or else refuse the work item.")
 @click.option("--undo", is_flag=True, help="Put back any change before each tool result.")
 @click.option("--hold-secrets", is_flag=True, help="Refuse to upload a memory with a secret.")
@@ -48,17 +46,17 @@ def wrap(
     hook would. With no flag it only observes. Signals and the exit status are passed on.
     """
     logging.basicConfig(format="sidewatch wrap: %(message)s")
-    if not shutil.which(command[0]):
-        exists = os.sep in command[0] and os.path.exists(command[0])
-        log.error("%s: %s", printable(command[0]), "not executable" if exists else "not found")
-        sys.exit(NOT_EXECUTABLE if exists else NOT_FOUND)
     settings = _settings(config)
     scheme = "https" if settings.otlp.cert_file else "http"
     grpc, http = (_endpoint(scheme, each) for each in (settings.otlp.grpc, settings.otlp.http))
     variables = os.environ | environment.tracing(os.environ, command[0], grpc, http)
     hook = memory_hook(settings.memory.hook_socket, undo=undo, hold_secrets=hold_secrets)
     shells = Shells(required=require_confinement) if confine or require_confinement else None
-    _end_as_the_worker(asyncio.run(run(command, variables, hook, shells)))
+    try:
+        _end_as_the_worker(asyncio.run(run(command, variables, hook, shells)))
+    except CannotStart as error:
+        log.error("%s", printable(str(error)))
+        sys.exit(error.status)
 
 
 def _settings(config: Path | None) -> Settings:

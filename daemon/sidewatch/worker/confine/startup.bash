@@ -2,7 +2,8 @@
 # The SDKs start /bin/bash by its path and take no wrapper, so the shell replaces itself with
 # enter.py, which restricts the process and starts the same bash again.
 
-mapfile -d '' sidewatch_argv < "/proc/$$/cmdline" || exit
+# If this fails, as before bash 4.4, so does the probe.
+mapfile -d '' sidewatch_argv 2> /dev/null < "/proc/$$/cmdline" || sidewatch_argv=(bash --norc false)
 
 # Under `sidewatch wrap` every bash below the worker comes here, its own launch script too.
 # The agent's is the one that has --norc, and no script or command after its options.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 from collections.abc import Mapping, Sequence
 
 from sidewatch.worker.connection import log
@@ -32,6 +33,9 @@ async def run(
             stack.callback((await shells.listen()).close)
             environment = shells.environment(environment)
         worker = Process(command, environment)
+        # Each of the worker's connections takes two here. Only now, as the worker keeps its limit.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         await asyncio.wait([worker.status], timeout=SILENT_SECONDS)
         if not server.requests_count and not worker.status.done():
             log.warning(

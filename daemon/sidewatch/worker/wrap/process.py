@@ -9,6 +9,8 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from sidewatch.errors import SidewatchError
+
 PASSED_ON = (
     signal.SIGTERM,
     signal.SIGINT,
@@ -21,6 +23,13 @@ PASSED_ON = (
 GROUP_SECONDS = 0.1
 """How far apart the members of a group may get one signal."""
 PR_SET_PDEATHSIG = 1
+
+
+class CannotStart(SidewatchError):
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(f"cannot run {program}: {error.strerror}")
+        self.status = 127 if isinstance(error, FileNotFoundError) else 126
+        """As a shell's."""
 
 
 class Process:
@@ -39,13 +48,16 @@ class Process:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup, for the worker too.
                 self._loop.add_signal_handler(number, self._signalled, number)
         prctl = ctypes.CDLL(None).prctl
-        self._worker = subprocess.Popen(
-            command,
-            env=environment,
-            close_fds=False,
-            # SIGTERM would have it remove its stores, with no way left to save what is in them.
-            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),
-        )
+        try:
+            self._worker = subprocess.Popen(
+                command,
+                env=environment,
+                close_fds=False,
+                # SIGTERM would have it remove its stores, with no way left to save them.
+                preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),
+            )
+        except OSError as error:
+            raise CannotStart(command[0], error) from error
         self._bystander = _bystander()
 
     def _signalled(self, number: int) -> None:
@@ -79,4 +91,6 @@ def _bystander() -> subprocess.Popen[bytes]:
     """It ends with this process, which holds the other end of its input."""
     quiet = subprocess.DEVNULL
     command = ["/bin/sh", "-c", "read -r nothing"]
-    return subprocess.Popen(command, env={}, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+    return subprocess.Popen(
+        command, env={}, cwd="/", stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+    )

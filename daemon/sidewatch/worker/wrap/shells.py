@@ -88,7 +88,7 @@ class Shells:
             if not self._sessions:
                 return ["none"]
             # Whether Landlock would break the workdir depends on where that is.
-            workdir = os.readlink(f"/proc/{pid}/cwd")
+            workdir = os.path.realpath(f"/proc/{pid}/cwd")
             if workdir != self._workdir or self._shells_pass_by:
                 self._workdir, self._shells_pass_by = workdir, False
                 await self._probe()
