@@ -13,9 +13,10 @@ run: .venv/installed
 demo: .venv/installed
 	@exec $(BIN)/sidewatch demo $(ARGS)
 
-# Lint, and the tests that start no process.
+# Lint, and the tests that start no process. Their files are in memory; `test` uses the disk.
 check: lint
-	$(BIN)/pytest -q -n 2 --dist loadgroup --in-process $(ARGS)
+	TMPDIR=/dev/shm $(BIN)/pytest -q -n 3 --dist loadgroup --in-process \
+		-o tmp_path_retention_policy=failed $(ARGS)
 
 test: .venv/installed-dev
 	$(PYTEST) $(ARGS)
@@ -40,9 +41,10 @@ bench: .venv/installed-bench
 fuzz: .venv/installed-fuzz
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
-# The dashboard and the metrics reference. A test fails if either is out of date.
+# The dashboards, the alert rules and the references. A test fails if one is out of date.
 generate: .venv/installed-dev
 	$(BIN)/python config/grafana/build_dashboard.py
+	$(BIN)/python config/grafana/fleet/build_dashboard.py
 	PYTHONPATH=tests $(BIN)/python -m manual.generate
 
 lint: .venv/installed-dev
