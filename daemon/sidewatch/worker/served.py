@@ -93,8 +93,9 @@ class Served:
         now = time.monotonic()
         if like and like.sha256 == sha256 and like.size is not None:
             return like._replace(time=now)
-        if content is None:
+        if content is None and sha256 != sha256_of(b""):
             return Version(sha256, None, now)
+        content = content or b""  # Workers take a null content for an empty one.
         offset = self._copies.keep(content) if self._copies else None
         return Version(sha256, len(content), now, offset)
 
