@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import select
 import shutil
 import socket
 import tempfile
@@ -54,6 +55,10 @@ class Listener:
             wait_for(lambda: messages.extend(self._read()) or {"type": "ready"} in messages)
         messages += self._read()
         return [message for message in messages if not kinds or message["type"] in kinds]
+
+    @property
+    def is_called(self):
+        return bool(self._link or select.select([self._socket], [], [], 0)[0])
 
     def say(self, **message):
         self._link.sendall(json.dumps(message).encode() + b"\n")

@@ -31,7 +31,8 @@ class Heard(list):
 
     def _read(self):
         while not self.is_over.wait(0.02):
-            self.extend(self.listener.heard())
+            if self.listener.is_called:
+                self.extend(self.listener.heard())
 
     def of(self, kind, session):
         """Once the session is over."""
