@@ -237,7 +237,7 @@ class Daemon:
         unsaved = self._note_shortfall()
         unsent = {each.cargo: count for each in self._couriers if (count := each.unsent())}
         sentences = [
-            f"{heading}: {', '.join(f'{count:,} {kind}' for kind, count in counts.items())}."
+            f"{heading}: {', '.join(f'{kind} ({count:,})' for kind, count in counts.items())}."
             for heading, counts in (
                 ("Lost, as the journal could not be written", unsaved),
                 ("Not sent, and kept in the journal for the next start", unsent),

@@ -161,6 +161,7 @@ def test_nothing_found_and_bad_arguments_get_helpful_words(cli, tmp_path):
     assert "no run called nobody" in cli("explain", "nobody", status=2)
     assert "no finding ffff" in cli("findings", "ffff0000ffff", status=2)
     assert "90m, 12h or 7d" in cli("runs", "--since", "lately", status=2)
+    assert "No finding matches" in cli("findings", "--store", "\udcff")
     assert "night-7" in cli("runs", "--since", "Yesterday", "--until", "now")
     assert "there is no journal" in cli("runs", "--state-dir", tmp_path, status=2)
 

@@ -18,10 +18,11 @@ from faults.bombs import MIB, field
 from harness import processes
 from harness.backend import free_port
 from harness.daemon import Daemon, environment
-from harness.spans import request, run
+from harness.spans import request, run, span, to_json
 from harness.waiting import wait_for
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp.messages import GRPC_SERVICE
+from sidewatch.runtime.log import Outlet
 from sidewatch.runtime.threads import Loop
 
 WATCHED = {"read_only": ["policy"], "settle_seconds": 0.05}
@@ -42,6 +43,11 @@ def bypass(daemon, file):
     with file.open("a") as opened:
         opened.write("always\n")
     daemon.wait_value("memory_bypass_writes_total", before + 1)
+
+
+def peak_mib(daemon):
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def test_watching_goes_on_when_nobody_reads_the_log(tmp_path, stack):
@@ -65,8 +71,6 @@ def test_watching_goes_on_when_nobody_reads_the_log(tmp_path, stack):
 
 
 def test_lines_that_find_no_room_are_counted_and_owned_up_to():
-    from sidewatch.runtime.log import Outlet
-
     (reading, writing), dropped = os.pipe(), []
     outlet = Outlet(writing, lambda: dropped.append(1), max_bytes=1000)
     for _ in range(2000):
@@ -124,7 +128,7 @@ def test_a_stop_counts_what_it_could_not_send(start, backend):
 
     [warning] = daemon.events("stopped_with_backlog")
     assert warning["unsent"] == {"spans for down": 11, "alerts": 1}
-    assert "11 spans for down" in warning["message"]
+    assert "spans for down (11)" in warning["message"]
     backend.start()
     daemon.start().wait(lambda: len(backend.span_ids()) == 11)
 
@@ -183,6 +187,17 @@ def test_a_burst_of_the_largest_requests_fits_the_pods_memory(start, limit, size
     with ThreadPoolExecutor(12) as senders:
         list(senders.map(send, range(12)))
 
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    assert int(status.partition("VmHWM:")[2].split()[0]) / 1024 < most
+    assert peak_mib(daemon) < most
     assert daemon.value("spans_received_total") == 12
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("mib", "character", "status"), [(63, "あ", 200), (31, "😀", 200), (63, "😀", 413)]
+)
+def test_one_long_text_in_json_fits_the_pods_memory(start, mib, character, status):
+    daemon, body = start(fresh=True), to_json(request([span("step", None, {"text": "TEXT"})]))
+    body = body.replace(b"TEXT", b"x" * mib * MIB + character.encode())
+
+    assert daemon.post(body, "application/json").status == status
+    assert peak_mib(daemon) < 512

@@ -168,3 +168,17 @@ def test_doctor_checks_the_database_and_the_role(tmp_path, fleet):
         "fail",
         "warn",
     ]
+
+
+def test_a_central_sidewatch_lists_a_forwarded_bypass_and_does_not_page_again(
+    start, tmp_path, stack
+):
+    central = stack.enter_context(Daemon(tmp_path / "central"))
+    daemon = start(host="pod-1", memory=WATCHED, forward=[{"endpoint": f"http://{central.grpc}"}])
+    check_bypass_is_found(daemon, mount_store(daemon), "link")
+    daemon.stop()
+
+    [finding] = central.records("findings", "--host", "pod-1")
+    assert (finding["rule"], finding["path"]) == ("bypass_write", "/link")
+    assert "1 write bypassed read_only" in central.cli("report", "-o", "-")
+    assert not central.value("memory_last_bypass_timestamp_seconds")

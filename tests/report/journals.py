@@ -22,7 +22,7 @@ from sidewatch.memory.fs.folder import Folder
 from sidewatch.memory.mounts.roots import mount_id
 from sidewatch.otlp.reader import Reader
 from sidewatch.stores.mounts import MountRecord
-from sidewatch.traces import convention, run_rules, runs
+from sidewatch.traces import convention, grouping, run_rules
 from sidewatch.traces.runs import Run
 
 
@@ -58,7 +58,9 @@ class Journal:
         with self.spans.transaction():
             self.spans.add_batch(payload, len(made), traces, now)
             for trace in traces.values():
-                outcome = run_rules.close(*runs.group(trace), trace, self._reader.convention, now)
+                outcome = run_rules.close(
+                    *grouping.group(trace), trace, self._reader.convention, now
+                )
                 if outcome.runs:
                     self.spans.save_runs(outcome.runs, True, now)
                 broken = [(span, p) for span in trace.values() for p in span.shape.violations]

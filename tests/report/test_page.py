@@ -216,7 +216,7 @@ def test_files_at_risk_and_stuck_mounts_need_attention(journal):
 def test_the_file_is_private_even_where_an_open_one_was(journal, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     file = tmp_path / "sidewatch-report.html"
-    file.write_text("lately")
+    file.write_text("yesterday")
     file.chmod(0o644)
 
     assert invoke(journal.config).stdout.startswith("Wrote sidewatch-report.html. No run")
@@ -232,7 +232,7 @@ def test_the_file_is_private_even_where_an_open_one_was(journal, tmp_path, monke
         (["-o", "link"], "link is not a regular file"),
         (["-o", "memory"], "memory is not a regular file"),
         (["--since", "2999-01-01"], "in the future"),
-        (["--since", "yesterday"], "give an age"),
+        (["--since", "lately"], "give an age"),
         (["--state-dir", "elsewhere"], "there is no journal"),
     ],
 )

@@ -15,6 +15,7 @@ from sidewatch.config import sources
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.rules import RULES
+from sidewatch.text import from_path
 
 if TYPE_CHECKING:
     from sidewatch.journal.queries import Records
@@ -91,7 +92,9 @@ def records(command: Command) -> Command:
     @settings
     @functools.wraps(command)
     def with_records(settings: Settings, fleet: str | None, host: str | None, **given: Any) -> None:
-        with contextlib.closing(open_records(settings, fleet, host)) as place:
+        # Records spell bytes that are not UTF-8 in this way.
+        given |= {k: from_path(v) for k, v in given.items() if isinstance(v, str) and k != "file"}
+        with contextlib.closing(open_records(settings, fleet, host and from_path(host))) as place:
             try:
                 command(settings=settings, records=place, **given)
             except SidewatchError:  # "There is no such run" needs it as much as an empty list.

@@ -38,6 +38,7 @@ class Gate:
         self.held = 0
         """The bytes of the requests that have yet to be answered."""
         self.large_in_hand = 0
+        self.grpc_readers: Callable[[], int] = lambda: 0
         self.on_large_done: Callable[[], None] = lambda: None
         for reason in REASONS:
             metrics.requests_refused.add((reason,), 0)
@@ -64,7 +65,9 @@ class Gate:
     def reserve(self, size: int, held: int = 0) -> None:
         """Claim room for a request's bytes, of which `held` have it already, until its answer."""
         extra = 0 if held + size > SMALL_REQUEST_BYTES else SMALL_REQUEST_ROOM
-        if self.held + size > self.max_request_bytes + extra:
+        # Each gRPC message that is being read may be as large, and cannot be stopped.
+        crowded = held > LARGE_REQUEST_BYTES and self.grpc_readers() > 1
+        if crowded or self.held + size > self.max_request_bytes + extra:
             raise Overloaded("sidewatch is behind on earlier requests; try again")
         self.held += size
 

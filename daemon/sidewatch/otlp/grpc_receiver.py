@@ -36,7 +36,7 @@ class GrpcReceiver:
         self._settings, self._gate = settings, gate
         limit = settings.max_request_bytes
         self._turns = read_turns.Turns(self._readers_allowed)
-        gate.on_large_done = self._turns.deal
+        gate.on_large_done, gate.grpc_readers = self._turns.deal, self._turns.readers
         self.address = Address.parse("otlp.grpc", settings.grpc)
         self._server = grpc.aio.server(
             options=[

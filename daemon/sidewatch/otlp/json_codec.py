@@ -107,15 +107,17 @@ def _converter(field: FieldDescriptor) -> tuple[Callable[[Any], Any] | None, str
     return _integer, "a whole number in range"
 
 
-def _string(value: Any) -> str:
+def _string(value: Any) -> str | bytes:
     if type(value) is not str:
         raise TypeError
-    # JavaScript cuts long values between the halves of a surrogate pair.
-    return value if value.isascii() else value.encode(errors="replace").decode()
+    # JavaScript cuts long values between the halves of a surrogate pair. Protobuf takes bytes too.
+    return value if value.isascii() else value.encode(errors="replace")
 
 
 def _base64(value: Any) -> bytes:
-    return base64.urlsafe_b64decode(_string(value) + "==")
+    if type(value) is not str:
+        raise TypeError
+    return base64.urlsafe_b64decode(value + "==")
 
 
 def _boolean(value: Any) -> bool:

@@ -44,6 +44,9 @@ class Turns:
             if self._waiting:  # Later, when what this call has read counts against `allowed`.
                 asyncio.get_running_loop().call_soon(self.deal)
 
+    def readers(self) -> int:
+        return len(self._reading)
+
     def deal(self) -> None:
         """The newest call goes first, as a pile of stalled ones would otherwise all go before."""
         loop = asyncio.get_running_loop()

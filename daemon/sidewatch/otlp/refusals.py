@@ -57,8 +57,8 @@ class CutShort(Refusal):
 
     def __init__(self) -> None:
         super().__init__(
-            "a gRPC call ended before its message was read: it was cancelled, was far over"
-            " otlp.max_request_bytes, or was compressed with neither gzip nor deflate"
+            "a gRPC call ended before its message was read: it was cancelled, or was far over"
+            " otlp.max_request_bytes"
         )
 
 

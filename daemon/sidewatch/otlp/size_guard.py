@@ -15,11 +15,14 @@ MAX_ITEMS = 500_000
 """Of all lists together: resources, scopes, spans, events, links, attributes and array items."""
 MAX_FIELDS = 2_000_000
 MAX_JSON_VALUES = 1_000_000
+MAX_WIDE_JSON_BYTES = 32 * 1024 * 1024
+"""One emoji makes Python hold every character of a text in four bytes."""
 
 _SMALLEST_FIELD = 2
 _STRIDE = 64 * 1024
 _DEEPER_THAN_THE_PARSER = 110
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_WIDE_CHARACTER = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
 _JSON_STRING = re.compile(rb'"[^"]*"?')
 
 _Layout = dict[int, tuple[bool, "_Layout | None"]]
@@ -60,6 +63,8 @@ def _may_hold_too_many(data: bytes) -> bool:
 
 
 def check_json(data: bytes) -> None:
+    if len(data) > MAX_WIDE_JSON_BYTES and _WIDE_CHARACTER.search(data):
+        raise TooLarge(MAX_WIDE_JSON_BYTES, "bytes of JSON that has a character beyond U+FFFF")
     if len(data) <= MAX_JSON_VALUES or _separators(data) <= MAX_JSON_VALUES:
         return
     # Those inside strings separate nothing. Each value has at most a key and a string.

@@ -92,7 +92,7 @@ class Sender(Courier):
         return self._for_the_stop.backlog(self._positions)
 
     def hurry(self) -> None:
-        self._hurried, self._next_heartbeat = True, 0
+        self._hurried = True
         self.wake()
 
     def reload(self, settings: Settings, rules: Convention) -> None:
@@ -114,7 +114,8 @@ class Sender(Courier):
         parcel, is_last = self._outbox.pack(self._positions, self._most), self._hurried
         backlog = self._outbox.backlog(parcel.positions) if parcel.items else 0
         self._publish(backlog + parcel.items)
-        if parcel.items or time.monotonic() >= self._next_heartbeat or is_last > self._said_goodbye:
+        owes_goodbye = is_last and not self._said_goodbye
+        if parcel.items or owes_goodbye or time.monotonic() >= self._next_heartbeat:
             try:
                 backlog += self._send(parcel, backlog, is_last)
             except psycopg.Error as error:
