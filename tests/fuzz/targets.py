@@ -54,7 +54,7 @@ def _take_in(body):
         str(refusal).encode()
         return
     held_against_stock(payload)
-    admission = Admission(READER, "repair", {}, lambda _: set())
+    admission = Admission(READER, "repair", {}, lambda _: {})
     admission.admit(payload).SerializeToString()
     forwarded = list(spans_of(Request.FromString(b"".join(admission.accepted.payloads))))
     assert len(forwarded) == admission.accepted.count

@@ -130,12 +130,18 @@ class SpanJournal(SpanReader):
             self.last_batch = last_batch
             raise
 
-    def span_ids(self, trace_id: bytes) -> set[bytes]:
+    def span_ids(self, trace_ids: list[bytes]) -> dict[bytes, set[bytes]]:
+        """For those of the traces that are in the journal. Most are new, and not."""
+        query = "SELECT DISTINCT trace_id FROM trace_batches WHERE trace_id IN ({})"
+        known = tables.with_rows(self.db, query, [(trace_id,) for trace_id in trace_ids])
+        return {trace_id: self._span_ids(trace_id) for [trace_id] in known}
+
+    def _span_ids(self, trace_id: bytes) -> set[bytes]:
         query = (
             "SELECT span_ids FROM trace_batches WHERE trace_id = ? ORDER BY batch_id DESC LIMIT ?"
         )
         rows = self.db.execute(query, (trace_id, REPEAT_WINDOW_BATCHES)).fetchall()
-        return set(_split(b"".join([ids for [ids] in rows]), 8)) if rows else set()
+        return set(_split(b"".join([ids for [ids] in rows]), 8))
 
     def add_batch(
         self,

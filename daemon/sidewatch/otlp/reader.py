@@ -7,7 +7,7 @@ a shape is worked out once for each distinct pattern of name, status and attribu
 import functools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, groupby, repeat
+from itertools import accumulate, chain, compress, groupby, repeat
 from operator import attrgetter, itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -43,7 +43,6 @@ _FIELDS = attrgetter(
     "end_time_unix_nano",
     "name",
     "status",
-    "dropped_attributes_count",
     "attributes",
 )
 _as_list, _meaning = itemgetter(slice(None)), attrgetter("meaning")
@@ -55,36 +54,28 @@ class Batch(NamedTuple):
     """In the order of the request."""
     invalid: dict[int, str]
     """Why the span at a position cannot be used."""
+    flawed: list[Shape]
+    """The shape of each span that needs repair."""
 
     @property
     def usable(self) -> list[Span]:
         return [span for position, span in enumerate(self.spans) if position not in self.invalid]
 
 
-_Key = tuple[str, Status, int, tuple[Any, ...]]
-"""A span's name, status, number of dropped attributes, and the meaning of each of the others."""
+_Key = tuple[str, bytes | Status, tuple[Any, ...]]
+"""A span's name, its status, encoded if it has no message, and the meaning of each attribute."""
 _Known = tuple[Shape, tuple[tuple[str, int], ...], bool]
 """A shape, where its attribute for each field of `Span.own` is, and whether that is all to do."""
-
-
-class _Statuses(dict[bytes, Status]):
-    def __missing__(self, encoded: bytes) -> Status:
-        given = trace_pb2.Status.FromString(encoded)
-        error = given.code == STATUS_ERROR
-        status = Status(error, failure_classes.of_status(given.message) if error else None)
-        if not given.message and len(self) < 100:
-            self[encoded] = status
-        return status
 
 
 class Reader:
     def __init__(self, convention: Convention) -> None:
         self.convention, self.vocabulary = convention, Vocabulary(convention)
-        self._attributes, self._statuses = Attributes(self.vocabulary), _Statuses()
+        self._attributes = Attributes(self.vocabulary)
         self._shapes: dict[_Key, _Known] = {}
 
     def read(self, payload: bytes) -> Batch:
-        batch = Batch(SlimRequest.FromString(payload), [], {})
+        batch = Batch(SlimRequest.FromString(payload), [], {}, [])
         for resource in batch.request.resource_spans:
             service = service_of(resource)
             for scope in resource.scope_spans:
@@ -95,7 +86,7 @@ class Reader:
 
     def read_encoded(self, encoded_spans: Iterable[tuple[Service, Any]]) -> list[Span]:
         """The usable ones among what `by_trace` gives for a trace."""
-        batch = Batch(None, [], {})
+        batch = Batch(None, [], {}, [])
         for service, pairs in groupby(encoded_spans, itemgetter(0)):
             self._read_spans([encoded for _, encoded in pairs], service, batch)
         return batch.usable
@@ -107,7 +98,7 @@ class Reader:
     def _read_columns(self, encoded_spans: list[Any], service: Service, batch: Batch) -> None:
         """The daemon's hottest code. It goes by field, not by span, so that its loops run in C."""
         columns = zip(*map(_FIELDS, encoded_spans), strict=True)
-        trace_ids, span_ids, parent_ids, starts, ends, names, statuses, dropped, pairs = columns
+        trace_ids, span_ids, parent_ids, starts, ends, names, statuses, pairs = columns
         first, counts = len(batch.spans), list(map(len, pairs))
         if not _ids_fit(trace_ids, span_ids, parent_ids):
             for position, ids in enumerate(
@@ -124,21 +115,23 @@ class Reader:
             parent_ids = tuple(b"" if each == _ZERO_SPAN else each for each in parent_ids)
 
         # The attributes of all spans lie end to end, and `offsets` says where each span's begin.
-        encoded = chain.from_iterable(map(_as_list, filter(None, pairs)))
-        attributes = list(map(self._attributes.__getitem__, encoded))
+        encoded = chain.from_iterable(map(_as_list, compress(pairs, counts)))
+        attributes = self._attributes.read(list(encoded))
         offsets = list(accumulate(counts, initial=0))
         meanings = map(
             tuple(map(_meaning, attributes)).__getitem__, map(slice, offsets, offsets[1:])
         )
-        keys = zip(names, map(self._statuses.__getitem__, statuses), dropped, meanings, strict=True)
+        keys = zip(names, statuses, meanings, strict=True)
         found: list[Shape] = []
         owns, known = [], self._shapes.get
         for offset, key in zip(offsets, keys, strict=False):
             shape, picks, plain = known(key) or self._learn(key, attributes, offset)
             own: dict[str, Any] | None = None
             if not plain:
-                given = attributes[offset : offset + len(key[3])]
+                given = attributes[offset : offset + len(key[2])]
                 shape, own = self._read_closely(encoded_spans[len(found)], key, given, shape, picks)
+                if needs_repair(shape):
+                    batch.flawed.append(shape)
             elif picks:
                 own = {}
                 for field, position in picks:
@@ -162,11 +155,14 @@ class Reader:
         shape: Shape,
         picks: tuple[tuple[str, int], ...],
     ) -> tuple[Shape, dict[str, Any] | None]:
-        """For a span whose events say more, or whose values need work."""
+        """For a span whose events say more, whose values need work, or that lacks attributes."""
         if shape.needs_events and (events := encoded.events) and (more := self._in_events(events)):
             attributes += more
-            key = *key[:3], key[3] + tuple(map(_meaning, more))
+            key = *key[:2], key[2] + tuple(map(_meaning, more))
             shape, picks, _ = self._shapes.get(key) or self._learn(key, attributes, 0)
+        if (shape.violations or shape.advice) and encoded.dropped_attributes_count:
+            key = *key[:2], (*key[2], "dropped")
+            shape, picks, _ = self._shapes.get(key) or self._learn(key, attributes, 0, dropped=True)
         values = {field: attributes[position].value for field, position in picks}
         return shape, own_values.tidy(shape, values) or None
 
@@ -176,14 +172,22 @@ class Reader:
         last = {key: value for key, value in pairs if key in wanted}
         return [self._attributes.of(key, to_value(value)) for key, value in last.items()]
 
-    def _learn(self, key: _Key, attributes: list[Attribute], offset: int) -> _Known:
-        name, status, dropped, meanings = key
+    def _learn(
+        self, key: _Key, attributes: list[Attribute], offset: int, dropped: bool = False
+    ) -> _Known:
+        name, status, meanings = key
+        if isinstance(status, bytes):
+            status, has_message = _status(status)
+            # Messages differ from span to span, and what they mean does not.
+            if has_message and (known := self._shapes.get(key := (name, status, meanings))):
+                return known
         given = attributes[offset : offset + len(meanings)]
         values = {attribute.key: attribute.value for attribute in given if attribute.key}
-        shape = shapes.shape_of(name, status, values, bool(dropped), self.convention)
+        shape = shapes.shape_of(name, status, values, dropped, self.convention)
         positions = {attribute.key: position for position, attribute in enumerate(given)}
         picks = tuple((field, positions[k]) for field, k in shape.own_keys.items())
-        known = shape, picks, not (shape.needs_events or shape.needs_tidying)
+        is_flawed = needs_repair(shape) or shape.advice
+        known = shape, picks, not (shape.needs_events or shape.needs_tidying or is_flawed)
         if len(name) + len(meanings) + sum(map(len, meanings)) <= _MAX_CACHED_SHAPE_BYTES:
             if len(self._shapes) >= _MAX_CACHED_SHAPES:
                 self._shapes.clear()
@@ -196,7 +200,8 @@ class Reader:
             shape = span.shape
             if not needs_repair(shape):
                 continue
-            given = [(self._attributes[pair], pair) for pair in encoded.attributes]
+            before = encoded.attributes[:]
+            given = list(zip(self._attributes.read(before), before, strict=True))
             pairs = {attribute.key: pair for attribute, pair in given}
             copies = {key: KeyValue.FromString(pairs[alias]) for key, alias in shape.copies.items()}
             changes = {key: to_value(pair.value) for key, pair in copies.items()} | shape.fixes
@@ -207,6 +212,12 @@ class Reader:
                 *(key_value(key, value).SerializeToString() for key, value in changes.items()),
             ]
         return bytes(batch.request.SerializeToString())
+
+
+def _status(encoded: bytes) -> tuple[Status, bool]:
+    given = trace_pb2.Status.FromString(encoded)
+    error, message = given.code == STATUS_ERROR, given.message
+    return Status(error, failure_classes.of_status(message) if error else None), bool(message)
 
 
 def by_trace(payload: bytes) -> dict[bytes, list[tuple[Service, Any]]]:
@@ -258,11 +269,12 @@ def _with_time_fault(shape: Shape, fault: str) -> Shape:
 def _ids_fit(
     trace_ids: Sequence[bytes], span_ids: Sequence[bytes], parent_ids: Sequence[bytes]
 ) -> bool:
+    traces = set(trace_ids)
     return (
-        set(map(len, trace_ids)) == {16}
+        set(map(len, traces)) == {16}
         and set(map(len, span_ids)) == {8}
         and set(map(len, parent_ids)) <= {0, 8}
-        and _ZERO_TRACE not in trace_ids
+        and _ZERO_TRACE not in traces
         and _ZERO_SPAN not in span_ids
     )
 

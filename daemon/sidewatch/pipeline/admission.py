@@ -1,8 +1,7 @@
 """Decide what becomes of each span in a request. Nothing changes until the commit succeeds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from sidewatch.config.spans import Mode
 from sidewatch.otlp import messages
@@ -16,7 +15,6 @@ _WHY = {
     "invalid_id": "a trace id must be 16 bytes, a span or parent id 8, and no id all zeroes.",
     "too_many_attributes": f"a span may have at most {MAX_ATTRIBUTES} attributes.",
 }
-_shape = attrgetter("shape")
 _ACCEPTED = Response()
 
 
@@ -37,7 +35,7 @@ class Admission:
         reader: Reader,
         mode: Mode,
         open_traces: Mapping[bytes, Trace],
-        journaled: Callable[[bytes], set[bytes]],
+        journaled: Callable[[list[bytes]], dict[bytes, set[bytes]]],
     ) -> None:
         self.accepted, self.held = Pile(), Pile()
         self.fresh: dict[bytes, dict[bytes, Span]] = {}
@@ -54,12 +52,11 @@ class Admission:
         batch = self._reader.read(payload)
         if not batch.spans:
             return _ACCEPTED
-        shapes = set(map(_shape, batch.spans)) if self._mode != "report" else set()
-        flawed = set(filter(needs_repair, shapes))
+        flawed = batch.flawed if self._mode != "report" else []
         if batch.invalid or (flawed and self._mode == "reject") or not self._take_whole(batch):
             return self._sort(payload, batch)
         if flawed:
-            self.repaired += sum(map(flawed.__contains__, map(_shape, batch.spans)))
+            self.repaired += len(flawed)
             payload = self._reader.repair(batch)
         self.accepted.payloads.append(payload)
         self.accepted.count += len(batch.spans)
@@ -72,8 +69,9 @@ class Admission:
             by_trace[span.trace_id][span.span_id] = span
         if sum(map(len, by_trace.values())) < len(batch.spans):
             return False
+        self._look_up(by_trace)
         for trace_id, spans in by_trace.items():
-            for seen in (self._known_ids(trace_id), self.fresh.get(trace_id)):
+            for seen in (self._known[trace_id], self.fresh.get(trace_id)):
                 if seen and any(map(seen.__contains__, spans)):
                     return False
         for trace_id, spans in by_trace.items():
@@ -86,6 +84,7 @@ class Admission:
         accepted: set[int] = set()
         held: set[int] = set()
         reasons = []
+        self._look_up({span.trace_id for span in batch.usable})
         for position, span in enumerate(batch.spans):
             if flaw := batch.invalid.get(position):
                 held.add(position)
@@ -96,7 +95,7 @@ class Admission:
             if refused:
                 reasons.append(span.shape.violations[0].message)
             seen = self.fresh.get(span.trace_id, ())
-            if span.span_id in seen or span.span_id in self._known_ids(span.trace_id):
+            if span.span_id in seen or span.span_id in self._known[span.trace_id]:
                 self.duplicates += 1
                 continue
             self.fresh.setdefault(span.trace_id, {})[span.span_id] = span
@@ -116,15 +115,20 @@ class Admission:
                 pile.count += len(positions)
         return _partial_success(reasons) if reasons else _ACCEPTED
 
-    def _known_ids(self, trace_id: bytes) -> Collection[bytes]:
-        if trace_id not in self._known:
-            trace = self._open_traces.get(trace_id)
-            if trace and not trace.partial:
-                return trace.spans
-            self._known[trace_id] = self._journaled(trace_id)
-            if self._known[trace_id]:
-                self.returning.add(trace_id)
-        return self._known[trace_id]
+    def _look_up(self, trace_ids: Iterable[bytes]) -> None:
+        """Find the ids of the spans that these traces have had, in memory or else in the journal."""
+        elsewhere = []
+        for trace_id in trace_ids:
+            if trace_id not in self._known:
+                trace = self._open_traces.get(trace_id)
+                if trace and not trace.partial:
+                    self._known[trace_id] = trace.spans
+                else:
+                    self._known[trace_id] = ()
+                    elsewhere.append(trace_id)
+        if elsewhere and (journaled := self._journaled(elsewhere)):
+            self._known.update(journaled)
+            self.returning.update(journaled)
 
 
 def _partial_success(reasons: list[str]) -> Response:

@@ -33,7 +33,7 @@ def loops(
     for shape, spans in groups.items():
         if shape.role is not Role.TOOL:
             continue
-        if shape.failed or "result" in shape.own_keys:
+        if shape.failed or shape.has_content:
             for span in spans:
                 suspects[span.trace_id].append(span)
         if run_rules.is_session_call(spans[0]):

@@ -3,7 +3,6 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from operator import methodcaller
 
 import structlog
 
@@ -114,7 +113,7 @@ class Counting:
         owns = [span.own for span in spans if span.own]
         for kind in TOKEN_KINDS:
             if kind in shape.own_keys:
-                total = sum(map(methodcaller("get", kind, 0), owns))
+                total = sum([own.get(kind, 0) for own in owns])
                 self._metrics.tokens.add((shape.model, kind), total)
 
     def _usage(self, saved: SavedRuns) -> None:

@@ -94,7 +94,8 @@ class Intake(Loop):
         self.wake()
 
     def wake(self) -> None:
-        self._queue.put(None)
+        if self._queue.empty():  # Or a burst of these would count as waiting requests.
+            self._queue.put(None)
 
     def step(self) -> None:
         with contextlib.suppress(queue.Empty):

@@ -188,6 +188,7 @@ class Recorder:
         traces = [trace for trace in map(known.get, fresh) if trace]
         for trace in traces:
             self.traces.add(trace, fresh[trace.id], now)
+        self.traces.settle(groups, now)
         repeats = arrivals.repeats(fresh, groups, known)
         if any(shape.outcome_below for shape in groups):  # These may have been marked as failed.
             groups = by_shape(chain.from_iterable(groups.values()))

@@ -59,10 +59,10 @@ class Period(msgspec.Struct, kw_only=True):
             self.failures_by_class[run.failure_class or run.status] += 1
             self.failures_by_cause.update(filter(None, [run.cause]))
             self.failures_by_tool.update(filter(None, [run.failed_tool]))
-        for name, (calls, failed, seconds) in run.tool_use.items():
+        for name, (calls, failed, milliseconds) in run.tool_use.items():
             tool = self.tools.setdefault(name, ToolTotals())
             tool.calls, tool.failed = tool.calls + calls, tool.failed + failed
-            tool.seconds += seconds
+            tool.seconds = round(tool.seconds + milliseconds / 1000, 3)
         self.input_tokens += run.input_tokens
         self.output_tokens += run.output_tokens
         self.unpriced_runs += bool(run.unpriced_models)
@@ -109,7 +109,7 @@ def _period(records: Records, wanted: Filter, since: float, until: float) -> Per
         if severity == "critical":
             period.critical_rules.add(rule)
         if rule == "tool_loop":
-            period.loops[tool] += group.records
+            period.loops[tool or "unknown"] += group.records
     return period
 
 

@@ -13,6 +13,7 @@ from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, anc
 
 _CYCLE, _MODEL, _TOOL, _OUTCOME = Role.CYCLE, Role.MODEL, Role.TOOL, Role.TOOL_OUTCOME
 _STORE = Role.STORE
+_TOLD_TWICE = (_MODEL, _TOOL, _OUTCOME)
 _BETWEEN = (Role.FOREIGN, Role.STEP, Role.CHAIN)
 """These may lie between two spans of one call."""
 
@@ -20,7 +21,7 @@ _BETWEEN = (Role.FOREIGN, Role.STEP, Role.CHAIN)
 class Calls:
     """The members of a run, by what they are."""
 
-    __slots__ = ("billed", "cycles", "misdated", "models", "store_ids", "tools")
+    __slots__ = ("billed", "cycles", "misdated", "models", "store_ids", "tools", "unmet")
 
     def __init__(self, members: Iterable[Span], spans: Spans) -> None:
         self.cycles: list[Span] = []
@@ -29,10 +30,14 @@ class Calls:
         self.tools: list[Span] = []
         self.misdated: list[Span] = []
         self.store_ids: set[str] = set()
+        self.unmet: list[Span] = []
+        """Those that lack all of a choice of attributes."""
         inner = []
         for span in members:
             shape = span.shape
             role = shape.role
+            if shape.unmet:
+                self.unmet.append(span)
             if shape.bad_time:
                 self.misdated.append(span)
             if role is _CYCLE:
@@ -45,9 +50,10 @@ class Calls:
                 _take_outcome(call, span)
             elif role is _STORE and (store_id := span.text("store_id")):
                 self.store_ids.add(store_id)
-        self.billed = [span for span in self.models if span.has_usage]
+        self.billed = [s for s in self.models if s.own and (s.own.get("input") or s.has_usage)]
         """The model calls whose tokens count."""
-        if repeats := {o.span_id for s in inner if _counts(s) for o in outer_spans(s, spans)}:
+        nested = [span for span in inner if _may_be_inside(span, spans) and _counts(span)]
+        if repeats := {outer.span_id for span in nested for outer in outer_spans(span, spans)}:
             self.billed = [span for span in self.billed if span.span_id not in repeats]
             self.tools = [span for span in self.tools if span.span_id not in repeats]
 
@@ -59,6 +65,11 @@ def outer_spans(inner: Span, spans: Spans) -> Iterator[Span]:
             yield above
         elif above.shape.role not in _BETWEEN:
             return
+
+
+def _may_be_inside(call: Span, spans: Spans) -> bool:
+    parent = spans.get(call.parent_id)
+    return parent is not None and parent.shape.role not in (Role.RUN, _CYCLE)
 
 
 class Repeats:
@@ -80,7 +91,7 @@ class Repeats:
                 for inner in waiting:
                     self._climb(inner, span_id, fresh, spans, repeats)
         for span in fresh.values():
-            if may_repeat(span.shape) and _counts(span):
+            if span.shape.role in _TOLD_TWICE and span.shape.dialect != OWN and _counts(span):
                 self._climb(span, span.parent_id, fresh, spans, repeats)
         return repeats
 
@@ -108,7 +119,7 @@ class Repeats:
 
 
 def may_repeat(shape: Shape) -> bool:
-    return shape.dialect != OWN and shape.role in (_MODEL, _TOOL, _OUTCOME)
+    return shape.dialect != OWN and shape.role in _TOLD_TWICE
 
 
 def _counts(span: Span) -> bool:

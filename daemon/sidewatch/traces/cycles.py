@@ -6,6 +6,7 @@ from sidewatch.traces.calls import Calls, outer_spans
 from sidewatch.traces.spans import Role, Shape, Span, Spans, ancestor, end_order, start_order
 
 _DERIVED = {failed: Shape(name="cycle", role=Role.CYCLE, failed=failed) for failed in (False, True)}
+_INVERTED = bytes(reversed(range(256)))
 
 
 class Cycles:
@@ -65,7 +66,7 @@ def _derive(calls: Calls, spans: Spans) -> list[Span]:
         if cycles and cycles[-1].shape.failed:
             cycles[-1].shape, cycles[-1].end_ns = shape, call.end_ns
         else:
-            made_up_id = bytes(byte ^ 0xFF for byte in call.span_id)
+            made_up_id = call.span_id.translate(_INVERTED)
             start = call.end_ns if call.shape.bad_time == "start" else call.start_ns
             cycles.append(Span(call.trace_id, made_up_id, b"", start, call.end_ns, shape, None))
     for tool in sorted(calls.tools, key=end_order) if cycles else ():

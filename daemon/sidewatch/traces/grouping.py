@@ -26,6 +26,8 @@ class Group(msgspec.Struct, eq=False):
     sub_runs: list["Group"] = []
     tentative: bool = False
     """Its root is a chain whose parent has not come, and may yet turn out to be a step."""
+    in_place: bool = False
+    """Each member is known to lie right under the parent that the convention names."""
 
     @property
     def layers(self) -> list[Span]:
@@ -74,12 +76,15 @@ def _only_run(spans: Spans) -> Group | None:
     members = list(spans.values())
     if not members or (root := members.pop()).shape.role is not _RUN:
         return None
-    inside = {root.span_id}
+    names, in_place = {root.span_id: root.shape.name}, True
     for span in reversed(members):
-        if span.parent_id not in inside or span.shape.role is _RUN:
+        shape, above = span.shape, names.get(span.parent_id)
+        if above is None or shape.role is _RUN:
             return None
-        inside.add(span.span_id)
-    return Group(root.span_id, root, members)
+        if shape.parent != above and shape.parent:
+            in_place = False
+        names[span.span_id] = shape.name
+    return Group(root.span_id, root, members, in_place=in_place)
 
 
 def _chains_that_are_runs(spans: Spans) -> set[bytes]:

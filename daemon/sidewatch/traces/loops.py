@@ -45,7 +45,10 @@ def find(calls: list[Span], limit: int) -> list[Loop]:
     A call that brings something new ends every series of repeats: an agent that runs the same
     test after each edit is working, and so is one that sleeps between polls whose answer changes.
     """
-    if len(calls) < limit or sum(map(_is_suspect, calls)) < limit:
+    if (
+        len(calls) < limit
+        or len([call for call in calls if call.shape.failed or call.shape.has_content]) < limit
+    ):
         return []
     loops: dict[str, Loop] = {}
     answers: dict[tuple[str, int], int] = {}
@@ -76,10 +79,6 @@ def _extend(series: dict[Hashable, tuple[int, int]], key: Hashable, call: Span) 
     overlaps = tries and (call.start_ns + call.end_ns) // 2 < last_end
     series[key] = tries + (not overlaps), max(last_end, call.end_ns)
     return series[key][0]
-
-
-def _is_suspect(call: Span) -> bool:
-    return call.shape.failed or (call.own is not None and "content" in call.own)
 
 
 class TraceWatch:

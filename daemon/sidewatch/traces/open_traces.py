@@ -6,23 +6,27 @@ after it closed, or was pushed out for room is `partial`, and is read back when 
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import filterfalse
+from operator import attrgetter
+
+import msgspec
 
 from sidewatch.config.spans import Runs
 from sidewatch.traces import run_rules
 from sidewatch.traces import trace as limits
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.run_rules import Outcome
-from sidewatch.traces.spans import Role, Span
+from sidewatch.traces.spans import Role, Shape, Span
 from sidewatch.traces.trace import Trace
 
 MAX_HELD_SPANS = 200_000
 MAX_RESTING = 100
 _RUN, _CHAIN = Role.RUN, Role.CHAIN
+_parent_id = attrgetter("parent_id")
 
 
-class Closed(NamedTuple):
+class Closed(msgspec.Struct):
     trace_id: bytes
     first_batch: int
     outcome: Outcome
@@ -60,17 +64,21 @@ class OpenTraces:
         (self.by_id if trace.id in self.by_id else self._resting).move_to_end(trace.id)
         self._held_spans += len(spans)
         trace.spans.update(spans)
-        due, look = now + self.settings.settle_seconds, False
-        for span in spans.values():
-            role = span.shape.role
-            if role is _RUN or role is _CHAIN:
-                trace.settling[span.span_id], look = due, True
-            if not span.parent_id:
-                trace.saw_top()
-                look = True
-        if look:
-            self._looks.append((due, trace))
         self._holding[trace.id] = trace
+
+    def settle(self, groups: Mapping[Shape, list[Span]], now: float) -> None:
+        """Start the wait of the roots among spans that were just added, which come by shape."""
+        due, looks = now + self.settings.settle_seconds, {}
+        for shape, spans in groups.items():
+            is_root = shape.role is _RUN or shape.role is _CHAIN
+            for span in spans if is_root else filterfalse(_parent_id, spans):
+                if trace := self.known.get(span.trace_id):
+                    looks[trace.id] = due, trace
+                    if is_root:
+                        trace.settling[span.span_id] = due
+                    if not span.parent_id:
+                        trace.saw_top()
+        self._looks.extend(looks.values())
 
     def keep_within_limits(self, added_to: Iterable[Trace]) -> None:
         for trace in added_to:
@@ -117,21 +125,22 @@ class OpenTraces:
             trace.partial = False
             self._held_spans += len(trace.spans)
             self._holding[trace.id] = trace
-        groups, loose, finished, whole = trace.ready(now, give_up, read_back)
+        ready = trace.ready(now, give_up, read_back)
         limit = self.settings.loop_calls
         outcome = run_rules.close(
-            groups, loose, trace.spans, self.convention, wall, limit, trace.cut_ns
+            ready.groups, ready.loose, trace.spans, self.convention, wall, limit, trace.cut_ns
         )
         if read_back and unseen:  # The others were counted when the trace closed before.
             outcome.without_run = [span for span in outcome.without_run if span.span_id in unseen]
-        if finished:
+        if ready.finished:
             del self.by_id[trace.id]
-            if trace.returned and not give_up and (len(groups) > 1 or not whole):
+            if trace.returned and not give_up and (len(ready.groups) > 1 or not ready.whole):
                 self._resting[trace.id] = trace
             else:
                 self._release(trace)
-        self.keep_within_limits(())
-        return Closed(trace.id, trace.first_batch, outcome, finished, whole)
+        if read_back:
+            self.keep_within_limits(())
+        return Closed(trace.id, trace.first_batch, outcome, ready.finished, ready.whole)
 
     def _release(self, trace: Trace) -> None:
         self._holding.pop(trace.id, None)

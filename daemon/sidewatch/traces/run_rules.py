@@ -139,13 +139,11 @@ def _numbering(indexes: list[int], unnumbered: int) -> Iterator[Problem]:
 def _check_members(outcome: Outcome, run: Run, parts: Parts, spans: Spans, now: float) -> None:
     failed = run.status == "failure"
     fatal = parts.cycles.decisive if failed or run.status == "abandoned" else None
-    for span in parts.group.members:
+    for span in () if parts.group.in_place else parts.group.members:
+        if span.shape.parent and (problem := _misplaced(span, spans)):
+            outcome.findings.append(span_finding(span, problem, now, run.run_id))
+    for span in parts.calls.unmet:
         shape = span.shape
-        if shape.parent:
-            parent = spans.get(span.parent_id)
-            in_place = parent is None or parent.shape.name == shape.parent
-            if not in_place and (problem := _misplaced(span, spans)):
-                outcome.findings.append(span_finding(span, problem, now, run.run_id))
         for group in shape.unmet:
             if group.when == "run_failed" and not failed:
                 continue

@@ -1,10 +1,12 @@
 """The record of a run, and how its spans come to it."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+import msgspec
 
 from sidewatch.findings.failure_classes import CYCLE_BUDGET_EXCEEDED, UNCLASSIFIED
 from sidewatch.findings.records import Record
-from sidewatch.traces import endings, grouping, usage
+from sidewatch.traces import endings, usage
 from sidewatch.traces.calls import Calls
 from sidewatch.traces.convention import Convention, Disposition
 from sidewatch.traces.cycles import Cycles
@@ -14,12 +16,11 @@ from sidewatch.traces.spans import MAX_CLIMB, OWN, Shape, Span, Spans, end_order
 from sidewatch.traces.usage import Usage
 
 Status = Literal["success", "failure", "abandoned", "unknown"]
-ToolUse = tuple[int, int, float]
-"""A tool's calls, how many of them failed, and the seconds that they took together."""
+ToolUse = tuple[int, int, int]
+"""A tool's calls, how many of them failed, and the milliseconds that they took together."""
 
 MAX_TOOL_NAMES = MAX_MODEL_NAMES = 100
 MAX_STORES = 64
-group = grouping.group
 
 
 class Run(Record, frozen=True, kw_only=True):
@@ -76,7 +77,7 @@ class Run(Record, frozen=True, kw_only=True):
         return self.task_id or own_id or self.session_id or self.trace_id
 
 
-class Parts(NamedTuple):
+class Parts(msgspec.Struct):
     """A run's spans, sorted out."""
 
     group: Group
@@ -90,7 +91,7 @@ class Parts(NamedTuple):
 
 
 def summarize(parts: Parts, convention: Convention, loops: tuple[str, ...] = ()) -> Run:
-    group, calls, cycles = parts
+    group, calls, cycles = parts.group, parts.calls, parts.cycles
     layers = group.layers
     if layers:
         # A convention's run around a framework's is what the user chose to call it.
@@ -139,10 +140,13 @@ def tool_use(calls: list[Span]) -> dict[str, ToolUse]:
     use: dict[str, ToolUse] = {}
     for call in calls:
         shape = call.shape
-        count, failed, seconds = use.get(shape.tool, (0, 0, 0.0))
-        # In whole milliseconds, whose sum is the same in any order.
-        took = 0 if shape.bad_time else max(0, call.end_ns - call.start_ns + 500_000) // 1_000_000
-        use[shape.tool] = count + 1, failed + shape.failed, (round(seconds * 1000) + took) / 1000
+        took = (call.end_ns - call.start_ns + 500_000) // 1_000_000
+        if took < 0 or shape.bad_time:
+            took = 0
+        if earlier := use.get(shape.tool):
+            use[shape.tool] = earlier[0] + 1, earlier[1] + shape.failed, earlier[2] + took
+        else:
+            use[shape.tool] = 1, +shape.failed, took
     return use
 
 
@@ -235,7 +239,7 @@ def _failed_call(parts: Parts, cycle: Span | None) -> Span | None:
 
 
 def _usage(parts: Parts, convention: Convention) -> dict[str, Any]:
-    group, calls, _ = parts
+    group, calls = parts.group, parts.calls
     layers, billed = group.layers, calls.billed
     models = {span.shape.model for span in calls.models} - {UNKNOWN}
     named = next((span.shape.model for span in layers if span.shape.model), "")

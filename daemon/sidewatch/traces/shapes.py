@@ -60,6 +60,7 @@ def shape_of(
     if dialect and dialect.name != OWN:
         _read_the_ending(shape)
         shape.needs_events = shape.failed or _has_more_in_events(shape, dialect)
+    shape.has_content = "arguments" in shape.own_keys and "result" in shape.own_keys
     shape.needs_tidying = _needs_tidying(shape, attributes)
     return shape
 

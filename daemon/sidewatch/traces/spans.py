@@ -72,6 +72,8 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     stop_reason: str = ""
     bad_time: Literal["", "future", "start"] = ""
     tool: str = ""
+    has_content: bool = False
+    """A tool call that tells its arguments and its result."""
     outcome_below: bool = False
     """A tool call whose failure is told by a span inside it."""
     model: str = ""

@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from itertools import islice
-from typing import NamedTuple
+
+import msgspec
 
 from sidewatch.traces import grouping, run_rules
 from sidewatch.traces.calls import Repeats
@@ -16,7 +17,7 @@ SMALL_TRACE = 100
 """Up to this many spans, a trace is sorted into runs whole at each look."""
 
 
-class Ready(NamedTuple):
+class Ready(msgspec.Struct):
     groups: list[Group]
     loose: list[Span]
     finished: bool

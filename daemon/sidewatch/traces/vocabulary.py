@@ -22,6 +22,8 @@ class Vocabulary:
         self.keys = {genai.CONVERSATION, genai.CACHE_WRITE_1H, VIOLATIONS_KEY, *anthropic.IDS}
         self.by_value = {EXCEPTION_TYPE}
         """A shape depends on their values. Of the other keys, only the type of the value counts."""
+        self.unique: set[str] = set()
+        """Their values differ on every span."""
         content: set[str] = set()
         self.excerpts: dict[str, Callable[[str], str]] = {}
         self.rules: defaultdict[str, list[AttributeRule]] = defaultdict(list)
@@ -33,6 +35,7 @@ class Vocabulary:
                 keys = dialects.keys(dialect, field)
                 self.keys.update(keys)
                 self.by_value.update(keys if field in _FIELDS_BY_VALUE else ())
+                self.unique.update(keys if field in ("call_id", "task_id") else ())
                 content.update(keys if field in CONTENT_FIELDS else ())
         self.without_content = (self.keys | self.by_value) - content
         """The keys that a dialect reads, and that hold no prompt, argument or result."""

@@ -69,9 +69,9 @@ class WorkItem(msgspec.Struct, kw_only=True, omit_defaults=True):
         elif trace_id == run.trace_id or trace_id in run.call_traces:
             return
         else:
-            for tool, (count, failed, seconds) in run.tool_use.items():
+            for tool, (count, failed, took) in run.tool_use.items():
                 more = use.get(tool, (0, 0, 0))
-                use[tool] = count + more[0], failed + more[1], round(seconds + more[2], 3)
+                use[tool] = count + more[0], failed + more[1], took + more[2]
             times = {
                 "started": min(run.started, times["started"] or run.started),
                 "ended": max(run.ended, times["ended"]),
