@@ -2,6 +2,8 @@
 
 import random
 
+from msgspec.structs import replace
+
 from harness import spans
 from sidewatch.config.spans import Conventions
 from sidewatch.findings.records import Change
@@ -41,3 +43,15 @@ def test_each_change_finds_its_call_in_whatever_order_they_come():
         links = {c.id: [x.tool_call_id for x in link.calls] for c, link in attribution.links(0)}
         assert len(links) == len(cases)
         assert links == {name: [name] for name in links}
+
+
+def test_a_flood_in_one_store_costs_no_other_store_its_link():
+    attribution = Attribution({})
+    quiet = replace(change("quiet", "b", 1000.2), store="notes", verdict="local")
+    flood = [replace(change(str(n), "a", 1000.2), finding_id="0") for n in range(10_000)]
+    for start in range(0, len(flood), 1000):
+        some = [quiet] * (start == 0) + flood[start : start + 1000]
+        attribution.expect([(each, None) for each in some], now=0)
+    attribution.saw_calls(call("a", 1000) + call("b", 1000))
+
+    assert {"quiet", "0"} <= {linked.id for linked, _ in attribution.links(0)}

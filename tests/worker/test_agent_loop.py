@@ -27,13 +27,13 @@ class Recorder:
     def run(self, task="t", **options):
         return agent_run(task, kind="k", policy="p", tracer_provider=self._provider, **options)
 
-    def runs(self):
+    def runs(self, findings=()):
         inspection = Inspection(Settings())
         inspection.add(
             "spans", encode_spans(self.exporter.get_finished_spans()).SerializeToString()
         )
         inspection.judge()
-        assert inspection.findings == []
+        assert [finding.rule for finding in inspection.findings] == [*findings]
         return inspection.runs
 
 
@@ -149,3 +149,44 @@ def test_the_session_id_is_on_the_run_and_on_its_tool_calls():
     named = {span.name for span in spans if span.attributes.get("session.id") == "sesn_1"}
     assert named == {"agent.run", "agent.tool_call"}
     assert [closed.session_id for closed in recorder.runs()] == ["sesn_1"]
+
+
+@pytest.mark.parametrize(("answered", "failure_class"), [(True, None), (False, "cancelled")])
+def test_a_caller_may_leave_an_async_generator_once_it_has_the_answer(
+    answered, failure_class, caplog
+):
+    recorder = Recorder()
+
+    async def stream():
+        async with recorder.run() as run, run.cycle() as cycle:
+            if answered:
+                cycle.terminate()
+            yield "text"
+
+    async def caller():
+        async for _ in stream():
+            break
+
+    asyncio.run(caller())
+
+    assert [closed.failure_class for closed in recorder.runs()] == [failure_class]
+    assert caplog.text == ""
+
+
+def test_an_exception_that_pauses_for_a_person_fails_nothing():
+    recorder, pause = Recorder(), type("GraphInterrupt", (Exception,), {})
+    with pytest.raises(pause), recorder.run() as run, run.cycle() as cycle, cycle.tool_call("ask"):
+        raise pause
+
+    [closed] = recorder.runs()
+    assert (closed.status, closed.stop_reason, closed.failed_tool_calls) == ("success", "paused", 0)
+
+
+def test_a_recorded_call_can_be_known_as_a_loop():
+    recorder = Recorder()
+    with recorder.run() as run:
+        for _ in range(8):
+            with run.cycle() as cycle, cycle.tool_call("get") as call:
+                call.record(arguments={"id": 1}, result="same")
+
+    assert [closed.loops for closed in recorder.runs(["tool_loop"])] == [("get",)]

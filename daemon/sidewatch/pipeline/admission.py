@@ -116,7 +116,7 @@ class Admission:
         return _partial_success(reasons) if reasons else _ACCEPTED
 
     def _look_up(self, trace_ids: Iterable[bytes]) -> None:
-        """Find the ids of the spans that these traces have had, in memory or else in the journal."""
+        """Find the ids of the spans that these traces have had, in memory or in the journal."""
         elsewhere = []
         for trace_id in trace_ids:
             if trace_id not in self._known:

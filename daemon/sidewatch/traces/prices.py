@@ -74,7 +74,7 @@ def look_up(name: str, providers: list[Provider]) -> Tiers | None:
     """A gateway puts the provider in front, as in `openai/gpt-5` or `anthropic:claude-opus-5`."""
     prefix, _, bare = re.sub(r"^([\w-]+):", r"\1/", name).rpartition("/")
     named = prefix.partition("/")[0]
-    if named.startswith("ollama"):  # It runs on the user's own machine, at no list price.
+    if named.startswith("ollama") or named == "ft":  # A local or tuned model has no list price.
         return None
     tried = [(each, name.removeprefix(f"{named}/")) for each in providers if each.id == named]
     if re.match(r"([a-z-]+\.)?[a-z]+\.[a-z]", bare):  # As in `us.anthropic.claude-opus-5`.

@@ -6,7 +6,7 @@ import msgspec
 
 from sidewatch.findings.failure_classes import CYCLE_BUDGET_EXCEEDED, UNCLASSIFIED
 from sidewatch.findings.records import Record
-from sidewatch.traces import endings, usage
+from sidewatch.traces import endings, grouping, usage
 from sidewatch.traces.calls import Calls
 from sidewatch.traces.convention import Convention, Disposition
 from sidewatch.traces.cycles import Cycles
@@ -21,6 +21,7 @@ ToolUse = tuple[int, int, int]
 
 MAX_TOOL_NAMES = MAX_MODEL_NAMES = 100
 MAX_STORES = 64
+group = grouping.group
 
 
 class Run(Record, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Context managers whose spans meet the convention by construction. Each is also `async with`."""
 
 import json
+from asyncio import CancelledError
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
@@ -10,6 +11,9 @@ from opentelemetry.trace import StatusCode
 
 from sidewatch.findings.failure_classes import CYCLE_BUDGET_EXCEEDED, PAUSED
 from sidewatch.worker.failures import Classes, CycleBudgetExceeded, classify
+
+_LEFT_BY_CALLER = (GeneratorExit, CancelledError)
+"""What a generator gets when its caller stops reading: the second if the event loop ends first."""
 
 
 def agent_run(
@@ -61,14 +65,16 @@ class Step:
         # The parent is named, as the current context does not follow a step into another thread.
         above = trace.set_span_in_context(self._parent.span) if self._parent else None
         self.span = self._tracer.start_span(self._name, above, attributes=self._attributes)
+        self._outer_context = context.get_current()
         self._token = context.attach(trace.set_span_in_context(self.span))
         return self
 
     def __exit__(
         self, _: type[BaseException] | None, error: BaseException | None, __: TracebackType | None
     ) -> None:
-        # A generator that its caller left is closed from another context, which has no such span.
-        if not isinstance(error, GeneratorExit) or trace.get_current_span() is self.span:
+        if isinstance(error, _LEFT_BY_CALLER):
+            context.attach(self._outer_context)  # It may be closed where the token is not valid.
+        else:
             context.detach(self._token)
         if error is not None and not self._is_clean_exit(error):
             failure_class = self._failure_class or classify(error, self._classes)
@@ -92,14 +98,14 @@ class Step:
         self.__exit__(kind, error, at)
 
     def _is_clean_exit(self, error: BaseException) -> bool:
-        if isinstance(error, GeneratorExit):
+        if isinstance(error, _LEFT_BY_CALLER):
             return self._answered
         return isinstance(error, SystemExit) and not error.code
 
     @property
     def _answered(self) -> bool:
         """Whether the agent has given its answer, after which its caller may leave."""
-        return self._parent is not None and self._parent._answered
+        return False
 
     def _record(self, values: Mapping[str, object]) -> None:
         for key, value in values.items():
@@ -174,6 +180,10 @@ class Cycle(Step):
 
     def observe(self) -> Step:
         return Step(self._tracer, "agent.observe", self, {}, self._classes)
+
+    @property
+    def _answered(self) -> bool:
+        return self._terminated
 
     def terminate(self) -> None:
         """Say that the agent gave its answer in this cycle."""

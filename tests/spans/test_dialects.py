@@ -1,0 +1,349 @@
+"""Spans as frameworks send them: what is a run, a cycle and a call, and how a run ended."""
+
+import itertools
+import json
+
+import pytest
+
+from cli import commands
+from harness.spans import request, run, span
+from sidewatch.otlp import extracts
+from sidewatch.otlp.reader import Reader
+from spans.genai import USAGE, Agent, with_event
+
+
+def closed(pipeline, spans):
+    assert pipeline.judge(spans) == []
+    [only] = pipeline.runs()
+    return only
+
+
+def explained(pipeline, *args):
+    return commands.run("explain", *args, "--state-dir", pipeline.folder).stdout
+
+
+def test_a_model_call_and_the_tools_after_it_are_one_cycle(pipeline):
+    agent = Agent()
+    agent.chat(), agent.tool(), agent.tool("read")
+    agent.chat(usage={"error.type": "429"}, error=True), agent.chat()
+    agent.chat("small", parent=agent.tool("summarize"))
+    agent.chat()
+    with_event(agent.tool("fetch", "{}", error=True), "exception", exception__type="TimeoutError")
+    *members, root = agent.end(error=True)
+    only = closed(pipeline, [*members, with_event(root, "exception", exception__type="x.Wrapped")])
+
+    assert (only.cycles, only.failed_cycle, only.failed_tool) == (3, 2, "fetch")
+    assert (only.input_tokens, only.models) == (400, ("model-a", "small"))
+    assert pipeline.value("run_cycles_sum") == pipeline.value("cycle_duration_seconds_count") == 3
+    assert (
+        explained(pipeline).splitlines()[0].endswith("in cycle 2, in tool fetch: timeout (retry)")
+    )
+    assert "tool summarize" in (cycle := explained(pipeline, "--cycle", 1))
+    assert "─ tool fetch" not in cycle
+
+
+@pytest.mark.parametrize("kind", ["chat", "tool"])
+@pytest.mark.parametrize("order", [*itertools.permutations(range(2)), None])
+def test_a_call_inside_the_same_call_counts_once_in_any_order(pipeline, kind, order):
+    agent = Agent()
+    outer = getattr(agent, kind)()
+    nest = [getattr(agent, kind)(parent=outer), outer]
+    for some in [[nest[at]] for at in order] if order else [nest]:
+        pipeline.send(some)
+    only = closed(pipeline, agent.end()[-1:])
+
+    expected = (100, 0, 1) if kind == "chat" else (0, 1, 0)
+    assert (only.input_tokens, only.tool_calls, only.cycles) == expected
+    counted = pipeline.value("tokens_total", kind="input"), pipeline.value("tool_calls_total")
+    assert counted == expected[:2]
+
+
+def test_a_foreign_span_between_the_two_changes_nothing(pipeline):
+    agent = Agent()
+    outer = agent.chat()
+    between = agent.add("POST", parent=outer)
+    for each in (agent.chat(parent=between), between, outer):
+        pipeline.send([each])
+
+    assert closed(pipeline, agent.end()[-1:]).input_tokens == 100
+    assert pipeline.value("tokens_total", kind="input") == 100
+
+
+def test_a_tool_that_calls_another_is_two_calls_and_a_merged_span_is_none(pipeline):
+    agent = Agent()
+    agent.tool("search", parent=agent.tool("run_code"))
+    agent.add("execute_tool (merged)", {"gen_ai.operation.name": "execute_tool"})
+
+    assert closed(pipeline, agent.end()).tools == ("run_code", "search")
+    assert pipeline.value("tool_calls_total") == 2
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"gen_ai.usage.prompt_tokens": 900, "gen_ai.usage.input_tokens": 900},
+        {"gen_ai.usage.input_tokens": 900.0},
+        {"gen_ai.usage.input_tokens": "900", "gen_ai.usage.output_tokens": -5},
+        {"gen_ai.usage.input_tokens": 900, "gen_ai.usage.cache_read_input_tokens": 800},
+        {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.cache_write_input_tokens": 800},
+    ],
+)
+@pytest.mark.parametrize("level", ["call", "run", "both"])
+def test_tokens_count_once_in_any_spelling_type_and_level(pipeline, usage, level):
+    agent = Agent()
+    agent.chat(usage={} if level == "run" else usage)
+    only = closed(pipeline, agent.end({} if level == "call" else usage))
+
+    assert (only.input_tokens, only.output_tokens) == (900, 0)
+    assert pipeline.value("tokens_total", model="model-a", kind="input") == 900
+    assert pipeline.value("tokens_total") == 900 + 800 * any("cache" in key for key in usage)
+
+
+@pytest.mark.parametrize(
+    ("disposition", "error_types"),
+    [
+        ("retry", "RateLimitError anthropic.RateLimitError TimeoutError 429 502 408 599"),
+        ("retry", "connection_error client_timeout_error model_overloaded_error"),
+        ("user", "413 402 GraphRecursionError"),
+        ("bug", "KeyError NeverHeardOf _OTHER"),
+    ],
+)
+def test_the_class_comes_from_the_error_type_or_else_the_exception(
+    pipeline, disposition, error_types
+):
+    for name in error_types.split():
+        pipeline.send(Agent().end({"error.type": name}, error=True))
+        pipeline.send([with_event(Agent().end(error=True)[0], "exception", exception__type=name)])
+
+    assert {each.disposition for each in pipeline.settle()} == {disposition}
+
+
+@pytest.mark.parametrize(
+    ("message", "failure_class"),
+    [
+        (
+            "UsageLimitExceeded: The next request would exceed the request_limit",
+            "cycle_budget_exceeded",
+        ),
+        ("UsageLimitExceeded: Exceeded the total_tokens_limit of 5", "budget_reached"),
+        ("ModelHTTPError: status_code: 429, model_name: m", "rate_limit"),
+        ("Max turns exceeded: {'max_turns': 3}", "cycle_budget_exceeded"),
+        ("it broke", "unclassified"),
+    ],
+)
+def test_a_status_message_may_be_all_that_tells_the_class(pipeline, message, failure_class):
+    [root] = Agent().end(error=True)
+    root.status.message = message
+
+    assert closed(pipeline, [root]).failure_class == failure_class
+
+
+@pytest.mark.parametrize(
+    ("reason", "ran_tool", "status", "failure_class"),
+    [
+        ("stop", True, "success", None),
+        ("tool-calls", True, "failure", "cycle_budget_exceeded"),
+        ("tool-calls", False, "unknown", None),
+        ("limit_turns", True, "failure", "cycle_budget_exceeded"),
+        ("content_filter", False, "failure", "refusal"),
+    ],
+)
+@pytest.mark.parametrize("in_event", [False, True])
+def test_a_limit_that_fails_no_span(pipeline, reason, ran_tool, status, failure_class, in_event):
+    agent = Agent()
+    agent.chat(), ran_tool and agent.tool()
+    spans = agent.end(None if in_event else {"gen_ai.response.finish_reasons": (reason,)})
+    if in_event:
+        with_event(spans[-1], "gen_ai.choice", finish_reason=reason, message="text")
+
+    only = closed(pipeline, spans)
+    assert (only.status, only.failure_class) == (status, failure_class)
+
+
+def test_a_pause_for_a_person_is_no_failure(pipeline):
+    agent = Agent()
+    agent.chat(), agent.tool(more={"error.type": "GraphInterrupt"}, error=True)
+    only = closed(pipeline, agent.end({"error.type": "GraphInterrupt"}, error=True))
+
+    assert (only.status, only.stop_reason, only.failed_tool_calls) == ("unknown", "paused", 0)
+    assert "to wait for a person" in explained(pipeline, only.trace_id)
+
+
+@pytest.mark.parametrize(
+    ("reason", "status"),
+    [
+        *[("end_turn", "success"), ("budget_reached", "failure")],
+        *[("refusal", "failure"), ("requires_action", "unknown")],
+    ],
+)
+def test_a_turn_of_an_anthropic_session_goes_by_its_stop_reason(pipeline, reason, status):
+    facts = {"anthropic.session.id": "sesn_1", "anthropic.session.turn.stop_reason": reason}
+    turn = span("anthropic.session.turn", None, facts)
+    calls = [span(f"anthropic.{name}", turn, USAGE) for name in ("model_request", "compaction")]
+
+    only = closed(pipeline, [*calls, turn])
+    assert (only.status, only.cycles, only.input_tokens) == (status, 1, 200)
+
+
+def test_wrappers_are_one_run_even_when_they_come_after_it_closed(pipeline):
+    workflow = span("invoke_workflow w", None, {"gen_ai.conversation.id": "chat-7"})
+    outer = Agent(parent=workflow)
+    inner = Agent(parent=outer.root)
+    inner.chat()
+    closed(pipeline, inner.end({"error.type": "TimeoutError"}, error=True))
+
+    only = closed(pipeline, [*outer.end(), workflow])
+    assert (only.session_id, only.failure_class, only.cycles) == ("chat-7", "timeout", 1)
+    assert pipeline.value("runs_total") == 1
+
+
+def test_a_workflow_with_no_agent_below_it_is_a_run(pipeline):
+    assert closed(pipeline, [span("invoke_workflow nightly")]).status == "success"
+
+
+def test_a_run_of_the_convention_around_a_frameworks_names_it(pipeline):
+    [root] = run("night-7", cycles=0)
+    agent = Agent(parent=root)
+    agent.chat(), agent.chat()
+
+    only = closed(pipeline, [*agent.end(), root])
+    assert (only.task_id, only.task_kind, only.cycles) == ("night-7", "invoice", 2)
+
+
+def test_a_sub_agent_is_a_run_under_its_parent_and_is_found_by_its_id(pipeline):
+    parent = Agent()
+    parent.chat()
+    child = Agent("research", parent.tool("delegate"), start=parent.now - 1)
+    child.chat(), child.chat()
+    session = {"gen_ai.conversation.id": "chat-7"}
+    pipeline.judge(child.end(session))
+    pipeline.judge(parent.end(session))
+
+    inner, outer = pipeline.runs()
+    assert (inner.parent_run_id, inner.cycles, outer.cycles) == (outer.run_id, 2, 1)
+    assert pipeline.value("tokens_total", kind="input") == inner.input_tokens + 100 == 300
+    [line] = [line for line in explained(pipeline, "chat-7").splitlines() if "run research" in line]
+    assert inner.run_id in line
+    assert "succeeded in 2 cycles" in explained(pipeline, inner.run_id[:8])
+
+
+def test_a_workflow_that_hands_over_ends_as_its_last_agent_did(pipeline):
+    workflow = span("invoke_workflow w")
+    first, second = Agent("triage", workflow, start=1000), Agent("refunds", workflow, start=1001)
+    first.chat(), second.chat()
+    pipeline.judge([*first.end(), *second.end({"error.type": "429"}, error=True), workflow])
+
+    assert [each.failure_class for each in pipeline.runs()] == [None, "rate_limit", "rate_limit"]
+
+
+def inference(name, kind, parent=None, start=1000, **more):
+    facts = {
+        "openinference.span.kind": kind,
+        "llm.token_count.prompt": 100 if kind == "LLM" else None,
+    }
+    return span(name, parent, facts | more, start=start)
+
+
+def test_only_the_outermost_chain_is_a_run_and_it_waits_for_what_is_above_it(pipeline):
+    server = span("POST /chat", span("remote"))
+    top = inference("Workflow.run", "CHAIN", server)
+    for start in (1000, 1001):
+        step = inference("step", "CHAIN", top, start)
+        pipeline.send([inference("llm", "LLM", step, start), step])
+        assert pipeline.settle() == []
+
+    only = closed(pipeline, [top, server])
+    assert (only.task_kind, only.cycles, only.input_tokens) == ("Workflow.run", 2, 200)
+
+
+def test_a_graphs_node_is_no_run_though_it_is_called_an_agent(pipeline):
+    top = inference("LangGraph", "CHAIN", span("remote"))
+    spans = []
+    for step in range(2):
+        metadata = json.dumps({"langgraph_step": step, "langgraph_node": "agent"})
+        node = inference("agent", "AGENT", top, 1000 + step, metadata=metadata)
+        spans += [inference("ChatOpenAI", "LLM", node, 1000 + step), node]
+
+    assert closed(pipeline, [*spans, top]).cycles == 2
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_claude_code_has_bare_names_and_tells_a_tools_failure_below_it(pipeline, together):
+    root = span("claude_code.interaction", None, {"session.id": "s"})
+    counts = {"model": "m", "input_tokens": 900, "output_tokens": 9, "cache_read_tokens": 100}
+    tool = span("claude_code.tool", root, {"tool_name": "Bash"})
+    spans = [span("claude_code.llm_request", root, counts)]
+    spans.append(span("claude_code.tool.execution", tool, {"success": False}))
+    together or pipeline.send(spans)
+
+    only = closed(pipeline, [*spans, tool, root])
+    assert (only.dialect, only.input_tokens, only.failed_tool_calls) == ("claude_code", 1000, 1)
+    assert pipeline.value("tool_calls_total", tool="Bash", status="error") == 1
+    assert pipeline.value("tool_calls_total") == 1
+
+
+def test_the_vercel_sdk_and_openllmetry(pipeline):
+    def vercel(operation, parent, **more):
+        return span(operation, parent, {"ai.operationId": operation} | more)
+
+    tokens = {"ai.usage.inputTokens": 100}
+    root = vercel("ai.streamText", None, **tokens, **{"ai.telemetry.functionId": "billing"})
+    call = vercel("ai.streamText.doStream", root, **tokens)
+    pipeline.send([call, vercel("ai.toolCall", root, **{"ai.toolCall.name": "lookup"}), root])
+    root = span(
+        "b.workflow", None, {"traceloop.span.kind": "workflow", "traceloop.entity.name": "billing"}
+    )
+    call = span(
+        "openai.chat", root, {"llm.request.type": "chat", "gen_ai.usage.prompt_tokens": 100}
+    )
+    tool = span("x.tool", root, {"traceloop.span.kind": "tool", "traceloop.entity.name": "lookup"})
+    pipeline.send([call, tool, root])
+
+    found = [(r.dialect, r.task_kind, r.cycles, r.tools, r.input_tokens) for r in pipeline.settle()]
+    assert found == [(name, "billing", 1, ("lookup",), 100) for name in ("vercel", "openllmetry")]
+
+
+def unknown_framework():
+    root = span("job nightly", None, {"agent.team": "billing"})
+    think = span("think", root, {"llm.name": "m", "llm.in": 70})
+    return [think, span("do", root, {"step.kind": "Tool", "tool.fn": "lookup"}), root]
+
+
+def test_spans_that_look_like_an_agents_and_open_no_run_are_named(pipeline):
+    pipeline.judge([*unknown_framework(), span("GET /", None, {"user_agent.original": "x"})])
+
+    assert pipeline.runs() == []
+    assert pipeline.value("spans_without_run_total") == 3
+    samples = pipeline.metrics.spans_without_run.collect().samples
+    assert {sample.labels["name"] for sample in samples} == {"think", "do", "job nightly"}
+    saved = request(unknown_framework()).SerializeToString()
+    assert "no run: job nightly looks like" in commands.run("check", "-", input=saved).output
+
+
+def test_users_map_their_own_names(build, tmp_path):
+    (tmp_path / "own.toml").write_text(
+        '[dialects.acme]\nrun = ["Job *"]\nmodel = ["think"]\ntool = ["step.kind = tool"]\n'
+        '[dialects.acme.attributes]\ntask_kind = ["agent.team"]\nmodel = ["llm.name"]\n'
+        'input_tokens = ["llm.in"]\ntool = ["tool.fn"]'
+    )
+    pipeline = build(conventions={"files": [str(tmp_path / "own.toml")]})
+
+    only = closed(pipeline, unknown_framework())
+    assert (only.dialect, only.task_kind, only.cycles) == ("acme", "billing", 1)
+    assert (only.models, only.input_tokens, only.tools) == (("m",), 70, ("lookup",))
+    assert pipeline.value("spans_without_run_total") == 0
+
+
+def test_a_copy_without_content_gives_the_same_run(pipeline):
+    agent = Agent()
+    agent.chat(usage=USAGE | {"gen_ai.input.messages": "private", "note": "private"})
+    tool = agent.tool(arguments="private", result="private", error=True)
+    with_event(tool, "exception", exception__type="TimeoutError", exception__message="private")
+    spans = agent.end(error=True)
+    spans[-1].status.message = "private"
+    reader = Reader(pipeline.recorder.traces.convention)
+    [copy] = extracts.by_trace(request(spans).SerializeToString(), reader, content=False).values()
+
+    assert b"private" not in copy.SerializeToString()
+    only = closed(pipeline, copy.SerializeToString())
+    assert (only.failure_class, only.input_tokens, only.service) == ("timeout", 100, "test-agent")
