@@ -283,6 +283,9 @@ tests:
       # SidewatchFileLost
       - series: sidewatch_memory_last_loss_timestamp_seconds{job="sidewatch", instance="g", store="notes"}
         values: "_ 30 stale"
+      # SidewatchToolLoop
+      - series: sidewatch_last_loop_timestamp_seconds{job="sidewatch", instance="g", tool="search"}
+        values: "_ 30 stale"
       # SidewatchMountStuck
       - series: sidewatch_memory_stuck_mounts{job="sidewatch", instance="h", store="notes"}
         values: "1x40"
@@ -351,6 +354,14 @@ tests:
               summary: "A file in notes was lost at teardown"
               runbook_url: "docs/alerts.md#sidewatchfilelost"
       - {alertname: SidewatchFileLost, eval_time: 62m, exp_alerts: []}
+      - {alertname: SidewatchToolLoop, eval_time: 0m, exp_alerts: []}
+      - alertname: SidewatchToolLoop
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: g, tool: search}
+            exp_annotations:
+              summary: "A run is looping in the tool search"
+              runbook_url: "docs/alerts.md#sidewatchtoolloop"
       - alertname: SidewatchMountStuck
         eval_time: 20m
         exp_alerts:
