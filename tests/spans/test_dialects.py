@@ -128,6 +128,7 @@ def test_the_class_comes_from_the_error_type_or_else_the_exception(
         ("UsageLimitExceeded: Exceeded the total_tokens_limit of 5", "budget_reached"),
         ("ModelHTTPError: status_code: 429, model_name: m", "rate_limit"),
         ("Max turns exceeded: {'max_turns': 3}", "cycle_budget_exceeded"),
+        ("BadRequestError: Error code: 400 - prompt is too long", "context_overflow"),
         ("it broke", "unclassified"),
     ],
 )

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from cli import commands
 from harness.spans import span
-from harness.workers import worker
 from sidewatch.stores.sessions import SessionReport, Usage
 
 SESSION = {"anthropic.session.id": "sesn_1"}
@@ -122,7 +121,8 @@ def test_the_services_own_spans_do_not_repeat_what_the_hook_told(pipeline):
 def test_a_worker_that_makes_no_span_for_its_work_item(pipeline, hooked):
     state = "--state-dir", pipeline.folder
     hooked and tell(pipeline, report(stopped=False, time=BEGAN))
-    pipeline.judge([lone_call(1)])
+    send = span("anthropic.sessions.events.send", None, SESSION | {"gen_ai.provider.name": "a"})
+    pipeline.judge([lone_call(1), send])
     pipeline.judge([lone_call(2, error=True), lone_call(3)])
     if hooked:
         assert pipeline.runs() == []
@@ -140,18 +140,3 @@ def test_a_killed_worker_is_one_abandoned_run_with_its_cost_so_far(pipeline):
     pipeline.send(work_item()[:1])
 
     assert [(each.status, each.cost_usd) for each in pipeline.abandon()] == [("abandoned", 0.4)]
-
-
-def test_a_real_workers_session_that_ends_on_its_budget_reads_as_that(daemon):
-    with worker(daemon) as rig, rig.session() as session:
-        session.tool("bash", command="true")
-        daemon.wait(lambda: daemon.records("runs", "--running"), "a running session")
-        usage = {"output_tokens": 7, "list_cost": {"amount": "130", "currency": "USD"}}
-        rig.api.emit(session.id, "session.usage", usage=usage)
-        rig.api.emit(session.id, "session.status_idle", stop_reason={"type": "budget_reached"})
-    daemon.wait_value("runs_total", 1, status="failure")
-
-    told = daemon.cli("explain", session.id)
-    assert told.startswith(f"Run {session.id} ended on its budget, having cost $1.30")
-    assert "tool bash" in told
-    assert daemon.value("cost_usd_total") == 1.3

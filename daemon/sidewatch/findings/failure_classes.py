@@ -51,9 +51,8 @@ _PHRASES = {
     CYCLE_BUDGET_EXCEEDED: r"^Max turns exceeded",
     BUDGET_REACHED: r"[Ee]xceed\w* the `?(?:\w+_tokens|cost)_limit",
     "context_overflow": r"prompt is too long|maximum context length|context_length_exceeded",
-    "status": r"(?:status_code|Error code): [45]\d\d\b",
 }
-_PHRASE = re.compile("|".join(f"(?P<{name}>{phrase})" for name, phrase in _PHRASES.items()))
+_HTTP_STATUS = re.compile(r"(?:status_code|Error code): ([45]\d\d)\b")
 _LEADING_NAME = re.compile(r"[\w.]{1,100}(?=[:(]|$)")
 _SEARCHED_CHARACTERS = 300
 
@@ -66,10 +65,11 @@ def of_name(name: str) -> str | None:
 
 
 def of_message(message: str) -> str | None:
-    match = _PHRASE.search(message[:_SEARCHED_CHARACTERS])
-    if match and match.lastgroup == "status":
-        return of_name(match[0][-3:])
-    return match.lastgroup if match else None
+    start = message[:_SEARCHED_CHARACTERS]
+    for found, phrase in _PHRASES.items():
+        if re.search(phrase, start):
+            return found
+    return of_name(status[1]) if (status := _HTTP_STATUS.search(start)) else None
 
 
 def of_status(message: str) -> str | None:

@@ -188,7 +188,8 @@ class Reader:
         picks = tuple((field, positions[k]) for field, k in shape.own_keys.items())
         is_flawed = needs_repair(shape) or shape.advice
         known = shape, picks, not (shape.needs_events or shape.needs_tidying or is_flawed)
-        if len(name) + len(meanings) + sum(map(len, meanings)) <= _MAX_CACHED_SHAPE_BYTES:
+        size = len(name) + len(key[1]) + len(meanings) + sum(map(len, meanings))
+        if size <= _MAX_CACHED_SHAPE_BYTES:
             if len(self._shapes) >= _MAX_CACHED_SHAPES:
                 self._shapes.clear()
             self._shapes[key] = known

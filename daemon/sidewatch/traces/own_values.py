@@ -27,6 +27,8 @@ def tidy(shape: Shape, values: dict[str, Value]) -> dict[str, Any]:
     for field, value in values.items():
         if field.endswith("_id"):
             own[field] = brief(value)
+        elif type(value) is int and value >= 0:
+            own[field] = value
         elif (number := _number(value)) is not None:
             own[field] = number if field == "cost" else int(number)
     cached = own.get("cache_read", 0) + own.get("cache_write", 0)

@@ -12,6 +12,7 @@ from sidewatch.journal.queries import Records
 from sidewatch.review import lookup, words
 from sidewatch.review.stories import NO_ARGUMENTS, Step, Story
 from sidewatch.text import plural, shorten
+from sidewatch.traces.shapes import UNKNOWN
 
 FIRST_STEPS, LAST_STEPS = 5, 25
 MAX_FINDINGS = 20
@@ -87,7 +88,8 @@ def _facts(story: Story) -> dict[str, object]:
     run, cost = story.run, words.cost(story.run)
     if unpriced := ", ".join(run.unpriced_models):
         amount = "unknown" if cost == words.NO_PRICE else cost
-        cost = f"{amount}: no price for {unpriced}. Set one under [prices] in a convention file"
+        why = f"no price for {unpriced}. Set one under [prices] in a convention file"
+        cost = f"{amount}: {'its spans name no model' if unpriced == UNKNOWN else why}"
     return {
         "started": words.moment(run.started),
         "host": run.host,

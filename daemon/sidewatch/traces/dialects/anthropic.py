@@ -1,6 +1,7 @@
 """The Anthropic SDK's worker, and the spans that the service exports about a session."""
 
 from sidewatch.traces.convention import Fields
+from sidewatch.traces.dialects import genai
 from sidewatch.traces.dialects.dialect import Attributes, Dialect
 from sidewatch.traces.spans import Role, Shape
 
@@ -24,6 +25,14 @@ _ROLES = {
 }
 
 
+def _role(name: str, attributes: Attributes) -> Role | None:
+    """The SDK's other requests have GenAI attributes too, but are no agent's doing."""
+    if role := _ROLES.get(name.partition(" ")[0]):
+        return role
+    is_request = name.startswith("anthropic.") and genai.role(name, attributes) is None
+    return Role.FOREIGN if is_request else None
+
+
 def _adjust(shape: Shape, values: Attributes) -> None:
     shape.side_call = shape.name in _SIDE_CALLS
     if shape.name == WORK_ITEM:
@@ -43,7 +52,7 @@ def _keep(shape: Shape, values: Attributes, field: str, key: str) -> None:
 IDS = ("anthropic.environment.work.id", "gen_ai.memory.store.id")
 DIALECT = Dialect(
     NAME,
-    lambda name, _: _ROLES.get(name.partition(" ")[0]),
+    _role,
     Fields(
         stop_reason=("anthropic.session.turn.stop_reason",),
         result=("anthropic.tool_result.content",),

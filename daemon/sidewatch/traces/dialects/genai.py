@@ -81,10 +81,13 @@ def role(name: str, attributes: Attributes) -> Role | None:
         return Role.STEP
     if operation is None and (first_word := name.partition(" ")[0]) in _KNOWN_BY_NAME:
         operation = first_word
-    if operation is None and _has_any(attributes, FIELDS.model):
-        # Instrumentation from before the operation had a name.
-        return Role.MODEL if _has_any(attributes, FIELDS.output_tokens) else None
-    return _ROLES.get(operation) if isinstance(operation, str) else None
+    if operation is not None:
+        return _ROLES.get(operation) if isinstance(operation, str) else None
+    # Instrumentation from before the operation had a name.
+    if "gen_ai.tool.name" in attributes and "gen_ai.tool.call.id" in attributes:
+        return Role.TOOL
+    has_tokens = _has_any(attributes, FIELDS.input_tokens + FIELDS.output_tokens)
+    return Role.MODEL if has_tokens and _has_any(attributes, FIELDS.model) else None
 
 
 def _has_any(attributes: Attributes, keys: tuple[str, ...]) -> bool:
