@@ -57,7 +57,8 @@ def test_a_scan_that_overtakes_the_events_of_a_removed_folder_loses_none(monitor
 
 def test_a_store_that_goes_before_its_first_scan_ends_is_counted_as_missed(monitor):
     folder = make_store(monitor.root)
-    monitor.roots.sync(everything=True)
+    monitor.roots.discover()
+    monitor.roots.sync()
 
     shutil.rmtree(folder)
     monitor.step_until(lambda: not monitor.roots.mounts)

@@ -8,10 +8,11 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from sidewatch.config.memory import Memory
 from sidewatch.findings.records import Writer
+from sidewatch.memory.verdicts.outcomes import JudgedChange
 from sidewatch.memory.verdicts.path_activity import Event
 from sidewatch.memory.verdicts.read_only import ReadOnly
-from sidewatch.memory.verdicts.settling import JudgedChange
 from sidewatch.memory.verdicts.store_state import StoreState
 from sidewatch.stores.files import MARKER, Entry, Snapshot
 
@@ -31,7 +32,7 @@ class Store(RuleBasedStateMachine):
     def mount(self, evidence):
         self.evidence, self.now, self.serial = evidence, 1000.0, 0
         self.state = StoreState(2, 1000, self.now)
-        self.verdicts = ReadOnly(self.state, "mount", 10_000, 102_400)
+        self.verdicts = ReadOnly(self.state, "mount", Memory())
         self.verdicts.hook.complete = evidence == "manifest"
         self.disk, self.server, self.events, self.messages = {}, {}, [], []
         self.worker = None

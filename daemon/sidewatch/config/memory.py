@@ -1,5 +1,6 @@
 """Settings for watching stores."""
 
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from sidewatch.config.tables import MIB, Budget, Count, Filled, Interval, Seconds, Table
@@ -11,7 +12,8 @@ class Memory(Table, frozen=True):
     hook_socket: str | None = None
     writer_identity: Literal["auto", "off", "required"] = "auto"
     require: Literal["shape", "proof"] = "shape"
-    rescan_seconds: Interval = 60
+    expected: tuple[Filled, ...] = ("*/__pycache__/*.pyc", "*/.*.sw[a-px]", "*/.#*", "*/#*#")
+    rescan_seconds: Interval | None = None
     rescan_hash_bytes: Budget = 8 * MIB
     settle_seconds: Seconds = 2
     max_files: Count = 10_000
@@ -21,3 +23,7 @@ class Memory(Table, frozen=True):
     @property
     def roots(self) -> tuple[str, ...]:
         return (self.root,) if isinstance(self.root, str) else self.root
+
+    def expects(self, path: str) -> bool:
+        """A glob may leave out the slash with which every path begins."""
+        return any(fnmatchcase(p, glob) for glob in self.expected for p in (path, path[1:]))

@@ -48,6 +48,10 @@ class MemoryReader:
         query = "SELECT body FROM (SELECT body, store, max(updated) FROM mounts GROUP BY store)"
         return list(tables.records(self.db, MountRecord, query))
 
+    def last_mount(self, store: str) -> MountRecord | None:
+        query = "SELECT body FROM mounts WHERE store = ? ORDER BY updated DESC LIMIT 1"
+        return next(tables.records(self.db, MountRecord, query, store), None)
+
     def mounts_since(self, store: str, since: float) -> list[MountRecord]:
         query = "SELECT body FROM mounts WHERE store = ? AND (updated >= ? OR ended IS NULL)"
         return list(tables.records(self.db, MountRecord, query, store, since))

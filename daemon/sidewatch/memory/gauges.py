@@ -1,16 +1,20 @@
-"""The state of the stores, as metrics and as warnings of little room."""
+"""The state of the stores, as metrics and as warnings of little room.
 
+The memory thread leaves a view of each mount that changed. A scrape makes the series from them,
+so that a write costs the same among any number of mounts.
+"""
+
+import threading
 import time
 from collections import Counter
-from typing import get_args
+from typing import NamedTuple, get_args
 
+import msgspec
 import structlog
-from msgspec.structs import astuple
 
 from sidewatch.findings.records import Operation
 from sidewatch.findings.rules.read_only import BYPASS_WRITE, UNVERIFIED_WRITE
 from sidewatch.memory.mounts.mount import Mount
-from sidewatch.memory.mounts.roots import Roots
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.stores import limits
 from sidewatch.stores.files import Problem
@@ -21,103 +25,157 @@ log = structlog.get_logger()
 
 TREND_SECONDS = 600
 WARN_AGAIN_SECONDS = 3600
+_LASTING_PROBLEMS = [each for each in get_args(Problem) if each not in ("not_uploaded", "conflict")]
+
+
+class _View(NamedTuple):
+    record: MountRecord
+    blind: set[str]
+    diverged: int
+    problems: Counter[Problem]
+    scanned_at: float
+    uses: dict[str, tuple[int, int]]
+    """What is used and what is allowed, for each limit."""
+    days_left: float | None
+
+    @property
+    def is_read(self) -> bool:
+        """No figures at all for a store that was not read in full, sooner than "0 files"."""
+        return self.record.scanned and "unreadable" not in self.blind
+
+
+class Host(NamedTuple):
+    roots: dict[str, str] = {}
+    outside_roots: list[str] = []
+    has_skipped: bool = False
+    hooks: int = 0
 
 
 class Gauges:
     def __init__(self, metrics: Catalog, journal: StoreJournal) -> None:
         self._metrics, self._journal = metrics, journal
+        self._views: dict[str, _View] = {}
+        self._unpublished: dict[str, _View | None] = {}
+        self._host = Host()
+        self._lock, self._is_stale = threading.Lock(), True
         self._trends: dict[str, float | None] = {}
         self._trends_at = self._warned_at = time.monotonic()
         self._warned: set[tuple[str, str]] = set()
-        self._shown: object = None
+        metrics.before_scrape.append(self._make_series)
 
-    def publish(self, roots: Roots, unwatched: list[str], now: float) -> None:
-        mounts = roots.mounts
-        blind = [(m.record.store, reason) for m in mounts for reason in sorted(m.blind_spots())]
-        blind += [(store, "outside_root") for store in unwatched]
-        blind += [("_overflow", "too_many_stores")] * bool(roots.skipped)
-        state = [
-            (astuple(m.record), m.state.diverged, +m.state.problems, m.scanner.completed_at)
-            for m in mounts
-        ]
-        # Rebuilding every series is most of what an idle daemon would otherwise do.
-        if self._shown == (shown := (state, blind, dict(roots.states), now // 60)):
+    @property
+    def has_news(self) -> bool:
+        return bool(self._unpublished)
+
+    def note(self, mount: Mount) -> None:
+        record, settings = msgspec.structs.replace(mount.record), mount.settings
+        if record.ended:
+            self._unpublished[record.id] = None
             return
-        self._shown = shown
-        metrics, states = self._metrics, Counter(roots.states.values())
-        metrics.roots.replace(((s,), states[s]) for s in ("watched", "missing", "unreadable"))
+        uses = {"files": (record.files, settings.max_files)}
+        uses["file_bytes"] = record.largest, settings.max_file_bytes
+        if record.session_stores:
+            uses["instructions"] = record.instructions, limits.MAX_INSTRUCTIONS
+        days_left = limits.days_left(record.files, settings.max_files, self._trend(record))
+        state, blind, scanned_at = mount.state, mount.blind_spots(), mount.scanner.completed_at
+        view = _View(record, blind, state.diverged, +state.problems, scanned_at, uses, days_left)
+        if view != self._views.get(record.id) or record.id in self._unpublished:
+            self._unpublished[record.id] = view
+
+    def publish(self) -> None:
+        """Call after a save, so that no metric is ahead of what the commands show."""
+        views, self._unpublished = self._unpublished, {}
+        for key, view in views.items():
+            if view is None:
+                self._views.pop(key, None)
+                continue
+            self._views[key] = view
+            if view.is_read:
+                self._warn_of_little_room(view)
+        self._is_stale |= bool(views)
+
+    def publish_host(self, host: Host) -> None:
+        if host != self._host:
+            self._host, self._is_stale = host, True
+
+    def _make_series(self) -> None:
+        with self._lock:
+            is_stale, self._is_stale = self._is_stale, False
+            views = list(self._views.values())
+            self._metrics.forget_stores({view.record.store for view in views})
+            if is_stale:
+                # Where not all fit, the series go to those that can page.
+                views.sort(key=lambda view: view.record.access != "read_only")
+                self._states(views)
+                self._sizes([view for view in views if view.is_read])
+
+    def _states(self, views: list[_View]) -> None:
+        metrics, host, records = self._metrics, self._host, [view.record for view in views]
+        blind = [(view.record.store, reason) for view in views for reason in sorted(view.blind)]
+        blind += [(store, "outside_root") for store in host.outside_roots]
+        blind += [("_overflow", "too_many_stores")] * host.has_skipped
+        roots = Counter(host.roots.values())
+        metrics.roots.replace(((s,), roots[s]) for s in ("watched", "missing", "unreadable"))
+        metrics.hook_connections.set((), host.hooks)
         metrics.blind.replace((labels, 1) for labels in blind)
-        records = [mount.record for mount in mounts]
-        metrics.store_info.replace(((r.store, r.access, r.evidence), 1) for r in records)
-        metrics.stuck.replace(((r.store,), bool(r.stuck)) for r in records)
-        metrics.forget_stores({record.store for record in records})
-        # No figures at all for a store that was not read in full, sooner than "0 files".
-        read = [m for m in mounts if m.record.scanned and "unreadable" not in m.blind_spots()]
-        self._sizes(read)
-        self._room(read, now)
+        metrics.store_info.keep_worst(((r.store, r.access, r.evidence), 1) for r in records)
+        metrics.stuck.keep_worst(((r.store,), bool(r.stuck)) for r in records)
+        guards = [((r.store, name), 1) for r in records for name in r.guards.holding]
+        guards += [((r.store, "confine"), 0) for r in records if r.guards.confine == "failed"]
+        metrics.guards.keep_worst(guards, worst=min)
 
-    def _sizes(self, mounts: list[Mount]) -> None:
-        metrics = self._metrics
-        metrics.files.replace(((m.record.store,), m.record.files) for m in mounts)
-        metrics.bytes.replace(((m.record.store,), m.record.bytes) for m in mounts)
-        metrics.largest_file.replace(((m.record.store,), m.record.largest) for m in mounts)
-        metrics.last_scan.replace(((m.record.store,), m.scanner.completed_at) for m in mounts)
-        guarded = [mount for mount in mounts if mount.is_read_only]
-        metrics.diverged.replace(((m.record.store,), m.state.diverged) for m in guarded)
-        metrics.unsyncable.replace(
-            ((mount.record.store, problem), mount.state.problems[problem])
-            for mount in mounts
-            if not mount.is_read_only
-            for problem in get_args(Problem)
-            if problem != "not_uploaded"  # That is known only at teardown.
+    def _sizes(self, views: list[_View]) -> None:
+        metrics, records = self._metrics, [view.record for view in views]
+        metrics.files.keep_worst(((r.store,), r.files) for r in records)
+        metrics.bytes.keep_worst(((r.store,), r.bytes) for r in records)
+        metrics.largest_file.keep_worst(((r.store,), r.largest) for r in records)
+        metrics.last_scan.keep_worst((((v.record.store,), v.scanned_at) for v in views), worst=min)
+        read_only = [view for view in views if view.record.access == "read_only"]
+        metrics.diverged.keep_worst(((v.record.store,), v.diverged) for v in read_only)
+        metrics.unsyncable.keep_worst(
+            ((view.record.store, problem), view.problems[problem])
+            for view in views
+            if view.record.access != "read_only"
+            for problem in _LASTING_PROBLEMS
         )
-        for mount in guarded:
-            for operation in get_args(Operation):
-                for metric in filter(None, (BYPASS_WRITE.counter, UNVERIFIED_WRITE.counter)):
-                    metrics.counters[metric].add((mount.record.store, operation), 0)
-
-    def _room(self, mounts: list[Mount], now: float) -> None:
-        if now - self._trends_at > TREND_SECONDS:
-            self._trends, self._trends_at = {}, now
-        if now - self._warned_at > WARN_AGAIN_SECONDS:
-            self._warned, self._warned_at = set(), now
-        ratios, time_left, fullest = [], [], 0
-        per_root = Counter(mount.record.root for mount in mounts)
-        for mount in mounts:
-            record, settings = mount.record, mount.settings
-            uses = {"files": (record.files, settings.max_files)}
-            uses["file_bytes"] = record.largest, settings.max_file_bytes
-            if record.session_stores:
-                uses["instructions"] = record.instructions, limits.MAX_INSTRUCTIONS
-            for limit, (used, allowed) in uses.items():
-                ratios.append(((record.store, limit), used / allowed))
-                if limit != "file_bytes" and used >= allowed * limits.NEAR:
-                    unit = "files" if limit == "files" else "characters of instructions"
-                    self._warn(
-                        record.store, limit, f"{record.store} has {used:,} of {allowed:,} {unit}."
-                    )
-            fullest = max(fullest, record.session_stores or per_root[record.root])
-            if record.session_stores >= limits.MAX_STORES:
-                message = (
-                    f"Session {record.session_id} has all {limits.MAX_STORES} stores it can take."
-                )
-                self._warn("", "stores", message)
-            if (
-                days := limits.days_left(record.files, settings.max_files, self._trend(record))
-            ) is not None:
-                time_left.append(((record.store,), days * 86_400))
-        self._metrics.limit_ratio.replace(ratios)
-        self._metrics.time_until_full.replace(time_left)
-        self._metrics.stores_ratio.set((), fullest / limits.MAX_STORES)
+        metrics.limit_ratio.keep_worst(
+            ((view.record.store, limit), used / allowed)
+            for view in views
+            for limit, (used, allowed) in view.uses.items()
+        )
+        filling = [(v.record.store, v.days_left) for v in views if v.days_left is not None]
+        metrics.time_until_full.keep_worst((((s,), d * 86_400) for s, d in filling), worst=min)
+        per_root = Counter(record.root for record in records)
+        fullest = max((r.session_stores or per_root[r.root] for r in records), default=0)
+        metrics.stores_ratio.set((), fullest / limits.MAX_STORES)
+        for metric in filter(None, (BYPASS_WRITE.counter, UNVERIFIED_WRITE.counter)):
+            for view in read_only:
+                for operation in get_args(Operation):
+                    metrics.counters[metric].add((view.record.store, operation), 0)
 
     def _trend(self, record: MountRecord) -> float | None:
-        key = record.history_key
-        if key not in self._trends:
+        if time.monotonic() - self._trends_at > TREND_SECONDS:
+            self._trends, self._trends_at = {}, time.monotonic()
+        if (key := record.identity.key) not in self._trends:
             history = self._journal.growth(key, limits.GROWTH_WINDOW_HOURS)
             self._trends[key] = limits.files_per_day([(hour, files) for hour, files, _ in history])
         return self._trends[key]
 
+    def _warn_of_little_room(self, view: _View) -> None:
+        record = view.record
+        for limit, (used, allowed) in view.uses.items():
+            if limit != "file_bytes" and used >= allowed * limits.NEAR:
+                unit = "files" if limit == "files" else "characters of instructions"
+                self._warn(
+                    record.store, limit, f"{record.store} has {used:,} of {allowed:,} {unit}."
+                )
+        if record.session_stores >= limits.MAX_STORES:
+            message = f"Session {record.session_id} has all {limits.MAX_STORES} stores it can take."
+            self._warn("", "stores", message)
+
     def _warn(self, store: str, limit: str, message: str) -> None:
+        if time.monotonic() - self._warned_at > WARN_AGAIN_SECONDS:
+            self._warned, self._warned_at = set(), time.monotonic()
         if (store, limit) not in self._warned:
             self._warned.add((store, limit))
             log.warning(

@@ -1,6 +1,7 @@
 """The thread that owns the stores, the hook socket and memory.db."""
 
 import contextlib
+import math
 import os
 import select
 import time
@@ -10,30 +11,31 @@ from pathlib import Path
 import structlog
 
 from sidewatch.config.settings import Settings
+from sidewatch.memory.fs import processes
 from sidewatch.memory.fs.events import Events
-from sidewatch.memory.gauges import Gauges
+from sidewatch.memory.gauges import Gauges, Host
 from sidewatch.memory.hook.bindings import Bindings
 from sidewatch.memory.hook.listener import HookListener
 from sidewatch.memory.journal_writer import JournalWriter
+from sidewatch.memory.mounts import pacing
 from sidewatch.memory.mounts.mount import Mount
 from sidewatch.memory.mounts.roots import Roots
 from sidewatch.memory.verdicts import messages
-from sidewatch.memory.verdicts.settling import FileNotice
+from sidewatch.memory.verdicts.floods import Floods
+from sidewatch.memory.verdicts.outcomes import FileNotice
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.runtime.threads import Loop
-from sidewatch.stores.mounts import CANARY_ROOT
+from sidewatch.stores.mounts import CANARY_ROOT, MountRecord
 from sidewatch.stores.saving import StoreJournal
 from sidewatch.stores.sessions import SessionReport
 
 log = structlog.get_logger()
 
-DISCOVER_SECONDS = 0.25
-UPKEEP_SECONDS = 1.0
 SCAN_SLICE_SECONDS = 0.01
 GATHER_SECONDS = 0.004
 """In a stream of events, a pause this long turns many small steps into a few."""
-FROZEN_SECONDS = 0.75
+FROZEN_SECONDS = 0.5
 
 
 class Monitor(Loop):
@@ -47,26 +49,26 @@ class Monitor(Loop):
     ) -> None:
         super().__init__("memory", metrics)
         self.ready = False
-        self._journal, self._settings = journal, settings
+        self._journal = journal
         self._reloaded: Settings | None = None
-        canary = Path(settings.state_dir, CANARY_ROOT)
         with contextlib.suppress(OSError):
-            canary.mkdir(exist_ok=True)
+            Path(settings.state_dir, CANARY_ROOT).mkdir(exist_ok=True)
         self._events = Events(settings.memory, metrics)
         self.listener = HookListener(settings.memory.hook_socket, metrics, reporter)
-        self.roots = Roots(settings.memory, canary, self._events, journal, metrics)
+        self.roots = Roots(settings, self._events, journal, metrics)
         self._writer = JournalWriter(settings, journal, metrics, reporter)
-        self._bindings = Bindings(self.listener, self.roots, self._writer, reporter)
+        self._bindings = Bindings(self.listener, self.roots, self._writer, reporter, on_session)
         self._gauges = Gauges(metrics, journal)
-        self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
+        self._alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._poll = select.poll()
         for fd in (*self._events.descriptors, self.listener.fileno(), self._alarm):
             self._poll.register(fd, select.POLLIN)
-        self._next_discovery = self._next_upkeep = 0.0
-        self._last_step = time.monotonic()
+        self._discovery, self._upkeep = pacing.Pace(*pacing.DISCOVERY), pacing.Pace(*pacing.UPKEEP)
+        self._rescans = pacing.rescans(settings.memory, [])
+        self._departing: set[Mount] = set()
+        """Gone, with findings still held."""
         self._streak = 0
-        self._stirred = True
-        """Whether anything may have changed since the last record."""
+        self._awake_by = math.inf
         for reason in ("overflow", "root_replaced", "error"):
             metrics.recoveries.add((reason,), 0)
 
@@ -77,6 +79,7 @@ class Monitor(Loop):
 
     def reload(self, settings: Settings) -> None:
         self._reloaded = settings
+        self.wake()
 
     def wake(self) -> None:
         os.eventfd_write(self._alarm, 1)
@@ -84,37 +87,39 @@ class Monitor(Loop):
     def recover(self) -> None:
         self._metrics.recoveries.add(("error",))
         self._bindings.start_over()
+        self.roots.list_all_at = 0
+        for mount in (*self.roots.mounts, *self._departing):
+            mount.wake()
         for mount in self.roots.mounts:
             mount.scanner.restart()
             for path in list(mount.state.pending):
                 mount.state.suspect(path, time.monotonic())
 
     def step(self) -> None:
-        self._wait()
+        stirred = self._wait()
         now = time.monotonic()
-        if now - self._last_step > FROZEN_SECONDS:
+        if now > self._awake_by + FROZEN_SECONDS:
             # The worker may have been frozen too, and its teardown must not look stalled.
             for mount in self.roots.mounts:
                 mount.state.last_removal = max(mount.state.last_removal, now - 0.25)
-        self._streak = self._streak + 1 if self._catch_up() else 0
-        self._stirred |= bool(self._streak) or now >= self._next_upkeep or self._has_work
+        self._streak = self._streak + 1 if stirred and self._catch_up() else 0
         self._look_around(now)
-        for mount in sorted(self.roots.mounts, key=lambda mount: not mount.is_read_only):
-            self._advance(mount, now)
-        for mount in self._bindings.departed:
-            self._writer.collect(mount)
-        if self._stirred and self._writer.is_due:
-            self._stirred = False
-            self._record(now)
-        self._last_step = time.monotonic()
+        self._advance(sorted(self.roots.schedule.take(now), key=lambda m: not m.is_read_only), now)
+        self._report_gaps(now)
+        if self._save_at() <= time.monotonic():
+            self._save()
 
     def finish(self) -> None:
         # What is left unjudged is found by the next start's rescan, unless it is torn down first.
         self._catch_up()
-        self._look_around(time.monotonic())
-        for mount in self.roots.mounts:
-            self._judge_due(mount, time.monotonic())
-        self._record(time.monotonic())
+        self._look_around(now := time.monotonic())
+        for mount in (*self.roots.mounts, *self._departing):
+            if mount.life.in_place:
+                self._judge_due(mount, now)
+                mount.update_record()
+            self._collect(mount, everything=True)
+        self._report_gaps(math.inf)
+        self._save()
         self.close()
 
     def close(self) -> None:
@@ -123,109 +128,155 @@ class Monitor(Loop):
         self._events.close()
         self._journal.close()
 
-    @property
-    def _has_work(self) -> bool:
-        busy = (m.state.busy or m.scanner.busy or m.to_hash for m in self.roots.mounts)
-        return bool(self.roots.leaving) or any(busy)
-
-    def _wait(self) -> None:
-        if self._has_work:
-            return
-        mounts = self.roots.mounts
+    def _wait(self) -> bool:
+        """Returns whether there may be events or messages."""
+        roots, now = self.roots, time.monotonic()
+        due = min(roots.schedule.next_due, roots.gaps.next_due, self._save_at())
+        due = now if roots.has_work else min(due, self._discovery.due, self._upkeep.due)
+        self._awake_by = max(now, due)
+        if due <= now:
+            return True
         if self._streak > 2:
             time.sleep(GATHER_SECONDS)
-        due = min([self._next_discovery, *filter(None, (m.state.next_due for m in mounts))])
-        self._poll.poll(max(0, due - time.monotonic()) * 1000)
+        ready = self._poll.poll(max(0, due - time.monotonic()) * 1000)
+        if not ready:
+            self._events.note_quiet()
+        elif any(fd == self._alarm for fd, _ in ready):
+            os.eventfd_read(self._alarm)
+        return bool(ready)
 
     def _catch_up(self) -> bool:
         """Take in all that has happened. A message's file events are known before it is applied."""
-        messages = self.listener.drain()
+        received = self.listener.drain()
         events = self._events.drain()
-        for client, message in messages:
-            self._bindings.apply(client, message)
-        return bool(messages or events)
+        if received:
+            self._bindings.apply(received)
+        return bool(received or events)
 
     def _look_around(self, now: float) -> None:
+        roots = self.roots
         if settings := self._reloaded:
-            self._reloaded = None
-            self._settings = self._writer.settings = settings
-            self.roots.settings = settings.memory
-            for mount in self.roots.mounts:
+            self._reloaded, roots.settings, self._writer.settings = None, settings, settings
+            self._discovery.due = self._upkeep.due = 0
+            for mount in roots.mounts:
                 mount.configure(settings.memory)
-        if now >= self._next_discovery:
-            self._next_discovery = now + DISCOVER_SECONDS
-            self.roots.discover()
-        upkeep = now >= self._next_upkeep
-        deleting = any(mount.state.missing for mount in self.roots.mounts)
-        self.roots.sync(everything=upkeep or deleting)
-        if upkeep:
-            self._next_upkeep = now + UPKEEP_SECONDS
-            self._upkeep(now)
-        if gone := list(self.roots.leaving):
-            # Twice, so that the second brings every announcement behind the first one's events.
-            self._catch_up()
-            self._catch_up()
-            for mount in gone:
-                self.roots.forget(mount)
-                self._retire(mount)
+        if now >= self._discovery.due:
+            with self._discovery.working():
+                roots.discover()
+                hooks = sum(client.ready for client in self.listener.clients)
+                host = Host(roots.states, self._bindings.unwatched, roots.skipped, hooks)
+                self._gauges.publish_host(host)
+        if moved := roots.has_work:
+            roots.sync()
+            self._retire_leaving()
+        if now >= self._upkeep.due:
+            with self._upkeep.working():
+                self._keep_up(now)
+        elif moved:
+            self._bindings.find_folders()
 
-    def _upkeep(self, now: float) -> None:
+    def _keep_up(self, now: float) -> None:
+        roots = self.roots
         self.listener.upkeep(now)
-        self._bindings.retry_unbound()
-        for mount in self.roots.mounts:
-            if mount.newly_stuck(now):
-                self._writer.raise_finding(messages.stuck_finding(mount.record, time.time()))
-        while self.roots.saved:  # Their folders went while the daemon was down.
-            record = self.roots.saved.popitem()[1]
-            for path, entry in self._journal.files(record.id).items():
-                if entry.problem:
-                    notice = FileNotice("file_lost", path, entry, entry.problem)
-                    finding = messages.file_finding(
-                        record, notice, self._settings.memory, time.time()
-                    )
-                    self._writer.raise_finding(finding)
-            record.ended = time.time()
-            self._writer.note(record)
+        self._bindings.find_folders()
+        for record in roots.saved.take_gone(roots.listed, now) if roots.saved.mounts else ():
+            self._end_saved(record)
+        rescans, before = pacing.rescans(roots.settings.memory, roots.mounts), self._rescans
+        self._rescans = rescans
+        workers = {m: m.record.hook_process or m.record.worker for m in roots.mounts}
+        alive = {each: processes.is_alive(each) for each in set(workers.values()) if each}
+        for mount, worker in workers.items():
+            if worker and mount.worker_alive != alive[worker]:
+                mount.worker_alive = alive[worker]
+                mount.wake()
+            elif rescans.seconds < before.seconds / 2:
+                mount.wake()
 
-    def _advance(self, mount: Mount, now: float) -> None:
-        if mount in self.roots.leaving:
-            return
-        mount.tick(now)
-        self._judge_due(mount, now)
-        scanned = mount.scanner.advance(
-            time.monotonic() + SCAN_SLICE_SECONDS * (not mount.state.busy)
-        )
-        if scanned and mount.is_read_only and mount.record.scanned and not mount.to_hash:
-            guarded = sum(other.is_read_only for other in self.roots.mounts)
-            budget = self._settings.memory.rescan_hash_bytes // max(1, guarded)
-            mount.to_hash = mount.scanner.next_to_hash(budget)
+    def _advance(self, mounts: list[Mount], now: float) -> None:
+        """Verdicts for all of them first, and then as much scanning as a slice allows."""
+        roots, rescans = self.roots, self._rescans
+        for mount in mounts:
+            if mount.life.in_place and (mount.state.missing or mount.scanner.requested):
+                roots.confirm(mount)
+            if mount.life.in_place:
+                was_stuck = mount.record.stuck
+                mount.tick(now, rescans)
+                self._judge_due(mount, now)
+                if mount.record.stuck and not was_stuck:
+                    self._writer.raise_finding(messages.stuck_finding(mount.record, time.time()))
+        deadline = time.monotonic() + SCAN_SLICE_SECONDS
+        for mount in mounts:
+            if mount in roots.leaving:
+                continue
+            if mount.life.in_place:
+                mount.scan(0 if mount.state.busy else deadline, rescans)
+                mount.update_record()
+                if mount.is_read_only:
+                    roots.note_read_only(mount)
+            self._collect(mount)
+            if (due := mount.due_at(now, rescans)) is None:
+                roots.schedule.remove(mount)
+            elif due <= now:
+                mount.wake()
+            else:
+                roots.schedule.wake_at(mount, due)
 
     def _judge_due(self, mount: Mount, now: float) -> None:
         if snapshots := mount.read_due(now):
-            self._stirred = True
             self._catch_up()
             mount.observe(snapshots)
-        self._writer.collect(mount)
 
-    def _retire(self, mount: Mount) -> None:
-        if not mount.verdicts.gone:
-            mount.update_record()
-            mount.verdicts.folder_gone(time.monotonic(), time.time(), mount.remover, mount.moved)
-            mount.close()
-            if not mount.scanner.completed_at:
+    def _collect(self, mount: Mount, everything: bool = False) -> None:
+        if self._writer.collect(mount, everything):
+            self._gauges.note(mount)
+            self._departing.discard(mount)
+        elif mount.record.ended:
+            self._departing.add(mount)
+
+    def _retire_leaving(self) -> None:
+        if not (gone := list(self.roots.leaving)):
+            return
+        # Twice, so that the second brings every announcement behind the first one's events.
+        self._catch_up()
+        self._catch_up()
+        for mount in gone:
+            self.roots.forget(mount)
+            self._bindings.mount_left(mount)
+            self._departing.add(mount)
+            unscanned = not mount.scanner.completed_at
+            if gap := mount.end():
+                self.roots.gaps.suspect(mount.record, gap)
+            if unscanned:
                 self._writer.note_missed(mount.record)
-            mount.record.ended = time.time()
-            self._writer.note(mount.record)
             log.info("store_removed", store=mount.record.store, root=mount.record.root)
-        self._writer.collect(mount)
-        self._stirred = True
 
-    def _record(self, now: float) -> None:
-        mounts = self.roots.mounts
-        for mount in mounts:
-            mount.update_record()
-            self._writer.note(mount.record)
+    def _end_saved(self, record: MountRecord) -> None:
+        """Its folder went while the daemon was stopped."""
+        files, floods = self._journal.files(record.id).items(), Floods()
+        lost = [FileNotice("file_lost", p, e, e.problem, "", e.finding_id) for p, e in files]
+        floods.add([notice for notice in lost if notice.problem], 0)
+        self._writer.take(record, floods.release(math.inf, busy=False))
+        if not record.stuck:
+            self.roots.gaps.suspect(record, "stopped")
+        record.ended = time.time()
+        self._writer.note(record)
+
+    def _report_gaps(self, now: float) -> None:
+        for gap in self.roots.gaps.take_due(now):
+            if gap.missed:
+                self._writer.note_missed(gap.record)
+            if gap.record.access == "read_only" and not gap.record.is_canary:
+                self._writer.raise_once(messages.gap_finding(gap.record, gap.reason, time.time()))
+
+    def _save_at(self) -> float:
+        waiting = self._gauges.has_news or self._bindings.owes_receipts or self.roots.unsaved
+        return self._writer.due_at(wanted=bool(waiting) or not self.ready)
+
+    def _save(self) -> None:
+        self._writer.note_roots(self.roots.unsaved)
         self._writer.save()
-        self._gauges.publish(self.roots, self._bindings.unwatched, now)
-        self._metrics.hook_connections.set((), sum(c.ready for c in self.listener.clients))
+        if self._writer.writable:
+            self._bindings.send_receipts()
+        self._gauges.publish()
+        mounts = self.roots.mounts
         self.ready = self.ready or all(m.record.scanned and not m.scanner.busy for m in mounts)

@@ -1,7 +1,7 @@
 """Every metric. Each is declared once, and docs/metrics.md is generated from that."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from prometheus_client.core import Metric
@@ -21,6 +21,7 @@ STORE_MEMORY_SECONDS = 2 * 3600
 class Catalog(SpanMetrics, FindingMetrics, StoreMetrics, DeliveryMetrics, HealthMetrics, Collector):
     def __init__(self, max_series: int) -> None:
         super().__init__(max_series)
+        self.before_scrape: list[Callable[[], None]] = []
         self.sections: dict[str, list[Family[Any]]] = {}
         for title, declare in {
             "Spans and runs": self._declare_spans,
@@ -34,6 +35,8 @@ class Catalog(SpanMetrics, FindingMetrics, StoreMetrics, DeliveryMetrics, Health
             self.sections[title] = self.families[first:]
 
     def collect(self) -> Iterator[Metric]:
+        for refresh in self.before_scrape:
+            refresh()
         self.clock.set((), time.time())
         self.series_overflows.replace(((f.name,), 1) for f in self.families if f.overflows)
         return (family.collect() for family in self.families)

@@ -1,9 +1,10 @@
 """Metric families with a cap on their series, kept as plain numbers until a scrape."""
 
+import functools
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Generic, TypeVar
 
@@ -24,8 +25,13 @@ OVERFLOW = "_overflow"
 MAX_LABEL_LENGTH = 128
 
 
+@functools.lru_cache(4096)
+def _short_label(text: str) -> str:
+    return shorten(printable(text), MAX_LABEL_LENGTH)
+
+
 def label_value(text: str) -> str:
-    return shorten(printable(text[: MAX_LABEL_LENGTH + 1]), MAX_LABEL_LENGTH)
+    return _short_label(text[: MAX_LABEL_LENGTH + 1])
 
 
 class Family(Generic[V]):
@@ -72,6 +78,15 @@ class Counter(Family[float]):
 
     def add(self, labels: Labels = (), amount: float = 1) -> None:
         with self._lock:
+            series = self._series
+            if len(series) >= self.cap and self.labels[0:1] == ("store",) and labels not in series:
+                if not amount:
+                    return
+                # A store with news takes the place of one without.
+                is_known = tuple(map(label_value, labels)) in series
+                if not is_known and (idle := next((k for k, n in series.items() if not n), None)):
+                    del series[idle]
+                    self._touched.pop(idle, None)
             key = self._slot(labels, self._series)
             self._series[key] = self._series.get(key, 0) + amount
 
@@ -101,6 +116,23 @@ class Gauge(Family[float]):
         for labels, value in samples:
             key = self._slot(labels, series)
             series[key] = max(value, series.get(key, value))
+        with self._lock:
+            self._series = series
+
+    def keep_worst(
+        self, samples: Iterable[tuple[Labels, float]], worst: Callable[[float, float], float] = max
+    ) -> None:
+        """Swap in a new set of series. Where labels repeat or not all fit, the worst values stay.
+
+        So an alert names its store among any number, and what is left out needs no attention.
+        """
+        series: dict[Labels, float] = {}
+        for labels, value in samples:
+            key = tuple(map(label_value, labels))
+            series[key] = worst(value, series.get(key, value))
+        if len(series) > self.cap:
+            ranked = sorted(series.items(), key=lambda each: each[1], reverse=worst is max)
+            series = dict(ranked[: self.cap])
         with self._lock:
             self._series = series
 

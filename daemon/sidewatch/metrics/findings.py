@@ -22,6 +22,11 @@ class FindingMetrics(Declaring):
 
     def count(self, finding: Finding, times: int = 1) -> None:
         self.findings.add((finding.rule,), times)
+        if not finding.paths:
+            self.count_file(finding, times)
+
+    def count_file(self, finding: Finding, times: int = 1) -> None:
+        """A finding for many files counts once as a finding, and here for each of them."""
         if metric := RULES[finding.rule].counter:
             counter = self.counters[metric]
             counter.add(_labels(counter.labels, finding), times)

@@ -30,6 +30,8 @@ class StoreMetrics(Declaring):
             "Paths of a read_only store that are known to differ from the server now.")
         self.stuck = new(Gauge, "memory_stuck_mounts store",
             "1 while a folder that no worker will remove blocks the store's next session.")
+        self.guards = new(Gauge, "memory_guard store guard",
+            "1 for each guard that holds on a mount; 0 if confinement was asked for and failed.", 3)
         self.blind = new(Gauge, "memory_blind store reason",
             "1 while sidewatch sees less of a store than it should.", 4)
         self.last_scan = new(Gauge, "memory_last_scan_timestamp_seconds store",
@@ -44,4 +46,7 @@ class StoreMetrics(Declaring):
             "1 if fanotify names the writers.")
         self.local_changes = self._lasting(Counter, "memory_local_changes_total store operation",
             "Changes to a store that is not read_only, as kept in the audit trail.", 4)
+        self.expected_changes = self._lasting(Counter,
+            "memory_expected_changes_total store operation",
+            "Changes to paths that memory.expected names, which give no finding.", 4)
     # fmt: on

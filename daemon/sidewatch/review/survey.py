@@ -14,7 +14,7 @@ from sidewatch.journal.queries import Records
 from sidewatch.memory.fs.folder import Folder
 from sidewatch.memory.mounts.roots import expand, mount_id
 from sidewatch.memory.verdicts import messages
-from sidewatch.stores import limits, names
+from sidewatch.stores import limits
 from sidewatch.stores.files import MARKER, Entry, Problem, store_id_in
 from sidewatch.stores.mounts import Access, MountRecord
 from sidewatch.text import from_path
@@ -125,7 +125,7 @@ class Survey:
             record.store_id = store_id_in(folder.read(MARKER).data or b"")
         except OSError:
             record.store_id = None
-        if names.is_named(self._settings.read_only, record.store, record.store_id):
+        if record.identity.is_named(self._settings.read_only):
             record.access = "read_only"
         return record
 
@@ -219,7 +219,7 @@ def folder_of(name: str) -> tuple[str, str] | None:
 def _is_called(record: MountRecord, name: str | None) -> bool:
     if not name or (name.startswith("memstore_") and (record.store_id or "").startswith(name)):
         return True
-    return names.is_named([name], record.store, record.store_id, record.display_name)
+    return record.identity.is_named([name])
 
 
 def _read(folder: Folder, unreadable: list[str]) -> Iterator[tuple[str, Entry]]:

@@ -8,6 +8,7 @@ import msgspec
 MARKER = "/.anthropic-memory-store"
 WHOLE_STORE = "/"
 PAGE_BYTES = 4096
+WORKERS_MODE = 0o600
 
 Verdict = Literal["local", "unverified", "bypass"]
 Problem = Literal[
@@ -19,6 +20,7 @@ Problem = Literal[
     "store_full",
     "refused",
     "not_uploaded",
+    "conflict",
 ]
 
 _TEMPORARY = re.compile(r"/(\.secure-fs-tmp-[0-9a-f]{16}|\.fs-[0-9a-f]{16}\.tmp)\Z")
@@ -57,6 +59,7 @@ class Snapshot(NamedTuple):
     """The ctime of the file, or of its folder if it is gone. 0 if that is gone too."""
     data: bytes | None = None
     """The content, unless it was too large to read whole."""
+    mode: int = 0
 
 
 def is_temporary(path: str) -> bool:

@@ -1,21 +1,45 @@
 """What the journal keeps about a mount: enough to go on after a restart, and to list it later."""
 
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
 
 from sidewatch.findings.records import Evidence
+from sidewatch.stores.identity import StoreIdentity
 from sidewatch.stores.versions import Holdings
 
 Access = Literal["read_only", "read_write", "unknown"]
 CANARY_ROOT = "canary"
 """A folder in state_dir, watched as a root of read_only stores for `doctor --canary`."""
+_FROM_THE_HOOK = (
+    *("session_id", "store_id", "display_name", "attached_as", "instructions", "session_stores"),
+    *("token_sha256", "hook_number", "hook_process"),
+)
 
 
 class Process(msgspec.Struct, frozen=True):
     pid: int
     start_ticks: int
     """Tells this process from a later one with the same pid."""
+
+
+class Guards(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What stops writes on the worker's side, as its hook has reported."""
+
+    confine: str | None = None
+    """The mechanism that held in a probe, or `failed`."""
+    undo: bool = False
+    hold_secrets: bool = False
+
+    @property
+    def holding(self) -> list[str]:
+        confined = self.confine not in (None, "failed")
+        return ["confine"] * confined + ["undo"] * self.undo + ["hold_secrets"] * self.hold_secrets
+
+    def __str__(self) -> str:
+        confine = [f"confine ({self.confine})"] if self.confine else []
+        return ", ".join(confine + [name for name in self.holding if name != "confine"])
 
 
 class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -32,7 +56,13 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     access: Access = "unknown"
     attached_as: Access = "unknown"
     evidence: Evidence = "shape"
+    guards: Guards = Guards()
+    root_identity: tuple[int, int] | None = None
     token_sha256: str | None = None
+    hook_number: int | None = None
+    """The hook's own number for the mount."""
+    changes_told: int = -1
+    """The number of the last `changed` that was taken from that hook."""
     worker: Process | None = None
     """Who made the folder."""
     hook_process: Process | None = None
@@ -49,7 +79,19 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     session_stores: int = 0
     holdings: Holdings = Holdings()
 
+    def is_of_same_hook_mount(self, other: "MountRecord") -> bool:
+        """A record of format 1 has no number."""
+        ids = attrgetter("token_sha256", "session_id", "store_id")
+        return ids(self) == ids(other) and other.hook_number in (None, self.hook_number)
+
+    def take_hooks_word(self, claimed: "MountRecord") -> None:
+        for name in _FROM_THE_HOOK:
+            setattr(self, name, getattr(claimed, name))
+
+    @property
+    def identity(self) -> StoreIdentity:
+        return StoreIdentity(self.store, self.store_id, self.display_name)
+
     @property
     def history_key(self) -> str:
-        """Growth follows the store's id, which outlives mounts and changes of name."""
-        return self.store_id or self.store
+        return self.identity.key

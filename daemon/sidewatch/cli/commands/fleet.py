@@ -63,7 +63,12 @@ def hosts(settings: Settings, records: Records, as_json: bool) -> None:
             output.record(host)
     elif found:
         rows = [
-            (h.name, h.state, *(t and words.moment(t) for t in (h.first_seen, h.last_seen)), h.unsent or None)
+            (
+                h.name,
+                h.state,
+                *(t and words.moment(t) for t in (h.first_seen, h.last_seen)),
+                h.unsent or None,
+            )
             for h in found
         ]
         output.table(("HOST", "STATE", "FIRST SEEN", "LAST SEEN", "UNSENT"), rows)

@@ -53,7 +53,9 @@ def init(address: Address, writer: Role, reader: Role, keep_days: float | None) 
         made_up = {role.name: word for role in (writer, reader) if (word := _make_role(db, role))}
         names = {"writer": sql.Identifier(writer.name), "reader": sql.Identifier(reader.name)}
         db.execute(sql.SQL(_GRANTS).format(**names))
-        keep = "UPDATE sidewatch.settings SET keep_days = coalesce(%s, keep_days), trimmed = 'epoch'"
+        keep = (
+            "UPDATE sidewatch.settings SET keep_days = coalesce(%s, keep_days), trimmed = 'epoch'"
+        )
         [(days,)] = db.execute(f"{keep} RETURNING keep_days", [keep_days])
     return Outcome(before, days, made_up)
 

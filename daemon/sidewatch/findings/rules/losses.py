@@ -20,20 +20,20 @@ UPLOAD_REFUSED = Rule(
 FILE_LOST = Rule(
     "file_lost",
     "warning",
-    "Teardown deleted a file that could not sync.",
-    "{path} in {store} was lost at teardown: {cause}.{recovery}",
+    "Teardown deleted a file that could not sync, or a pull replaced an edit.",
+    "{path} in {store} was lost{when}: {cause}.{recovery}",
     Metric(
         "memory_lost_files_total store reason",
-        "Files that still could not sync when their folder was removed.",
-        per_store=7,
+        "Files that teardown deleted before they synced, and edits that a pull replaced.",
+        per_store=9,
     ),
-    Metric("memory_last_loss_timestamp_seconds store", "When a file was last lost at teardown."),
+    Metric("memory_last_loss_timestamp_seconds store", "When a file was last lost."),
     Alert(
         "SidewatchFileLost",
-        "A file in {{ $labels.store }} was lost at teardown",
-        """In the last hour, teardown deleted a file that had never synced.
-`sidewatch findings --rule file_lost` lists them, and `sidewatch recover ID` writes out the
-journal's copy. Mend it, and save it through the API.""",
+        "A file in {{ $labels.store }} was lost before it reached the server",
+        """In the last hour, teardown deleted a file that had never synced, or a newer version from
+the server replaced an edit. `sidewatch findings --rule file_lost` lists them, and
+`sidewatch recover ID` writes out the journal's copy. Mend it, and save it through the API.""",
     ),
 )
 

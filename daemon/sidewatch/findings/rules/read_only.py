@@ -40,6 +40,27 @@ settles these by itself.""",
     ),
 )
 
+COVERAGE_GAP = Rule(
+    "coverage_gap",
+    "warning",
+    "A `read_only` store was mounted while sidewatch could not see it.",
+    "{what} {cause}, so a change to it may have gone unseen.",
+    Metric(
+        "memory_coverage_gaps_total store", "Mounts of a read_only store that were not seen whole."
+    ),
+    Metric("memory_last_gap_timestamp_seconds store", "When a mount was last not seen whole."),
+    Alert(
+        "SidewatchCoverageGap",
+        'sidewatch could not see all of a session with {{ or $labels.store "a read_only store" }}',
+        """In the last hour sidewatch was stopped, behind or blind for a part of a session, so it
+cannot say that the store stayed unchanged. The server's version is safe, but the agent may have
+read a changed copy. `sidewatch findings --rule coverage_gap` gives the [reason](evidence.md#gaps)
+and, where it is known, the session; `sidewatch explain SESSION` shows its tool calls. The Python
+[hook](hook.md) and `sidewatch wrap` close most gaps, as they keep what they saw until the daemon is
+back.""",
+    ),
+)
+
 ACCESS_MISMATCH = Rule(
     "access_mismatch",
     "critical",

@@ -59,7 +59,9 @@ class Events:
     def descriptors(self) -> list[int]:
         return [source.fileno() for source in (*self._queues, self.fanotify) if source]
 
-    def watch(self, watcher: Watcher, folder: str, fd: int, guarded: bool, by_writer: bool) -> bool:
+    def watch(
+        self, watcher: Watcher, folder: str, fd: int, own_queue: bool, by_writer: bool
+    ) -> bool:
         """Returns whether writers will be named. Raises OSError if events will not come."""
         watch, mark = self._held[watcher].get(folder, (None, None))
         if by_writer and self.fanotify and (handle := fanotify.handle(fd)):
@@ -71,7 +73,7 @@ class Events:
         self._held[watcher][folder] = watch, mark
         if not self._queues:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-        queue = self._queues[0 if guarded else -1]
+        queue = self._queues[0 if own_queue else -1]
         current = queue, queue.watch(fd)
         self._reroute(watch, current, watcher, folder)
         self._held[watcher][folder] = current, mark
@@ -110,6 +112,10 @@ class Events:
         while self._parting:
             del self._routes[self._parting.pop()]
         return count
+
+    def note_quiet(self) -> None:
+        """No descriptor had anything a moment ago, so the next event is younger than that."""
+        self._drained = max(self._drained, time.time() - 0.01)
 
     def close(self) -> None:
         for queue in self._queues:

@@ -20,7 +20,7 @@ MAX_DEPTH = 32
 SCAN_CHUNK = 256
 
 _DIRECTORY = os.O_DIRECTORY | os.O_NOFOLLOW
-_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE, errno.ENAMETOOLONG)
 
 _stamped = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
@@ -40,6 +40,7 @@ class Folder:
     """Holds the folder itself, so that a new one under the same name is never read by mistake."""
 
     def __init__(self, name: str, parent_fd: int | None = None) -> None:
+        self.name = name
         self.fd = os.open(name, os.O_PATH | _DIRECTORY, dir_fd=parent_fd)
         status = os.fstat(self.fd)
         self.identity, self.owner = identity(status), status.st_uid
@@ -150,4 +151,4 @@ def _file(data: bytes, status: os.stat_result) -> Snapshot:
     except UnicodeDecodeError:
         is_text = False
     entry = Entry("file", len(data), stamp(status), hashlib.sha256(data).digest(), is_text)
-    return Snapshot(entry, status.st_ctime, data)
+    return Snapshot(entry, status.st_ctime, data, stat.S_IMODE(status.st_mode))

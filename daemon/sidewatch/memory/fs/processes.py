@@ -2,7 +2,6 @@
 
 import os
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 from sidewatch.findings.records import Writer
@@ -21,7 +20,7 @@ class _Status(NamedTuple):
 
 def _read(pid: int, file: str) -> str:
     try:
-        with Path(f"/proc/{pid}/{file}").open("rb", buffering=0) as source:
+        with open(f"/proc/{pid}/{file}", "rb", buffering=0) as source:
             return source.read(4096).decode(errors="backslashreplace")
     except OSError:
         return ""

@@ -1,5 +1,6 @@
 """Keep a state true to its folder: by events for speed, and by scans because events get lost."""
 
+import contextlib
 import errno
 import time
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ class Scanner:
         self.requested = True
         self.completed_from = self.completed_at = 0.0
         """When the last whole scan began, and the time of day at which it ended."""
+        self.missed_folder_at = 0.0
+        """When a new folder last turned out to be gone before it could be listed."""
         self.arrivals: dict[str, float] = {}
         """When each folder that was lately moved in came. Its files keep their older ctime."""
         self._new_faults: set[str] = set()
@@ -39,7 +42,11 @@ class Scanner:
 
     @property
     def busy(self) -> bool:
-        return bool(self.requested or self._whole_scan or self._folder_scan or self._new_folders)
+        return bool(self.requested or self._whole_scan or self.has_new_folders)
+
+    @property
+    def has_new_folders(self) -> bool:
+        return bool(self._folder_scan or self._new_folders)
 
     def due_at(self, interval: float) -> float:
         return self.completed_from + (min(interval, RETRY_SECONDS) if self.faults else interval)
@@ -67,7 +74,7 @@ class Scanner:
     def advance(self, deadline: float) -> bool:
         """Scan until the deadline, and at least a little. True if a whole scan has just ended."""
         while self.busy:
-            if self._folder_scan or self._new_folders:
+            if self.has_new_folders:
                 self._folder_scan = self._folder_scan or self._scan_new_folders()
                 if next(self._folder_scan, True):
                     self._folder_scan = None
@@ -102,8 +109,12 @@ class Scanner:
         while self._new_folders:
             path = next(iter(self._new_folders))
             if self._new_folders.pop(path):
-                self.arrivals[path] = self._folder.read(path).changed
+                with contextlib.suppress(OSError):  # The scan reports what cannot be read.
+                    self.arrivals[path] = self._folder.read(path).changed
+            self._folders.discard(path)
             yield from self._scan(path, set())
+            if path not in self._folders:
+                self.missed_folder_at = time.monotonic()
 
     def _scan_whole(self) -> Iterator[None]:
         state, began, arrivals = self._ledger, time.monotonic(), list(self.arrivals)
@@ -145,9 +156,7 @@ class Scanner:
     def _watch(self, folder: str, fd: int) -> None:
         self._folders.add(folder)
         try:
-            named = self._events.watch(
-                self._watcher, folder, fd, self.own_queue, self.by_writer
-            )
+            named = self._events.watch(self._watcher, folder, fd, self.own_queue, self.by_writer)
             self.names_writers = named if not folder else self.names_writers
         except OSError as error:
             self.fault("unreadable" if error.errno == errno.EACCES else "watch_limit")

@@ -10,6 +10,8 @@ import struct
 import time
 from pathlib import Path
 
+import msgspec
+
 from sidewatch.errors import SidewatchError
 from sidewatch.memory.hook import wire
 from sidewatch.memory.hook.wire import Garbled, Hello, Message
@@ -17,7 +19,7 @@ from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.worker.connection import default_sockets
 
-MAX_CONNECTIONS = 256
+MAX_CONNECTIONS = 4096
 HELLO_SECONDS = 10
 _RECEIVE_BYTES, _MAX_RECEIVES = 256 * 1024, 16
 
@@ -28,8 +30,15 @@ class Client:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         self.pid, self.uid, _ = struct.unpack("iII", credentials)
         self.token_sha256 = ""
+        self.hello = Hello(wire.VERSION, "")
         self.ready = self.has_mounts = False
+        self.dropped = False
+        """Some of its messages were not taken, so the rest prove nothing."""
         self.partial_line = b""
+
+    def answer(self, **fields: object) -> None:
+        with contextlib.suppress(OSError):
+            self.socket.send(msgspec.json.encode(fields) + b"\n")
 
 
 def socket_path(setting: str | None) -> Path | None:
@@ -44,7 +53,7 @@ def socket_path(setting: str | None) -> Path | None:
 class HookListener:
     def __init__(self, setting: str | None, metrics: Catalog, reporter: Reporter) -> None:
         self.path, self._is_default = socket_path(setting), setting is None
-        self.clients: list[Client] = []
+        self.clients: dict[Client, None] = {}
         self._metrics, self._reporter = metrics, reporter
         self._selector = selectors.EpollSelector()
         self._listener: socket.socket | None = None
@@ -87,13 +96,12 @@ class HookListener:
     def refuse(self, client: Client, reason: str, message: str) -> None:
         self._metrics.hook_errors.add((reason,))
         self._reporter.notice("hook_refused", message, reason, reason=reason, pid=client.pid)
-        with contextlib.suppress(OSError):
-            client.socket.send(f'{{"type":"error","reason":"{reason}"}}\n'.encode())
+        client.answer(type="error", reason=reason)
         self.disconnect(client)
 
     def disconnect(self, client: Client) -> None:
         if client in self.clients:
-            self.clients.remove(client)
+            del self.clients[client]
             self._selector.unregister(client.socket)
             client.socket.close()
 
@@ -120,7 +128,7 @@ class HookListener:
         listener.bind(str(path))
         # Anyone may connect, but may speak only for folders that their uid owns.
         path.chmod(0o666)
-        listener.listen(128)
+        listener.listen(MAX_CONNECTIONS)
         listener.setblocking(False)
         if self._listener:
             self._selector.unregister(self._listener)
@@ -135,7 +143,7 @@ class HookListener:
             while len(accepted) < 128:
                 client = Client(self._listener.accept()[0])
                 client.socket.setblocking(False)
-                self.clients.append(client)
+                self.clients[client] = None
                 self._selector.register(client.socket, selectors.EVENT_READ, client)
                 accepted.append(client)
                 if len(self.clients) > MAX_CONNECTIONS:
@@ -177,6 +185,7 @@ class HookListener:
                     client, "version", f"a hook speaks version {message.version}; upgrade sidewatch"
                 )
                 return False
+            client.hello = msgspec.structs.replace(message, token="")
             client.token_sha256 = hashlib.sha256(message.token.encode()).hexdigest()
         elif message:
             received.append((client, message))

@@ -1,5 +1,6 @@
 """Find the memory roots, and the store folders in them, as they come and go."""
 
+import errno
 import glob
 import os
 import time
@@ -7,23 +8,26 @@ from pathlib import Path
 
 import structlog
 
-from sidewatch.config.memory import Memory
+from sidewatch.config.settings import Settings
 from sidewatch.findings.records import stable_id
-from sidewatch.memory.fs import fanotify, processes
-from sidewatch.memory.fs.events import Events, Window
+from sidewatch.memory.fs import fanotify
+from sidewatch.memory.fs.events import Events
 from sidewatch.memory.fs.folder import Folder, identity
+from sidewatch.memory.mounts.gaps import Gaps
 from sidewatch.memory.mounts.mount import Mount
-from sidewatch.memory.verdicts.path_activity import Event
+from sidewatch.memory.mounts.root import Root, changed_ns
+from sidewatch.memory.mounts.saved import HOOK_SECONDS, Saved
+from sidewatch.memory.mounts.schedule import Schedule
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.stores.mounts import MountRecord, Process
+from sidewatch.stores.mounts import CANARY_ROOT, MountRecord
 from sidewatch.stores.saving import StoreJournal
 from sidewatch.text import from_path
 
 log = structlog.get_logger()
 
-MAX_MOUNTS = 512
-HOOK_SECONDS = 3.0
-"""How long a verdict waits for a hook to reconnect, as after a restart."""
+MAX_MOUNTS = 8192
+LIST_SECONDS = 60.0
+"""A root is listed this often even if neither an event nor its ctime shows a change."""
 
 
 def expand(patterns: tuple[str, ...]) -> tuple[list[str], list[str]]:
@@ -39,192 +43,176 @@ def mount_id(name: str, folder: Folder) -> str:
     return stable_id(name, fanotify.handle(folder.fd) or folder.identity)
 
 
-class Root:
-    def __init__(self, path: str, is_canary: bool) -> None:
-        # A root may be a link. It is never resolved to a name, which /proc/PID/root would defeat.
-        self.path, self.is_canary = path, is_canary
-        self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        self.identity = identity(os.fstat(self.fd))
-        self.mounts: dict[str, Mount] = {}
-        self.changed = self.is_new = True
-        self.watched = self.unreadable = False
-        self.skipped = 0
-        self.makers: dict[str, Process | None] = {}
-        self.heirs: dict[str, Process] = {}
-        """Workers whose folders were wiped. Their shell, if it makes the next, is no worker."""
-        self.leaving: dict[str, Mount] = {}
-
-    def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None:
-        """A file beside the stores is not in any of them."""
-
-    def on_folder(self, path: str, event: Event) -> None:
-        self.changed = True
-
-    def on_write(self, path: str, write: fanotify.Write) -> None:
-        if not write.mask & fanotify.ON_FOLDER:
-            return
-        mount = self.leaving.get(path[1:]) or self.mounts.get(path[1:])
-        # Only the first removal is this folder's. A later one is of another under the same name.
-        if write.mask & fanotify.REMOVED and mount and not mount.is_removed:
-            mount.is_removed = True
-            mount.remover = mount.other_writer(write.pid) if mount.state.has_marker else None
-            if mount.remover and mount.record.worker and not mount.record.stuck:
-                self.heirs[path[1:]] = mount.record.worker
-        if write.mask & fanotify.CREATE and len(self.makers) < MAX_MOUNTS:
-            self.makers[path[1:]] = processes.identify(write.pid)
-
-    def on_events_lost(self) -> None:
-        self.changed = True
-
-    def worker_of(self, name: str) -> Process | None:
-        heir, maker = self.heirs.pop(name, None), self.makers.pop(name, None)
-        if heir and processes.is_alive(heir):
-            return heir if maker is None or heir.pid in processes.ancestors(maker.pid) else maker
-        return maker
-
-
 class Roots:
     def __init__(
-        self,
-        settings: Memory,
-        canary: Path,
-        events: Events,
-        journal: StoreJournal,
-        metrics: Catalog,
+        self, settings: Settings, events: Events, journal: StoreJournal, metrics: Catalog
     ) -> None:
-        self.settings, self._canary = settings, str(canary)
+        self.settings = settings
+        self._canary = str(Path(settings.state_dir, CANARY_ROOT))
         self._events, self._journal, self._metrics = events, journal, metrics
         self._roots: dict[tuple[int, int], Root] = {}
+        self._changed: dict[Root, None] = {}
+        self.list_all_at = 0.0
+        self.mounts: dict[Mount, Root] = {}
+        """Those whose folder is in place."""
+        self.leaving: dict[Mount, Root] = {}
         self.states: dict[str, str] = {}
         """For each path or pattern: watched, missing or unreadable."""
-        self.leaving: list[Mount] = []
-        """Gone from the disk, and yet to be judged for the last time."""
-        self.saved = journal.live_mounts()
-        """Mounts from before a restart that have not been found again."""
+        self.schedule: Schedule[Mount] = Schedule()
+        self.saved, self.gaps = Saved(journal), Gaps()
+        self.unsaved: dict[str, int] = {}
+        """When roots last changed, for the next start to compare with."""
 
     @property
-    def skipped(self) -> int:
-        """Folders that are not watched, for MAX_MOUNTS."""
-        return sum(root.skipped for root in self._roots.values())
-
-    def owner_of(self, root_id: tuple[int, int]) -> int | None:
-        root = self._roots.get(root_id)
-        return os.fstat(root.fd).st_uid if root else None
+    def has_work(self) -> bool:
+        return bool(self._changed or self.leaving)
 
     @property
-    def mounts(self) -> list[Mount]:
-        return [mount for root in self._roots.values() for mount in root.mounts.values()]
+    def skipped(self) -> bool:
+        """Whether some folder is not watched, for MAX_MOUNTS or the limit on open files."""
+        return any(root.skipped for root in self._roots.values())
 
-    def mount_at(self, root_id: tuple[int, int], name: str) -> tuple[bool, Mount | None]:
-        """Whether the root is watched, and the mount that is, or just was, under that name."""
+    @property
+    def listed(self) -> dict[str, tuple[int, int]]:
+        roots = self._roots.values()
+        return {from_path(root.path): root.identity for root in roots if not root.is_new}
+
+    def root_at(self, root_id: tuple[int, int]) -> Root | None:
         if root_id not in self._roots:
             self.discover()
-        if (root := self._roots.get(root_id)) is None:
-            return False, None
-        self._list(root)
-        return True, root.mounts.get(name) or root.leaving.get(name)
+        return self._roots.get(root_id)
+
+    def mount_at(self, root: Root, name: str) -> Mount | None:
+        """The mount that is, or just was, under that name."""
+        if name not in ("", ".", "..") and "/" not in name and "\0" not in name:
+            root.suspect(name)
+        self.sync()
+        return root.mounts.get(name) or root.leaving.get(name)
+
+    def confirm(self, mount: Mount) -> None:
+        """Have it leave if its folder is no longer in the root."""
+        if root := self.mounts.get(mount):
+            self._check(root, mount.folder.name)
 
     def discover(self) -> None:
-        paths, unmatched = expand(self.settings.roots)
-        states, current = dict.fromkeys(unmatched, "missing"), {}
+        paths, unmatched = expand(self.settings.memory.roots)
+        states, current = dict.fromkeys(unmatched, "missing"), set()
+        if list_all := time.monotonic() >= self.list_all_at:
+            self.list_all_at = time.monotonic() + LIST_SECONDS
         for path in (*paths, self._canary):
             try:
-                key = identity(os.stat(path))
-                root = self._roots.get(key) or Root(path, path == self._canary)
-                current[root.identity] = self._roots[root.identity] = root
+                status = os.stat(path)
+                root = self._roots.get(identity(status))
+                root = root or Root(path, path == self._canary, self._changed)
+                self._roots[root.identity] = root
+                current.add(root.identity)
                 self._watch(root)
+                if list_all or root.skipped or root.listed_ns != changed_ns(status):
+                    root.list_names()
                 states[path] = "unreadable" if root.unreadable else "watched"
             except (FileNotFoundError, NotADirectoryError):
                 states[path] = "missing"
             except OSError:
                 states[path] = "unreadable"
-        for key in self._roots.keys() - current.keys():
+        for key in self._roots.keys() - current:
             self._drop(self._roots.pop(key))
         del states[self._canary]
         for path, state in states.items() - self.states.items():
             (log.info if state == "watched" else log.warning)(f"root_{state}", root=from_path(path))
         self.states = states
 
-    def sync(self, everything: bool = False) -> None:
-        for root in self._roots.values():
-            if root.changed or everything:
-                self._list(root)
+    def sync(self) -> None:
+        """Open and let go of folders, for every name that is suspected."""
+        for root in list(self._changed):
+            del self._changed[root]
+            names, root.to_check = sorted(root.to_check), set()
+            for name in names:
+                self._check(root, name)
+            missed, root.missed = root.missed, []
+            for name in missed:
+                self._note_missed(root, name)
+            if root.is_new and not root.unreadable:
+                self._compare_with_saved(root)
+            if root.has_had_read_only:
+                self.unsaved[from_path(root.path)] = changed_ns(os.fstat(root.fd))
 
     def forget(self, mount: Mount) -> None:
-        self.leaving.remove(mount)
-        for root in self._roots.values():
-            root.leaving = {name: m for name, m in root.leaving.items() if m is not mount}
+        root = self.leaving.pop(mount)
+        if root.leaving.get(mount.folder.name) is mount:
+            del root.leaving[mount.folder.name]
+
+    def note_read_only(self, mount: Mount) -> None:
+        root = self.mounts.get(mount)
+        if root and not (root.has_had_read_only or root.is_canary):
+            root.has_had_read_only = True
+            self._changed[root] = None
 
     def close(self) -> None:
+        for mount in (*self.mounts, *self.leaving):
+            mount.close()
         for root in self._roots.values():
-            for mount in root.mounts.values():
-                mount.close()
             os.close(root.fd)
 
     def _watch(self, root: Root) -> None:
         if not root.watched:
             try:
-                self._events.watch(root, "", root.fd, guarded=True, by_writer=not root.is_canary)
+                self._events.watch(root, "", root.fd, own_queue=True, by_writer=not root.is_canary)
                 root.watched = True
             except OSError:
-                root.changed = True  # It is listed at each discovery instead.
+                root.listed_ns = None  # It is listed at each discovery instead.
 
     def _drop(self, root: Root) -> None:
         if root.mounts:
             self._metrics.recoveries.add(("root_replaced",))
-        for mount in root.mounts.values():
-            mount.moved = mount.folder.has_contents
-            self.leaving.append(mount)
+        for mount in list(root.mounts.values()):
+            self._leave(root, mount)
         self._events.keep_only(root, set())
+        self._events.drain()
+        for name in (*root.missed, *root.unopened):
+            self._note_missed(root, name)
+        self._changed.pop(root, None)
         os.close(root.fd)
 
-    def _list(self, root: Root) -> None:
-        root.changed = False
-        found = {}
+    def _check(self, root: Root, name: str) -> None:
         try:
-            with os.scandir(root.fd) as listing:
-                for item in listing:
-                    if item.is_dir(follow_symlinks=False) and item.name != "lost+found":
-                        found[item.name] = identity(item.stat(follow_symlinks=False))
-        except FileNotFoundError:
-            root.changed = os.fstat(root.fd).st_nlink > 0  # A folder went during the listing.
-            return
-        except OSError:
-            root.unreadable = True
-            return
-        root.unreadable, root.skipped = False, 0
-        for name, mount in list(root.mounts.items()):
-            if found.get(name) != mount.folder.identity:
-                mount.moved = mount.folder.has_contents
-                root.leaving[name] = root.mounts.pop(name)
-                self.leaving.append(mount)
-        if new := found.keys() - root.mounts.keys():
-            self._events.drain()  # Who made them is in the queue.
-            room = MAX_MOUNTS - len(self.mounts)
-            root.skipped = max(0, len(new) - room)
-            for name in sorted(new)[: max(0, room)]:
-                self._open(root, name)
-        root.is_new = False
+            found = identity(os.stat(name, dir_fd=root.fd, follow_symlinks=False))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENAMETOOLONG):
+                root.unreadable, root.listed_ns = True, None
+                return
+            found = None
+        if (mount := root.mounts.get(name)) and mount.folder.identity != found:
+            self._leave(root, mount)
+        root.skipped.discard(name)
+        if found and name not in root.mounts and name != "lost+found":
+            self._open(root, name)
+        root.checked(name)
+
+    def _leave(self, root: Root, mount: Mount) -> None:
+        mount.life.leave(moved=mount.folder.has_contents)
+        root.leaving[mount.folder.name] = root.mounts.pop(mount.folder.name)
+        self.leaving[mount] = self.mounts.pop(mount)
 
     def _open(self, root: Root, name: str) -> None:
         try:
+            if len(self.mounts) >= MAX_MOUNTS:
+                raise OSError(errno.EMFILE, "too many mounts")
             folder = Folder(name, root.fd)
-        except OSError:
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                root.skipped.add(name)
             return
-        record = self.saved.pop(key := mount_id(name, folder), None)
-        known = self._journal.files(key) if record else {}
+        self._events.drain()  # Who made it is in the queue.
+        root.unopened.discard(name)
+        record = self.saved.mounts.pop(key := mount_id(name, folder), None)
+        known, is_new = self._journal.files(key) if record else {}, record is None
         if record is None:
-            record = MountRecord(
-                id=key,
-                root=from_path(root.path),
-                store=from_path(name),
-                started=time.time(),
-                worker=root.worker_of(name),
-                is_canary=root.is_canary,
-            )
+            record = self._new_record(root, name, key)
+            record.worker = root.take_worker(name)
         elif not fanotify.handle(folder.fd):  # Its inode number may be another session's by now.
             record.worker = record.hook_process = record.token_sha256 = None
-        mount = root.mounts[name] = Mount(record, folder, known, self.settings, self._events)
+        mount = Mount(record, folder, known, self.settings.memory, self._events, self.schedule.wake)
+        root.mounts[name], self.mounts[mount] = mount, root
         if record.scanned:
             mount.state.download_until = 0
             mount.scanner.lose_events()
@@ -232,5 +220,41 @@ class Roots:
             mount.scanner.baseline = True
         if root.is_new and mount.state.has_marker:
             mount.hook.expected_until = time.monotonic() + HOOK_SECONDS
+        if is_new and root.is_new and record.root in self.saved.roots and mount.is_read_only:
+            self.gaps.suspect(record, "mounted_while_stopped")
         mount.scanner.advance(deadline=0)  # The sooner it is watched, the fewer events are missed.
         log.info("store_mounted", store=record.store, root=record.root)
+
+    def _new_record(self, root: Root, name: str, key: str = "") -> MountRecord:
+        return MountRecord(
+            id=key or stable_id(root.path, name, time.time_ns()),
+            host=self.settings.host,
+            root=from_path(root.path),
+            root_identity=root.identity,
+            store=from_path(name),
+            started=time.time(),
+            is_canary=root.is_canary,
+        )
+
+    def _note_missed(self, root: Root, name: str) -> None:
+        """It came and went between two looks. Its last mount is the best guess at what it was."""
+        record = self._new_record(root, name)
+        last = self._journal.last_mount(record.store) or record
+        record.store_id, record.display_name = last.store_id, last.display_name
+        if last.access == "read_only" or record.identity.is_named(self.settings.memory.read_only):
+            record.access = "read_only"
+        self.gaps.suspect(record, "behind", missed=True)
+
+    def _compare_with_saved(self, root: Root) -> None:
+        """A root that changed while sidewatch was stopped, in no way that shows, had a session."""
+        root.is_new, path = False, from_path(root.path)
+        if (saved := self.saved.roots.pop(path, None)) is None:
+            return
+        root.has_had_read_only = True
+        went = any(record.root == path for record in self.saved.mounts.values())
+        came = any(not mount.record.scanned for mount in root.mounts.values())
+        status = os.fstat(root.fd)
+        if changed_ns(status) != saved and not (went or came):
+            record = self._new_record(root, "")
+            record.access = "read_only"
+            self.gaps.suspect(record, "root_changed")

@@ -42,13 +42,23 @@ class Manifest:
     def awaits_content(self, sha256: bytes) -> bool:
         return any(sha256 in versions for versions in self._pending.values())
 
+    def current(self, path: str) -> bytes | None:
+        """The version that has reached the disk, or else the first that is to."""
+        return self._current.get(path) or next(iter(self._pending.get(path, ())), None)
+
     def match(self, path: str, version: bytes | None) -> Match:
-        """Judge what is on disk. Once a version has arrived, older ones are allowed no more."""
-        pending = self._pending.get(path)
+        pending = self._pending.get(path, [])
         is_current = version is not None and self._current.get(path) == version
         # With A on disk and then B, A announced, seeing A does not show that B has come and gone.
-        if pending is None or version not in (pending[:1] if is_current else pending):
-            return Match.CURRENT if is_current else Match.NONE
+        if version in (pending[:1] if is_current else pending):
+            return Match.ARRIVED
+        return Match.CURRENT if is_current else Match.NONE
+
+    def note_on_disk(self, path: str, version: bytes | None) -> None:
+        """Once a version has arrived, older ones are allowed no more."""
+        if self.match(path, version) is not Match.ARRIVED:
+            return
+        pending = self._pending[path]
         del pending[: pending.index(version) + 1]
         if not pending:
             del self._pending[path]
@@ -56,4 +66,3 @@ class Manifest:
             self._current.pop(path, None)
         else:
             self._current[path] = version
-        return Match.ARRIVED

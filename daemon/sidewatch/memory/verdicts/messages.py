@@ -1,38 +1,53 @@
-"""Judgements as findings: each with a sentence that an operator can act on."""
+"""Outcomes as records: each finding with a sentence that an operator can act on."""
 
+from collections.abc import Mapping
 from typing import Any
+
+import msgspec
 
 from sidewatch.config.memory import Memory
 from sidewatch.findings.records import Change, Finding, stable_id
-from sidewatch.findings.rules import RULES
-from sidewatch.memory.verdicts.settling import FileNotice, JudgedChange
+from sidewatch.findings.rules import RULES, guards, losses, read_only
+from sidewatch.findings.rules.rule import Rule
+from sidewatch.memory.verdicts.outcomes import FileNotice, Flood, JudgedChange, Undone
 from sidewatch.stores import limits
 from sidewatch.stores.files import MARKER, WHOLE_STORE, Entry, Problem
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.text import from_path, plural
 
-LOCAL_ONLY = "The change is in the local copy only."
+LISTED_PATHS, NAMED_PATHS = 20, 3
 _PAST = {"create": "created", "modify": "changed", "delete": "deleted", "rename": "renamed"}
+_GAPS = {
+    "behind": "came and went faster than sidewatch could read it",
+    "stopped": "was torn down while sidewatch was stopped or out of the hook's reach",
+    "mounted_while_stopped": "was mounted while sidewatch was stopped",
+    "root_changed": "may have come and gone while sidewatch was stopped",
+    "forgotten": "came and went while sidewatch was stopped, for longer than its hook remembers",
+    "hook_lost": "was torn down while its hook was disconnected",
+}
 
 
-def finding(mount: MountRecord, rule: str, message: str, wall: float, **fields: Any) -> Finding:
-    fields.setdefault("id", stable_id(mount.id, rule, fields.get("path"), wall))
-    return Finding(
+def finding(
+    mount: MountRecord, rule: Rule, words: Mapping[str, object], wall: float, **fields: Any
+) -> Finding:
+    fields.setdefault("id", stable_id(mount.id, rule.name, fields.get("path"), wall))
+    return rule.finding(
+        words,
         time=wall,
-        rule=rule,
-        severity=RULES[rule].severity,
-        message=message,
-        store=mount.store,
+        host=mount.host,
+        store=mount.store or None,
         store_id=mount.store_id,
         session_id=mount.session_id,
         **fields,
     )
 
 
-def change(mount: MountRecord, judged: JudgedChange, wall: float) -> Change:
+def change(mount: MountRecord, judged: JudgedChange, finding_id: str | None, wall: float) -> Change:
+    after = judged.after
     return Change(
         id=judged.id,
         time=wall,
+        host=mount.host,
         store=mount.store,
         store_id=mount.store_id,
         session_id=mount.session_id,
@@ -40,76 +55,104 @@ def change(mount: MountRecord, judged: JudgedChange, wall: float) -> Change:
         operation=judged.operation,
         verdict=judged.verdict,
         window=judged.window,
-        sha256=_hash(judged.after),
-        size=judged.after.size if judged.after else None,
+        sha256=sha256_of(after),
+        before_sha256=sha256_of(judged.before),
+        size=after.size if after and (after.stamp or after.size) else None,
         writer=judged.writer,
+        renamed_to=from_path(judged.renamed_to) if judged.renamed_to else None,
+        finding_id=finding_id,
+        expected=judged.expected,
+        uploaded=judged.uploaded,
     )
 
 
-def write_finding(mount: MountRecord, judged: JudgedChange, wall: float) -> Finding:
+def write_finding(
+    mount: MountRecord,
+    judged: JudgedChange,
+    wall: float,
+    undone: Undone | None = None,
+    flood: Flood | None = None,
+) -> Finding:
     path, done = from_path(judged.path), _PAST[judged.operation]
     renamed_to = from_path(judged.renamed_to) if judged.renamed_to else None
     store = f"the read_only store {mount.store}"
-    if path != WHOLE_STORE:
-        what = f"{path} in {store} was {done}" + (f" to {renamed_to}" if renamed_to else "")
-    elif judged.operation == "delete":
+    fields: dict[str, Any] = {"path": path, "renamed_to": renamed_to}
+    if flood:
+        operations = {each.operation for each in flood.members if isinstance(each, JudgedChange)}
+        what = f"{_many(flood)} in {store} were {done if len(operations) == 1 else 'changed'}"
+        fields = _flood_fields(flood)
+    elif path == WHOLE_STORE and judged.operation == "delete":
         what = f"The read_only store {mount.store} lost {plural(judged.files, 'file')} at once"
+        fields["files"] = judged.files
     else:
-        what = f"{judged.files:,} or more files were {done} in {store}"
+        what = f"{path} in {store} was {done}" + (f" to {renamed_to}" if renamed_to else "")
+        fields |= {
+            "before_sha256": sha256_of(judged.before),
+            "after_sha256": sha256_of(judged.after),
+        }
     if writer := judged.writer:
         what += f" by {writer.command or 'a process'} (pid {writer.pid})"
-    proven = judged.verdict == "bypass"
-    advice = LOCAL_ONLY if proven else "A connected hook would settle it."
-    if proven and judged.path == MARKER:
-        advice += " The worker now stops syncing this store."
-    prefix = "Test from `sidewatch doctor --canary`: " if mount.is_canary else ""
+    if mount.is_canary:
+        what, fields["reason"] = f"Test from `sidewatch doctor --canary`: {what}", "canary"
+    outcome = "The change is in the local copy only."
+    if undone:
+        fields |= undo_fields(undone)
+        outcome = f"Undo failed: {undone.failure}." if undone.failure else "It was put back."
+    if judged.path == MARKER and not fields.get("undone"):
+        outcome += " The worker now stops syncing this store."
     return finding(
         mount,
-        "bypass_write" if proven else "unverified_write",
-        f"{prefix}{what}: {judged.why}. {advice}",
+        read_only.BYPASS_WRITE if judged.verdict == "bypass" else read_only.UNVERIFIED_WRITE,
+        {"what": what, "why": judged.why, "outcome": outcome},
         wall,
         id=judged.id,
         change_id=None if mount.is_canary else judged.id,
-        path=path,
         operation=judged.operation,
         evidence=judged.evidence,
         writer=judged.writer,
-        renamed_to=renamed_to,
-        reason="canary" if mount.is_canary else None,
-        before_sha256=_hash(judged.before),
-        after_sha256=_hash(judged.after),
+        **fields,
     )
+
+
+def undo_fields(undone: Undone) -> dict[str, object]:
+    return {"undone": False, "reason": undone.failure} if undone.failure else {"undone": True}
 
 
 def file_finding(mount: MountRecord, notice: FileNotice, settings: Memory, wall: float) -> Finding:
     assert notice.problem
-    path = from_path(notice.path)
     cause, remedy = explain(notice.problem, notice.path, notice.entry, settings, notice.detail)
-    # A hook repeats its refusals when it reconnects.
-    occasion = notice.detail if notice.kind == "upload_refused" else wall
-    finding_id = stable_id(mount.id, notice.kind, notice.path, occasion)
-    if notice.kind == "file_lost":
-        message = f"{path} in {mount.store} was lost at teardown: {cause}."
-        largest_copy = min(settings.keep_content_bytes, limits.MAX_READ_BYTES)
-        if notice.entry and _hash(notice.entry) and 0 < notice.entry.size <= largest_copy:
-            message += f" `sidewatch recover {finding_id}` writes out the journal's copy."
-    elif notice.kind == "upload_refused":
-        message = f"{path} was not saved to {mount.store}: {cause}. {remedy}."
-    else:
-        message = (
-            f"{path} in {mount.store} cannot sync, and teardown will delete it: {cause}. {remedy}."
-        )
+    finding_id, recovery = notice_id(mount, notice, wall), ""
+    largest_copy = min(settings.keep_content_bytes, limits.MAX_READ_BYTES)
+    if notice.entry and sha256_of(notice.entry) and 0 < notice.entry.size <= largest_copy:
+        recovery = f" `sidewatch recover {finding_id}` writes out the journal's copy."
+    when = "" if notice.problem == "conflict" else " at teardown"
     return finding(
         mount,
-        notice.kind,
-        message,
+        RULES[notice.kind],
+        {"cause": cause, "remedy": remedy, "recovery": recovery, "when": when},
         wall,
         id=finding_id,
-        path=path,
+        path=from_path(notice.path),
         reason=notice.problem,
         change_id=notice.change_id,
-        after_sha256=_hash(notice.entry),
+        after_sha256=sha256_of(notice.entry),
     )
+
+
+def many_files_finding(mount: MountRecord, flood: Flood, settings: Memory, wall: float) -> Finding:
+    assert isinstance(flood.first, FileNotice)
+    first = file_finding(mount, flood.first, settings, wall)
+    message = (
+        f"{first.message} So it is with {_many(flood)} in all."
+        " `sidewatch changes` lists them, and `sidewatch recover` takes the id of each."
+    )
+    return msgspec.structs.replace(first, message=message, **_flood_fields(flood))
+
+
+def notice_id(mount: MountRecord, notice: FileNotice, wall: float) -> str:
+    # A hook repeats its refusals when it reconnects.
+    occasion = notice.detail if notice.kind == "upload_refused" else wall
+    return stable_id(mount.id, notice.kind, notice.path, occasion)
 
 
 def explain(
@@ -132,6 +175,7 @@ def explain(
             "Mend what the server names, then save it again",
         ),
         "not_uploaded": ("its last change never reached the server", "Save it again"),
+        "conflict": ("a newer version from the server replaced an edit of it", "Merge the two"),
     }[problem]
 
 
@@ -141,28 +185,60 @@ def stuck_finding(mount: MountRecord, wall: float) -> Finding:
         "worker_gone": "was left by a worker that is no longer running",
         "left_behind": "is still there after its work item ended",
     }[mount.stuck or ""]
-    message = (
-        f"{mount.root}/{mount.store} {cause}. The next session with this store will fail. Once no"
-        " session is using it, copy out what is worth keeping and delete the folder."
-    )
-    return finding(mount, "mount_stuck", message, wall, reason=mount.stuck)
+    words = {"root": mount.root, "cause": cause}
+    return finding(mount, losses.MOUNT_STUCK, words, wall, reason=mount.stuck)
 
 
 def mismatch_finding(mount: MountRecord, wall: float) -> Finding:
-    message = (
-        f"Session {mount.session_id} attached {mount.store} as read_write, but memory.read_only"
-        ' names it. Its writes reach the server. Set access="read_only" where the session is made.'
-    )
-    return finding(mount, "access_mismatch", message, wall, evidence="manifest")
+    return finding(mount, read_only.ACCESS_MISMATCH, {}, wall, evidence="manifest")
 
 
 def conflict_finding(mount: MountRecord, why: str, pid: int, wall: float) -> Finding:
-    message = (
-        f"A client of the hook socket (pid {pid}) tried to speak for {mount.store} and was"
-        f" ignored: {why}. Look at what that process is."
+    return finding(mount, read_only.HOOK_CONFLICT, {"why": why, "pid": pid}, wall)
+
+
+def gap_finding(mount: MountRecord, reason: str, wall: float) -> Finding:
+    what = f"The read_only store {mount.store}" if mount.store else "A store"
+    what += f" in {mount.root}" if mount.root and not mount.store else ""
+    cause = _GAPS.get(reason, f"was torn down while sidewatch was blind to it ({reason})")
+    key = stable_id(mount.id, "gap", reason == "mounted_while_stopped")
+    words = {"what": what, "cause": cause}
+    return finding(mount, read_only.COVERAGE_GAP, words, wall, id=key, reason=reason)
+
+
+def blocked_finding(
+    mount: MountRecord, tool: str, call_id: str, path: str | None, wall: float
+) -> Finding:
+    return finding(
+        mount,
+        guards.BYPASS_BLOCKED,
+        {"target": f"{path} in " if path else ""},
+        wall,
+        id=stable_id(mount.session_id, mount.store_id, call_id),
+        path=path,
+        tool=tool,
+        tool_call_id=call_id,
+        link="tool_call",
     )
-    return finding(mount, "hook_conflict", message, wall)
 
 
-def _hash(entry: Entry | None) -> str | None:
+def unconfined_finding(mount: MountRecord, wall: float) -> Finding:
+    key = stable_id(mount.session_id, mount.store_id, "unconfined")
+    return finding(mount, guards.CONFINEMENT_FAILED, {}, wall, id=key)
+
+
+def sha256_of(entry: Entry | None) -> str | None:
     return entry.sha256.hex() if entry and entry.kind == "file" else None
+
+
+def _many(flood: Flood) -> str:
+    first = ", ".join(_paths(flood)[:NAMED_PATHS])
+    return f"{flood.files:,}{' or more' * flood.goes_on} files ({first}, ...)"
+
+
+def _paths(flood: Flood) -> tuple[str, ...]:
+    return tuple(map(from_path, list(dict.fromkeys(m.path for m in flood.members))[:LISTED_PATHS]))
+
+
+def _flood_fields(flood: Flood) -> dict[str, Any]:
+    return {"path": WHOLE_STORE, "files": flood.files, "paths": _paths(flood)}

@@ -38,6 +38,8 @@ class Activity(msgspec.Struct, gc=False):
     removed: bool = False
     moved_out: bool = False
     renamed_to: str | None = None
+    renamed_from: str | None = None
+    uploaded: bool = False
     by_worker: bool = False
     other_writer: Writer | None = None
     """A process other than the worker that wrote here."""
@@ -53,7 +55,7 @@ class Activity(msgspec.Struct, gc=False):
                 self.open = self.created = event is Event.CREATED
                 self.intact = not self.open
                 self.replaced, self.removed, self.moved_out = True, False, False
-                self.baseline, self.renamed_to = False, None
+                self.baseline, self.renamed_to, self.renamed_from = False, None, None
             case Event.WRITTEN:
                 self.edited |= self.intact
                 self.open = True
@@ -62,6 +64,11 @@ class Activity(msgspec.Struct, gc=False):
             case Event.DELETED | Event.MOVED_OUT:
                 self.removed, self.intact = True, False
                 self.moved_out = event is Event.MOVED_OUT
+
+    def explain(self) -> None:
+        """The events so far have been reported, and must not be again."""
+        self.edited = self.replaced = self.removed = self.created = False
+        self.other_writer = self.remover = self.closer = self.seen = self.renamed_to = None
 
     @property
     def writer(self) -> Writer | None:

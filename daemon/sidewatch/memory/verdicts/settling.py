@@ -1,4 +1,4 @@
-"""When a look at a path can be judged. What the judged is, `guard` and `audit` decide.
+"""When a look at a path can be judged. What the verdict is, the subclasses decide.
 
 The caller reads a path, then takes in every event and hook message up to that moment, and only
 then calls `observe`. So whatever the worker did to produce that state is already known here,
@@ -6,15 +6,15 @@ however far behind the daemon is running.
 """
 
 from collections.abc import Iterator
-from typing import Literal
 
-import msgspec
-
-from sidewatch.findings.records import Evidence, Operation, Writer, stable_id
-from sidewatch.memory.verdicts.manifest import Manifest, Match
+from sidewatch.config.memory import Memory
+from sidewatch.findings.records import Evidence, Writer, stable_id
+from sidewatch.memory.verdicts.hook_evidence import HookEvidence
+from sidewatch.memory.verdicts.manifest import Match
+from sidewatch.memory.verdicts.outcomes import JudgedChange, Outcome
 from sidewatch.memory.verdicts.path_activity import Activity
 from sidewatch.memory.verdicts.store_state import StoreState
-from sidewatch.stores.files import MARKER, Entry, Problem, Snapshot, Verdict, is_temporary
+from sidewatch.stores.files import MARKER, Entry, Snapshot, Verdict, is_temporary
 
 QUIET_SECONDS = 1.0
 """A file that stays open, or deleting that pauses, counts as done after this long."""
@@ -28,61 +28,16 @@ RESTLESS_SECONDS = 5.0
 CTIME_TICK = 0.01
 
 
-class HookEvidence(msgspec.Struct):
-    """What the worker's hook has said about this mount."""
-
-    manifest: Manifest = msgspec.field(default_factory=Manifest)
-    complete: bool = False
-    """No announcement can have been missed."""
-    ended: bool = False
-    expected_until: float = 0
-    """A hook that is not connected may be back by this time."""
-    uploaded: dict[str, bytes] = {}
-    refused: dict[str, tuple[bytes, str]] = {}
-
-
-class JudgedChange(msgspec.Struct, kw_only=True):
-    id: str
-    path: str
-    operation: Operation
-    verdict: Verdict
-    window: tuple[float, float]
-    evidence: Evidence | None = None
-    why: str = ""
-    before: Entry | None = None
-    after: Entry | None = None
-    writer: Writer | None = None
-    renamed_to: str | None = None
-    files: int = 1
-
-
-class Overwritten(msgspec.Struct):
-    finding_id: str
-
-
-class FileNotice(msgspec.Struct):
-    kind: Literal["file_unsyncable", "file_lost", "upload_refused", "near_limit"]
-    path: str
-    entry: Entry | None
-    problem: Problem | None = None
-    detail: str = ""
-    change_id: str | None = None
-
-
-Outcome = JudgedChange | Overwritten | FileNotice
-
-
 class Settling:
-    def __init__(self, state: StoreState, mount_id: str, max_files: int, max_file_bytes: int) -> None:
-        self.state, self.hook = state, HookEvidence()
-        self.max_files, self.max_file_bytes = max_files, max_file_bytes
+    def __init__(self, state: StoreState, id_seed: str, settings: Memory) -> None:
+        self.state, self.settings, self.hook = state, settings, HookEvidence()
         self.outcomes: list[Outcome] = []
         self.marker: bytes | None = None
         """The hash of the marker as it was first seen."""
         self.verified_at = 0.0
         """When the last whole scan began."""
-        self.gone = self.names_writers = False
-        self._mount_id = mount_id
+        self.names_writers = False
+        self._id_seed, self._changes = id_seed, 0
         self._download_ctime = 0.0
 
     def observe(self, path: str, snapshot: Snapshot, now: float, wall: float) -> None:
@@ -107,17 +62,23 @@ class Settling:
             activity.last = activity.began - STALLED_WRITE_SECONDS
         until = self._settles_at(path, activity, entry, wall - snapshot.changed)
         if until <= now:
+            self._note_settled(path, activity, entry)
             until = self._present(path, activity, entry, now, wall)
         if until > now:
             state.wait(path, until)
         else:
             del state.pending[path]
 
+    @property
+    def removals_due_at(self) -> float | None:
+        quiet_from = self.state.last_removal + QUIET_SECONDS
+        return max(quiet_from, self.hook.expected_until) if self.state.missing else None
+
     def tick(self, now: float, events_complete: bool) -> bool:
         """Call with the folder in place and all events up to `now` in. True asks for a scan."""
         state = self.state
         quiet_from = state.last_removal + QUIET_SECONDS
-        if not state.missing or now < quiet_from or now < self.hook.expected_until:
+        if (due := self.removals_due_at) is None or now < due:
             return False
         if not (events_complete and all(activity.removed for activity in state.missing.values())):
             # With no events to go by, only a second scan shows that the deleting has stopped.
@@ -133,32 +94,42 @@ class Settling:
         missing, self.state.missing = self.state.missing, {}
         self._removed({path: t for path, t in missing.items() if self.state.present(path)})
 
-    def hook_saw_missing(self, paths: list[str], everything: bool, now: float, wall: float) -> None:
-        """The hook found these gone when the session posted a tool result."""
-
     def reconcile(self, now: float) -> None:
         """Hold what is on disk against a manifest that has just become complete."""
         for path, entry in list(self.state.entries.items()):
-            self.hook.manifest.match(path, entry.sha256)
+            self.hook.manifest.note_on_disk(path, entry.sha256)
 
     def folder_gone(self, now: float, wall: float, remover: Writer | None, moved: bool) -> None:
         """The files cannot be read any more, so judge by the last look or by events alone."""
-        self.gone = True
         for path, activity in self._unjudged():
             if activity.moved_out and not self.state.present(path):
                 continue
             entry = activity.seen.entry if activity.seen else None
             if entry and not activity.open and not entry.same_content(self.state.present(path)):
                 activity.last -= STALLED_WRITE_SECONDS
+                self._note_settled(path, activity, entry)
                 self._present(path, activity, entry, now + STALLED_WRITE_SECONDS, wall)
             elif activity.edited or activity.replaced or activity.other_writer:
                 self._vanished(path, activity, wall)
         self._ended(remover, moved, wall)
 
-    def wants_copy(self, path: str, entry: Entry) -> bool:
-        raise NotImplementedError
+    @property
+    def has_unread_files(self) -> bool:
+        """Whether a file is known to have been there, of which no look and no event tells more."""
+        hook = self.hook
+        for path, activity in self._unjudged():
+            if activity.seen or path == MARKER or is_temporary(path):
+                continue
+            if hook.manifest.awaits(path):  # No tool can have changed a pull that came after it.
+                if activity.began <= hook.last_result:
+                    return True
+            elif not (activity.replaced or activity.edited or path in self.state.entries):
+                return True
+        return False
 
-    def _present(self, path: str, activity: Activity, entry: Entry, now: float, wall: float) -> float:
+    def _present(
+        self, path: str, activity: Activity, entry: Entry, now: float, wall: float
+    ) -> float:
         """Judge a settled file and return 0, or return the time at which to look again."""
         raise NotImplementedError
 
@@ -189,14 +160,16 @@ class Settling:
             return activity.last + QUIET_SECONDS
         return 0
 
-    def _absent(self, path: str, activity: Activity, changed: float, now: float, wall: float) -> None:
+    def _absent(
+        self, path: str, activity: Activity, changed: float, now: float, wall: float
+    ) -> None:
         state = self.state
         del state.pending[path]
         before = state.present(path)
         # A worker keeps a file that it could not upload, also if the server has deleted its own.
-        if self.hook.manifest.match(path, None) is Match.ARRIVED and not (
-            before and before.problem
-        ):
+        announced = self.hook.manifest.match(path, None) is Match.ARRIVED
+        self.hook.manifest.note_on_disk(path, None)
+        if announced and not (before and before.problem):
             state.put(path, None)
             return
         earliest, latest = activity.window or (changed or wall, wall)
@@ -205,7 +178,9 @@ class Settling:
         activity.window = earliest, latest
         if before and activity.renamed_to:  # No teardown renames.
             self._removed({path: activity})
-        elif before or not activity.moved_out:
+        elif before or (
+            not activity.moved_out and (activity.replaced or path not in state.entries)
+        ):
             state.missing[path] = activity
             state.last_removal = now
 
@@ -225,14 +200,20 @@ class Settling:
             return False
         ctime = activity.seen.changed if activity.seen else 0
         follows = ctime > 0 and ctime - self._download_ctime < self.state.settle_seconds
-        if activity.downloading or activity.baseline or follows:
-            self._download_ctime = max(self._download_ctime, ctime)
-            return True
-        return False
+        return activity.downloading or activity.baseline or follows
+
+    def _note_settled(self, path: str, activity: Activity, entry: Entry) -> None:
+        if path == MARKER:
+            self.marker = self.marker or entry.sha256
+        if activity.seen and self._is_download(path, activity):
+            self._download_ctime = max(self._download_ctime, activity.seen.changed)
 
     def _is_marker_change(self, entry: Entry) -> bool:
-        self.marker = self.marker or entry.sha256
         return entry.sha256 != self.marker or entry.kind != "file"
+
+    def _is_expected(self, path: str) -> bool:
+        """A memory is never a tool's scratch file, whatever its name."""
+        return self.settings.expects(path) and path != MARKER and path not in self.hook.manifest
 
     def _judged(
         self,
@@ -254,7 +235,6 @@ class Settling:
             if before and before.stamp == after.stamp and not activity.recheck:  # mmap
                 window = ctime, wall
         judged = JudgedChange(
-            id=self._new_id(path, window),
             path=path,
             operation="modify" if existed or path == MARKER else "create",
             verdict=verdict,
@@ -265,8 +245,7 @@ class Settling:
             after=after,
             writer=activity.writer or self.state.folder_writer(path, activity),
         )
-        self.outcomes.append(judged)
-        return judged
+        return self._record(judged)
 
     def _judged_removal(
         self,
@@ -278,7 +257,6 @@ class Settling:
     ) -> JudgedChange:
         window = activity.window or (0, 0)
         judged = JudgedChange(
-            id=self._new_id(path, window),
             path=path,
             operation="rename" if activity.renamed_to else "delete",
             verdict=verdict,
@@ -289,12 +267,15 @@ class Settling:
             writer=self._remover(path, activity),
             renamed_to=activity.renamed_to,
         )
-        self.outcomes.append(judged)
-        return judged
+        return self._record(judged)
 
     def _remover(self, path: str, activity: Activity) -> Writer | None:
         return activity.remover or self.state.folder_writer(path, activity)
 
-    def _new_id(self, path: str, window: tuple[float, float]) -> str:
-        self._mount_id = stable_id(self._mount_id, path, window)
-        return self._mount_id
+    def _record(self, judged: JudgedChange) -> JudgedChange:
+        self._changes += 1
+        judged.id = stable_id(self._id_seed, self._changes)
+        if self._is_expected(judged.path):
+            judged.verdict, judged.expected = "local", True
+        self.outcomes.append(judged)
+        return judged

@@ -2,10 +2,11 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from sidewatch.findings.records import Writer
-from sidewatch.memory.verdicts.path_activity import Event, Activity
+from sidewatch.memory.verdicts.path_activity import Activity, Event
 from sidewatch.stores.files import MARKER, Entry, Problem
 
 FOLDER_MEMORY_SECONDS = 10
@@ -33,7 +34,7 @@ class StoreState:
         self._urgent: dict[str, None] = {}
         self._dirty: dict[str, None] = {}
         self._waiting: list[tuple[float, str]] = []
-        self._folder_writers: dict[str, tuple[float, Writer]] = {}
+        self._folder_writers: dict[str, tuple[float, Writer | None]] = {}
         self._largest: int | None = 0
 
     def present(self, path: str) -> Entry | None:
@@ -95,19 +96,26 @@ class StoreState:
         if activity.removed:
             self.last_removal = now
 
-    def note_folder_writer(self, folder: str, writer: Writer, now: float) -> None:
-        """Files in a folder that was just made or moved have no events of their own."""
+    def note_folder_writer(self, folder: str, writer: Writer | None, now: float) -> None:
+        """Files in a folder that was just made or moved have no events. None is the worker."""
         if len(self._folder_writers) >= 1000:
             self._folder_writers.pop(next(iter(self._folder_writers)))
         self._folder_writers[folder] = now, writer
 
     def folder_writer(self, path: str, activity: Activity) -> Writer | None:
-        while self._folder_writers and path and not activity.by_worker:
+        return (
+            None if activity.by_worker else next(filter(None, self._makers(path, activity)), None)
+        )
+
+    def is_in_workers_new_folder(self, path: str, activity: Activity) -> bool:
+        return set(self._makers(path, activity)) == {None}
+
+    def _makers(self, path: str, activity: Activity) -> Iterator[Writer | None]:
+        while self._folder_writers and path:
             path = path.rpartition("/")[0]
-            at, writer = self._folder_writers.get(path, (0, None))
-            if writer and activity.began - at < FOLDER_MEMORY_SECONDS:
-                return writer
-        return None
+            made = self._folder_writers.get(path)
+            if made and activity.began - made[0] < FOLDER_MEMORY_SECONDS:
+                yield made[1]
 
     def lose_events(self) -> None:
         """Until a rescan, a write may belong to a create that was never seen."""
@@ -134,6 +142,10 @@ class StoreState:
     @property
     def busy(self) -> bool:
         return bool(self._urgent or self._dirty)
+
+    @property
+    def unsettled(self) -> bool:
+        return bool(self.pending or self.missing)
 
     @property
     def next_due(self) -> float | None:

@@ -1,0 +1,47 @@
+"""Rules about the guards on the worker's side."""
+
+from sidewatch.findings.rules.rule import Alert, Metric, Rule
+
+BYPASS_BLOCKED = Rule(
+    "bypass_blocked",
+    "warning",
+    "A confined tool call seems to have tried to change a `read_only` store.",
+    "A {tool} call seems to have tried to change {target}the read_only store {store}. The kernel"
+    " refused it.",
+    Metric(
+        "memory_blocked_writes_total store",
+        "Confined tool calls whose result shows a refused write to a read_only store.",
+    ),
+    Metric("memory_last_blocked_timestamp_seconds store", "When a write was last blocked."),
+    Alert(
+        "SidewatchBypassBlocked",
+        "An agent tried to change the read_only store {{ $labels.store }}, and was stopped",
+        """In the last hour the result of a [confined](guards.md) call showed a refused write to a
+`read_only` store. The store is unchanged, but an agent that tries may have been told to.
+`sidewatch findings --rule bypass_blocked` names the call, and `sidewatch explain SESSION` shows
+what came before it. Look for a page or a memory that gave the instruction.""",
+    ),
+)
+
+CONFINEMENT_FAILED = Rule(
+    "confinement_failed",
+    "warning",
+    "Confinement was asked for, and no mechanism held on this host.",
+    "Nothing keeps the shell of session {session_id} from writing to the read_only store {store}:"
+    " confinement was asked for, and no mechanism held.",
+    Metric(
+        "memory_confinement_failures_total store",
+        "Sessions whose shell was to be confined and could not be.",
+    ),
+    Metric(
+        "memory_last_confinement_failure_timestamp_seconds store",
+        "When a shell last could not be confined.",
+    ),
+    Alert(
+        "SidewatchConfinementFailed",
+        "The shell of a session with {{ $labels.store }} could not be confined",
+        """In the last hour a worker was asked to confine its shell, and the probe could still write
+to a `read_only` store. The worker's log says why each mechanism failed, and [Guards](guards.md)
+says what each needs from the host. Undo and the watching go on without it.""",
+    ),
+)

@@ -1,0 +1,45 @@
+"""How often to look for what no event tells of, so that an idle host of any size costs little."""
+
+import contextlib
+import time
+from collections.abc import Collection, Iterator
+
+from sidewatch.config.memory import Memory
+from sidewatch.memory.mounts.mount import Mount, Rescans
+
+DISCOVERY = 0.25, 5.0
+UPKEEP = 1.0, 10.0
+"""The shortest and the longest pause, in seconds."""
+CPU_SHARE = 0.001
+SHORTEST_RESCAN_SECONDS = 60.0
+RESCAN_FILES_PER_SECOND = 150
+FILES_LIKE_ONE_MOUNT = 25
+
+
+class Pace:
+    """Work that repeats as often as its share of a core allows."""
+
+    def __init__(self, shortest: float, longest: float) -> None:
+        self.due = 0.0
+        self._shortest, self._longest = shortest, longest
+        self._cost = 0.0
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        began = time.thread_time()
+        try:
+            yield
+        finally:
+            # The cheaper of the last two, so that one round with real work does not slow the next.
+            last, self._cost = self._cost, time.thread_time() - began
+            pause = min(last, self._cost) / CPU_SHARE
+            self.due = time.monotonic() + min(max(pause, self._shortest), self._longest)
+
+
+def rescans(settings: Memory, mounts: Collection[Mount]) -> Rescans:
+    files = sum(mount.record.files for mount in mounts) + FILES_LIKE_ONE_MOUNT * len(mounts)
+    read_only = sum(mount.record.access == "read_only" for mount in mounts)
+    paced = max(SHORTEST_RESCAN_SECONDS, files / RESCAN_FILES_PER_SECOND)
+    return Rescans(
+        settings.rescan_seconds or paced, settings.rescan_hash_bytes // max(1, read_only)
+    )

@@ -1,0 +1,105 @@
+"""One memory root: which of its names may have come or gone, and by whose doing."""
+
+import os
+import time
+
+from sidewatch.memory.fs import fanotify, processes
+from sidewatch.memory.fs.events import Window
+from sidewatch.memory.fs.folder import identity
+from sidewatch.memory.mounts.mount import Mount
+from sidewatch.memory.verdicts.path_activity import Event
+from sidewatch.stores.mounts import Process
+
+MAX_WIPED = 256
+CTIME_TICK_NS = 50_000_000
+
+
+def changed_ns(status: os.stat_result) -> int:
+    return max(status.st_ctime_ns, status.st_mtime_ns)
+
+
+class Root:
+    def __init__(self, path: str, is_canary: bool, changed: dict["Root", None]) -> None:
+        # A root may be a link. It is never resolved to a name, which /proc/PID/root would defeat.
+        self.path, self.is_canary, self._changed = path, is_canary, changed
+        self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        self.identity = identity(os.fstat(self.fd))
+        self.mounts: dict[str, Mount] = {}
+        self.leaving: dict[str, Mount] = {}
+        self.to_check: set[str] = set()
+        self.skipped: set[str] = set()
+        """Folders that could not be opened."""
+        self.unopened: set[str] = set()
+        """Folders that were made, and have not been looked at yet."""
+        self.missed: list[str] = []
+        """Those that went before that."""
+        self.listed_ns: int | None = None
+        self.is_new = True
+        self.watched = self.unreadable = self.has_had_read_only = False
+        self._makers: dict[str, Process | None] = {}
+        self._wiped_workers: dict[str, Process] = {}
+        """Workers whose folders were wiped. Their shell, if it makes the next, is no worker."""
+
+    def suspect(self, name: str) -> None:
+        self.to_check.add(name)
+        self._changed[self] = None
+
+    def list_names(self) -> None:
+        """For when events may be missing: suspect each name that is not as it is known."""
+        try:
+            changed = changed_ns(os.fstat(self.fd))
+            with os.scandir(self.fd) as listing:
+                found = {i.name: i.inode() for i in listing if i.is_dir(follow_symlinks=False)}
+        except OSError as error:
+            self.unreadable = not isinstance(error, FileNotFoundError)
+            return
+        self.unreadable = False
+        # Within one tick of the clock, a next change may get the same time.
+        self.listed_ns = changed if time.time_ns() - changed > CTIME_TICK_NS else None
+        known = {name: mount.folder.identity[1] for name, mount in self.mounts.items()}
+        self.to_check.update(name for name, _ in found.items() ^ known.items())
+        self._changed[self] = None
+
+    def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None:
+        """A file beside the stores is not in any of them."""
+
+    def on_folder(self, path: str, event: Event) -> None:
+        name = path[1:]
+        if event in (Event.CREATED, Event.MOVED_IN):
+            self.unopened.add(name)
+        elif event in (Event.DELETED, Event.MOVED_OUT) and name in self.unopened:
+            self.unopened.remove(name)
+            self.missed.append(name)
+        self.suspect(name)
+
+    def on_write(self, path: str, write: fanotify.Write) -> None:
+        if not write.mask & fanotify.ON_FOLDER:
+            return
+        name = path[1:]
+        mount = self.leaving.get(name) or self.mounts.get(name)
+        if write.mask & fanotify.REMOVED and mount and not mount.life.removers:
+            remover = mount.writers.other_than_worker(write.pid) if mount.state.has_marker else None
+            mount.life.removers.append(remover)
+            if remover and mount.record.worker and not mount.record.stuck:
+                self._wiped_workers[name] = mount.record.worker
+                if len(self._wiped_workers) > MAX_WIPED:
+                    del self._wiped_workers[next(iter(self._wiped_workers))]
+        if write.mask & fanotify.CREATE:
+            self._makers[name] = processes.identify(write.pid)
+        self.suspect(name)
+
+    def on_events_lost(self) -> None:
+        self.list_names()
+
+    def take_worker(self, name: str) -> Process | None:
+        """Who made the folder of this name."""
+        wiped, maker = self._wiped_workers.pop(name, None), self._makers.pop(name, None)
+        if wiped and processes.is_alive(wiped):
+            return wiped if maker is None or wiped.pid in processes.ancestors(maker.pid) else maker
+        return maker
+
+    def checked(self, name: str) -> None:
+        if name not in self.to_check:
+            self._makers.pop(name, None)
+            if name in self.mounts or name in self.skipped:
+                self.unopened.discard(name)

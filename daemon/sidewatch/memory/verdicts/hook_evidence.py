@@ -1,0 +1,54 @@
+"""What the worker's hook has said about one mount."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from sidewatch.findings.records import Operation
+from sidewatch.memory.verdicts.manifest import Manifest
+from sidewatch.stores.files import Entry
+
+
+class HookEvidence(msgspec.Struct):
+    manifest: Manifest = msgspec.field(default_factory=Manifest)
+    complete: bool = False
+    """No announcement can have been missed."""
+    ended: bool = False
+    expected_until: float = 0
+    """A hook that is not connected may be back by this time."""
+    last_result: float = 0
+    """When a tool result was last heard of."""
+    uploaded: dict[str, bytes] = {}
+    unanswered: dict[str, bytes] = {}
+    refused: dict[str, tuple[bytes, str]] = {}
+
+    @property
+    def paths(self) -> int:
+        return len(self.manifest) + len(self.uploaded) + len(self.unanswered) + len(self.refused)
+
+    def is_on_server(self, path: str, sha256: bytes) -> bool:
+        return self.manifest.has(path, sha256) or self.uploaded.get(path) == sha256
+
+
+class Difference(NamedTuple):
+    """The hook found a path of a read_only store to be other than the server gave it."""
+
+    path: str
+    operation: Operation
+    window: tuple[float, float]
+    after: Entry | None = None
+    """None if the path is gone, or if only its permissions differ. Its hash may be empty."""
+    renamed_to: str | None = None
+    undoing: bool = False
+
+    @property
+    def is_removal(self) -> bool:
+        return self.operation in ("delete", "rename")
+
+    def left(self, version: bytes | None) -> bool:
+        """Whether this left that hash. None is no file, and empty is one that was not hashed."""
+        if self.is_removal or version is None:
+            return self.is_removal and version is None
+        if self.after is None:
+            return False
+        return version == self.after.sha256 or not (version and self.after.sha256)
