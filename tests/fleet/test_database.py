@@ -194,3 +194,10 @@ def test_each_query_of_the_dashboard_gets_rows_as_the_reader(fleet):
     assert {"pod-1", "s", "/a.md"} <= set(ask(queries["Findings"], "''")[0])
     variables = board["templating"]["list"][1:]
     assert [ask(each["query"], "''") for each in variables] == [[("pod-1",)], [("policy",)]]
+
+
+def test_a_long_list_comes_whole_and_in_order(fleet):
+    fleet.add(runs=[run(f"{number:016x}", ended=NOW - number) for number in range(2000)])
+
+    with contextlib.closing(FleetRecords(fleet.reader)) as records:
+        assert [int(each.run_id, 16) for each in records.runs(Filter())] == list(range(2000))

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import msgspec
@@ -50,7 +51,7 @@ class FleetRecords(Records):
     def __init__(self, url: str, hosts: str | None = None) -> None:
         with connection.explained():
             self._db = connection.connect(connection.parse(url))
-        self._cursors = itertools.count()
+        self._cursors, self._fetcher = itertools.count(), ThreadPoolExecutor(1)
         self._conditions = Conditions(hosts, lambda q: self._rows(f"SELECT EXISTS ({q})")[0][0])
         self._on_host = self._conditions.on_host
         try:
@@ -62,6 +63,7 @@ class FleetRecords(Records):
             raise
 
     def close(self) -> None:
+        self._fetcher.shutdown()
         self._db.close()
 
     def snapshot(self) -> contextlib.AbstractContextManager[None]:
@@ -80,7 +82,7 @@ class FleetRecords(Records):
         return self._list("mounts", MountRecord, wanted)
 
     def latest_mounts(self) -> list[MountRecord]:
-        """A mount whose host has gone counts as ended when that host was last seen."""
+        """Among each store's newest. One whose host has gone ends when that was last seen."""
         query = f"""
             WITH RECURSIVE stores AS (
                 SELECT min(store) AS name FROM sidewatch.mounts UNION ALL
@@ -89,7 +91,7 @@ class FleetRecords(Records):
             SELECT {_BODY} FROM stores, LATERAL (
                 SELECT * FROM (
                     SELECT * FROM sidewatch.mounts WHERE store = name AND {self._on_host}
-                    ORDER BY time DESC LIMIT 100) recent
+                    ORDER BY time DESC LIMIT 20) recent
                 ORDER BY body -> 'updated' DESC NULLS LAST LIMIT 1) latest"""
         mounts = list(self._decoded(MountRecord, self._rows(query)))
         hosts = {host.name: host for host in self.hosts()}
@@ -197,9 +199,14 @@ class FleetRecords(Records):
         query = f"SELECT {_BODY} FROM sidewatch.{kind} WHERE {where} ORDER BY {order} DESC"
         cursor, count = f"rows_{next(self._cursors)}", FIRST_ROWS
         self._run(f"DECLARE {cursor} NO SCROLL CURSOR FOR {query}")
-        while len(rows := self._rows(f"FETCH {count} FROM {cursor}")) == count:
-            yield from self._decoded(record, rows)
+        rows = self._rows(f"FETCH {count} FROM {cursor}")
+        while len(rows) == count:
             count = min(count * 4, MOST_ROWS)
+            fetch = f"FETCH {count} FROM {cursor}"
+            # On a long list, the server makes the next rows while these are used.
+            ahead = self._fetcher.submit(self._rows, fetch) if count == MOST_ROWS else None
+            yield from self._decoded(record, rows)
+            rows = ahead.result() if ahead else self._rows(fetch)
         self._run(f"CLOSE {cursor}")
         yield from self._decoded(record, rows)
 
