@@ -351,10 +351,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: g, store: notes}
             exp_annotations:
-              summary: "A file in notes was lost at teardown"
+              summary: "A file in notes was lost before it reached the server"
               runbook_url: "docs/alerts.md#sidewatchfilelost"
       - {alertname: SidewatchFileLost, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchToolLoop, eval_time: 0m, exp_alerts: []}
+      - {alertname: SidewatchToolLoop, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchToolLoop
         eval_time: 10m
         exp_alerts:
@@ -711,3 +712,68 @@ tests:
       - {alertname: SidewatchSeriesOverflow, eval_time: 20m, exp_alerts: []}
       - {alertname: SidewatchClockSkew, eval_time: 20m, exp_alerts: []}
       - {alertname: SidewatchNotScraped, eval_time: 20m, exp_alerts: []}
+
+  - name: One finding fires its alert for a while, also after sidewatch has gone
+    interval: 1m
+    input_series:
+      - series: sidewatch_memory_last_secret_timestamp_seconds{job="sidewatch", instance="a", store="policy"}
+        values: "_ 30 stale"
+      - series: sidewatch_memory_last_instruction_timestamp_seconds{job="sidewatch", instance="b", store="policy"}
+        values: "_ 30 stale"
+      - series: sidewatch_memory_last_content_match_timestamp_seconds{job="sidewatch", instance="c", store="policy"}
+        values: "_ 30 stale"
+      - series: sidewatch_memory_last_blocked_timestamp_seconds{job="sidewatch", instance="d", store="policy"}
+        values: "_ 30 stale"
+      - series: sidewatch_memory_last_confinement_failure_timestamp_seconds{job="sidewatch", instance="e", store="policy"}
+        values: "_ 30 stale"
+      - series: sidewatch_memory_last_gap_timestamp_seconds{job="sidewatch", instance="f", store="policy"}
+        values: "_ 30 stale"
+    alert_rule_test:
+      - alertname: SidewatchSecretInMemory
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: page, job: sidewatch, instance: a, store: policy}
+            exp_annotations:
+              summary: "A credential was written into policy"
+              runbook_url: "docs/alerts.md#sidewatchsecretinmemory"
+      - {alertname: SidewatchSecretInMemory, eval_time: 18m, exp_alerts: []}
+      - alertname: SidewatchInstructionInMemory
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: b, store: policy}
+            exp_annotations:
+              summary: "A line in policy looks like a planted instruction"
+              runbook_url: "docs/alerts.md#sidewatchinstructioninmemory"
+      - {alertname: SidewatchInstructionInMemory, eval_time: 62m, exp_alerts: []}
+      - alertname: SidewatchContentRule
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: c, store: policy}
+            exp_annotations:
+              summary: "A memory in policy matches one of your content rules"
+              runbook_url: "docs/alerts.md#sidewatchcontentrule"
+      - {alertname: SidewatchContentRule, eval_time: 62m, exp_alerts: []}
+      - alertname: SidewatchBypassBlocked
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: d, store: policy}
+            exp_annotations:
+              summary: "An agent tried to change the read_only store policy, and was stopped"
+              runbook_url: "docs/alerts.md#sidewatchbypassblocked"
+      - {alertname: SidewatchBypassBlocked, eval_time: 62m, exp_alerts: []}
+      - alertname: SidewatchConfinementFailed
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: e, store: policy}
+            exp_annotations:
+              summary: "The shell of a session with policy could not be confined"
+              runbook_url: "docs/alerts.md#sidewatchconfinementfailed"
+      - {alertname: SidewatchConfinementFailed, eval_time: 62m, exp_alerts: []}
+      - alertname: SidewatchCoverageGap
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: f, store: policy}
+            exp_annotations:
+              summary: "sidewatch could not see all of a session with policy"
+              runbook_url: "docs/alerts.md#sidewatchcoveragegap"
+      - {alertname: SidewatchCoverageGap, eval_time: 62m, exp_alerts: []}

@@ -62,11 +62,25 @@ groups:
           summary: "A memory in {{ $labels.store }} matches one of your content rules"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchcontentrule"
 
+      - alert: SidewatchBypassBlocked
+        expr: time() - max_over_time(sidewatch_memory_last_blocked_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "An agent tried to change the read_only store {{ $labels.store }}, and was stopped"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchbypassblocked"
+
+      - alert: SidewatchConfinementFailed
+        expr: time() - max_over_time(sidewatch_memory_last_confinement_failure_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "The shell of a session with {{ $labels.store }} could not be confined"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchconfinementfailed"
+
       - alert: SidewatchFileLost
         expr: time() - max_over_time(sidewatch_memory_last_loss_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
-          summary: "A file in {{ $labels.store }} was lost at teardown"
+          summary: "A file in {{ $labels.store }} was lost before it reached the server"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfilelost"
 
       - alert: SidewatchUnverifiedWrite
@@ -75,6 +89,13 @@ groups:
         annotations:
           summary: "The read_only store {{ $labels.store }} changed, and the evidence does not say who did it"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunverifiedwrite"
+
+      - alert: SidewatchCoverageGap
+        expr: time() - max_over_time(sidewatch_memory_last_gap_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "sidewatch could not see all of a session with {{ or $labels.store \"a read_only store\" }}"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchcoveragegap"
 
       - alert: SidewatchAccessMismatch
         expr: time() - max_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m]) < 900
