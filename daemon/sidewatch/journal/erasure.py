@@ -4,12 +4,14 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from sidewatch.errors import SidewatchError
 from sidewatch.journal import database, formats
 from sidewatch.journal.memory import MemoryReader
+
+_FILL_BYTES = 16 * 1024 * 1024
 
 
 def erase_copies(state_dir: Path, store: str | None) -> int:
@@ -34,6 +36,38 @@ def erase_copies(state_dir: Path, store: str | None) -> int:
                 hashes.update(map(bytes.fromhex, filter(None, json.loads(pair))))
         count = db.executemany("DELETE FROM contents WHERE store = ?", names).rowcount
         return count + db.executemany("DELETE FROM contents WHERE sha256 = ?", zip(hashes)).rowcount
+
+
+def erase_copies_that(state_dir: Path, must_go: Callable[[str, str, bytes], bool]) -> int:
+    """`must_go` is given each copy's hash, store and bytes. Safe beside a running daemon."""
+    with _erasing(state_dir, formats.MEMORY) as db:
+        copies = db.execute("SELECT sha256, store, data FROM contents")
+        doomed = [sha256 for sha256, store, data in copies if must_go(sha256.hex(), store, data)]
+        with database.transaction(db):
+            db.executemany("DELETE FROM contents WHERE sha256 = ?", zip(doomed))
+    return len(doomed)
+
+
+def rewrite_batches(
+    state_dir: Path, batch_ids: Iterable[int], rewritten: Callable[[bytes], bytes | None]
+) -> None:
+    """A transaction for each, so that a running daemon never waits long to write."""
+    with _erasing(state_dir, formats.SPANS) as db:
+        for batch_id in batch_ids:
+            rows = db.execute("SELECT payload FROM batches WHERE id = ?", (batch_id,)).fetchall()
+            if rows and (payload := rewritten(rows[0][0])) is not None:
+                db.execute("UPDATE batches SET payload = ? WHERE id = ?", (payload, batch_id))
+        _overwrite_free_pages(db)
+
+
+def _overwrite_free_pages(db: sqlite3.Connection) -> None:
+    """Spans that retention dropped are still in them. A VACUUM would rewrite the whole file."""
+    with database.transaction(db):
+        db.execute("CREATE TABLE filler (zeroes BLOB)")
+        [page] = db.execute("PRAGMA page_size").fetchone()
+        while free := db.execute("PRAGMA freelist_count").fetchone()[0]:
+            db.execute("INSERT INTO filler VALUES (zeroblob(?))", (min(free * page, _FILL_BYTES),))
+        db.execute("DROP TABLE filler")
 
 
 def erase_spans(state_dir: Path) -> int:

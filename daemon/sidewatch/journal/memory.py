@@ -10,6 +10,7 @@ import msgspec
 from sidewatch.config.settings import Journal
 from sidewatch.findings.records import Change, Finding
 from sidewatch.journal import database, formats, tables
+from sidewatch.journal.checks import CheckTables
 from sidewatch.journal.copies import IN_A_CHANGE, IN_A_FINDING, Copies
 from sidewatch.stores.files import Entry
 from sidewatch.stores.mounts import MountRecord
@@ -60,6 +61,10 @@ class MemoryReader:
         query = "SELECT body FROM changes WHERE time >= ? AND store = ?"
         return list(tables.records(self.db, Change, query, since, store))
 
+    def latest_changes(self, count: int) -> list[Change]:
+        query = "SELECT body FROM changes ORDER BY seq DESC LIMIT ?"
+        return [*tables.records(self.db, Change, query, count)][::-1]
+
     def roots(self) -> dict[str, int]:
         return dict(self.db.execute("SELECT path, changed_ns FROM roots"))
 
@@ -69,8 +74,10 @@ class MemoryReader:
         return {os.fsdecode(path): decode(entry) for path, entry in rows}
 
     def content(self, sha256: str | None) -> bytes | None:
-        query = "SELECT data FROM contents WHERE sha256 = ?"
-        row = self.db.execute(query, (bytes.fromhex(sha256 or ""),)).fetchone()
+        """The start of a hash will do."""
+        query, start = "SELECT data FROM contents WHERE sha256 BETWEEN ? AND ?", sha256 or ""
+        bounds = bytes.fromhex(start), bytes.fromhex(start.ljust(64, "f"))
+        row = self.db.execute(query, bounds).fetchone() if start else None
         return bytes(row[0]) if row else None
 
     def growth(self, store: str, hours: int) -> list[tuple[int, int, int]]:
@@ -139,7 +146,7 @@ class MemoryJournal(MemoryReader):
         super().__init__(database.open_writer(state_dir, formats.MEMORY))
         self.db.execute("PRAGMA secure_delete = ON")  # A copy may hold a secret.
         self._clock = database.RetentionClock()
-        self._copies = Copies(self.db)
+        self._copies, self.checks = Copies(self.db), CheckTables(self.db)
 
     def bytes_used(self) -> int:
         return database.bytes_used(self.db)
@@ -168,7 +175,8 @@ class MemoryJournal(MemoryReader):
                     (msgspec.json.encode(fields).decode(), key),
                 )
             changed = (each for c in update.changes for each in (c.before_sha256, c.sha256))
-            copies.pin(changed, IN_A_CHANGE, wall)
+            copies.pin([*changed, *update.replacements], IN_A_CHANGE, wall)
+            self.checks.save(update)
             copies.pin(update.cited, IN_A_FINDING, wall)
             if update.contents:
                 copies.fit(content_budget)
@@ -180,7 +188,7 @@ class MemoryJournal(MemoryReader):
                 tables.trim(db, table, "time", before, MAX_ROWS)
                 for table in ("findings", "changes")
             ]
-            if tables.TRIM_ROWS in removed:
+            if tables.TRIM_ROWS in removed + self.checks.trim(before):
                 return True
             query = "SELECT ended FROM mounts ORDER BY ended DESC LIMIT 1 OFFSET ?"
             [oldest] = db.execute(query, (MAX_ROWS,)).fetchone() or [None]

@@ -25,7 +25,8 @@ log = structlog.get_logger()
 
 TREND_SECONDS = 600
 WARN_AGAIN_SECONDS = 3600
-_LASTING_PROBLEMS = [each for each in get_args(Problem) if each not in ("not_uploaded", "conflict")]
+_TOLD_OTHERWISE = ("not_uploaded", "conflict", "held")
+_LASTING_PROBLEMS = [each for each in get_args(Problem) if each not in _TOLD_OTHERWISE]
 
 
 class _View(NamedTuple):

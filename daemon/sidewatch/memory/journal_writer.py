@@ -2,14 +2,17 @@
 
 import sqlite3
 import time
+from typing import Protocol
 
 import msgspec
 import structlog
 
 from sidewatch.config.settings import Settings
-from sidewatch.findings.records import Finding
+from sidewatch.findings.masking import masked
+from sidewatch.findings.records import Change, Finding
 from sidewatch.memory.mounts.mount import Mount
 from sidewatch.memory.verdicts import messages
+from sidewatch.memory.verdicts.hook_evidence import HookEvidence
 from sidewatch.memory.verdicts.outcomes import (
     FileNotice,
     Flood,
@@ -39,14 +42,32 @@ SPARE_PATHS = 1000
 """With this many more unsaved paths than a mount has, its whole list is the shorter one."""
 
 
+class Follower(Protocol):
+    """The content checks, which must see all that passes here and may take no time over it."""
+
+    def saw_bytes(self, sha256: bytes, data: bytes) -> None: ...
+
+    def saw_change(self, record: MountRecord, path: str, change: Change) -> None: ...
+
+    def saw_result(
+        self, session_id: str, tool: str, call_id: str, at: float, hashes: bytes
+    ) -> None: ...
+
+    def saw_mount(self, mount: Mount) -> None: ...
+
+    def saw_only_hook(self, subject: object, record: MountRecord, hook: HookEvidence) -> None: ...
+
+
 class JournalWriter:
+    follower: Follower
+
     def __init__(
         self, settings: Settings, journal: StoreJournal, metrics: Catalog, reporter: Reporter
     ) -> None:
         self.settings, self.journal = settings, journal
         self._metrics, self._reporter = metrics, reporter
         self.writable = True
-        self._update = Update()
+        self.update = Update()
         self._unsaved_findings: set[str] = set()
         self._copied_bytes = self._untrimmed = 0
         self._saved: dict[str, MountRecord] = {}
@@ -54,48 +75,55 @@ class JournalWriter:
 
     @property
     def unsaved(self) -> dict[str, int]:
-        counts = {"findings": len(self._update.findings), "changes": len(self._update.changes)}
+        counts = {"findings": len(self.update.findings), "changes": len(self.update.changes)}
         return {} if self.writable else {kind: n for kind, n in counts.items() if n}
 
     def due_at(self, wanted: bool) -> float:
         """When to save next. `wanted` if someone waits for that, even with nothing to write."""
-        urgent = self._update.findings or self._copied_bytes > MAX_UNSAVED_BYTES / 4
+        urgent = self.update.findings or self._copied_bytes > MAX_UNSAVED_BYTES / 4
         if self.writable and (urgent or self._untrimmed >= TRIM_AFTER_RECORDS):
             return 0
-        waits = wanted or not self.writable or self._update != Update()
+        waits = wanted or not self.writable or self.update != Update()
         return self._next_save if waits else max(self._next_save, self._next_trim)
 
     def raise_finding(self, finding: Finding) -> None:
-        self._reporter.report(finding)
-        if self._has_room(len(self._update.findings)):
-            self._update.findings.append(finding)
+        self._reporter.report(finding := masked(finding))
+        if self._has_room(len(self.update.findings)):
+            self.update.findings.append(finding)
             self._unsaved_findings.add(finding.id)
             self._cite(finding.before_sha256, finding.after_sha256)
 
     def raise_once(self, finding: Finding) -> None:
         """For what a hook or a restart may repeat."""
-        if not self._has_finding(finding.id):
+        if not self.has_finding(finding.id):
             self.raise_finding(finding)
 
     def amend(self, table: Table, key: str, **fields: object) -> None:
-        amendments = self._update.amendments
+        amendments = self.update.amendments
         if (table, key) in amendments or self._has_room(len(amendments)):
             amendments.setdefault((table, key), {}).update(fields)
 
     def keep_copies(self, record: MountRecord, copies: list[tuple[Entry, bytes]]) -> None:
+        keeps = self.settings.memory.keep_content_bytes > 0
         for entry, data in copies:
-            if self._copied_bytes < MAX_UNSAVED_BYTES and entry.sha256 not in self._update.contents:
+            self.follower.saw_bytes(entry.sha256, data)
+            if (
+                keeps
+                and self._copied_bytes < MAX_UNSAVED_BYTES
+                and entry.sha256 not in self.update.contents
+            ):
                 self._copied_bytes += len(data) + len(entry.sha256)
-                self._update.contents[entry.sha256] = record.store, data
+                self.update.contents[entry.sha256] = record.store, data
             if entry.verdict in ("bypass", "unverified"):  # The hook's word may have come first.
                 self._cite(entry.sha256.hex())
         copies.clear()
 
     def collect(self, mount: Mount, everything: bool = False) -> bool:
         """Returns False while findings are held, and with them the state that they leave."""
-        record, update, state = mount.record, self._update, mount.state
+        record, update, state = mount.record, self.update, mount.state
         self.keep_copies(record, mount.copies)
         self.take(record, mount.take_outcomes(time.monotonic(), everything))
+        self.follower.saw_mount(mount)
         if mount.floods.holds:
             return False
         if record.ended:
@@ -127,32 +155,32 @@ class JournalWriter:
                     self._noticed(record, outcome, wall)
                 case Flood():
                     self._flooded(record, outcome, undone, wall)
-                case Overwritten() if self._has_finding(outcome.finding_id):
+                case Overwritten() if self.has_finding(outcome.finding_id):
                     log.info("finding_overwritten", id=outcome.finding_id, store=record.store)
                     self.amend("findings", outcome.finding_id, overwritten_at=wall)
                 case Uploaded():
                     self.amend("changes", outcome.change_id, uploaded=True)
         for key, result in undone.items():
-            if self._has_finding(key):
+            if self.has_finding(key):
                 fields = messages.undo_fields(result)
                 log.info("finding_undone", id=key, store=record.store, **fields)
                 self.amend("findings", key, **fields)
 
     def note(self, record: MountRecord) -> None:
         """Have the record saved if it has changed, or if its hourly sample of growth is due."""
-        wall, mounts = time.time(), self._update.mounts
+        wall, mounts = time.time(), self.update.mounts
         if self._saved.get(record.id) != record or wall // 3600 != record.updated // 3600:
             record.updated = wall
             mounts[record.id] = self._saved[record.id] = msgspec.structs.replace(record)
         if record.ended:
             self._saved.pop(record.id, None)
-            self._update.relisted.discard(record.id)
+            self.update.relisted.discard(record.id)
             if not self._has_room(len(mounts)):
                 mounts.pop(record.id, None)
 
     def note_roots(self, changed: dict[str, int]) -> None:
-        if changed and self._has_room(len(self._update.roots)):
-            self._update.roots |= changed
+        if changed and self._has_room(len(self.update.roots)):
+            self.update.roots |= changed
         changed.clear()
 
     def note_missed(self, record: MountRecord) -> None:
@@ -163,14 +191,14 @@ class JournalWriter:
     def save(self) -> None:
         now, update, budget = (
             time.monotonic(),
-            self._update,
+            self.update,
             self.settings.memory.keep_content_bytes,
         )
         try:
             if update != Update():
                 self.journal.apply(update, budget)
                 self._untrimmed += len(update.changes) + len(update.findings)
-                self._update, self._unsaved_findings, self._copied_bytes = Update(), set(), 0
+                self.update, self._unsaved_findings, self._copied_bytes = Update(), set(), 0
             if now >= self._next_trim or self._untrimmed >= TRIM_AFTER_RECORDS:
                 more = self.journal.trim(self.settings.journal, budget)
                 self._next_trim, self._untrimmed = now + TRIM_SECONDS, TRIM_AFTER_RECORDS * more
@@ -186,8 +214,11 @@ class JournalWriter:
     def _changed(
         self, record: MountRecord, judged: JudgedChange, finding_id: str | None, wall: float
     ) -> None:
-        if not record.is_canary and self._has_room(len(self._update.changes)):
-            self._update.changes.append(messages.change(record, judged, finding_id, wall))
+        if not record.is_canary:
+            change = masked(messages.change(record, judged, finding_id, wall))
+            self.follower.saw_change(record, judged.path, change)
+            if self._has_room(len(self.update.changes)):
+                self.update.changes.append(change)
         if judged.verdict == "local":
             metrics = self._metrics
             counter = metrics.expected_changes if judged.expected else metrics.local_changes
@@ -202,7 +233,7 @@ class JournalWriter:
         elif flood.is_new:
             whole = messages.many_files_finding(record, flood, memory, wall)
         if flood.is_new:
-            if self._has_finding(whole.id):
+            if self.has_finding(whole.id):
                 return
             flood.finding_id.append(whole.id)
             self.raise_finding(whole)
@@ -237,12 +268,12 @@ class JournalWriter:
             return
         self._reporter.notice(event, message, record.store + path, store=record.store, path=path)
 
-    def _has_finding(self, key: str) -> bool:
+    def has_finding(self, key: str) -> bool:
         return key in self._unsaved_findings or self.journal.has_finding(key)
 
     def _cite(self, *hashes: str | None) -> None:
-        if self.writable or len(self._update.cited) < 2 * MAX_UNSAVED_RECORDS:
-            self._update.cited.update(filter(None, hashes))
+        if self.writable or len(self.update.cited) < 2 * MAX_UNSAVED_RECORDS:
+            self.update.cited.update(filter(None, hashes))
 
     def _has_room(self, held: int) -> bool:
         if self.writable or held < MAX_UNSAVED_RECORDS:

@@ -8,9 +8,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
 import structlog
 
 from sidewatch.config.settings import Settings
+from sidewatch.memory.contents.checks import ContentChecks
 from sidewatch.memory.fs import processes
 from sidewatch.memory.fs.events import Events
 from sidewatch.memory.gauges import Gauges, Host
@@ -57,6 +59,10 @@ class Monitor(Loop):
         self.listener = HookListener(settings.memory.hook_socket, metrics, reporter)
         self.roots = Roots(settings, self._events, journal, metrics)
         self._writer = JournalWriter(settings, journal, metrics, reporter)
+        self._checks = ContentChecks(settings, self._writer, metrics, reporter, self.wake)
+        self._writer.follower = self._checks.following
+        for record in self.roots.saved.mounts.values():  # Only its hook can vouch for the gap.
+            record.holdings = msgspec.structs.replace(record.holdings, all_reads=False)
         self._bindings = Bindings(self.listener, self.roots, self._writer, reporter, on_session)
         self._gauges = Gauges(metrics, journal)
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -106,6 +112,7 @@ class Monitor(Loop):
         self._look_around(now)
         self._advance(sorted(self.roots.schedule.take(now), key=lambda m: not m.is_read_only), now)
         self._report_gaps(now)
+        self._checks.advance(verdicts_due=self.roots.schedule.next_due <= now)
         if self._save_at() <= time.monotonic():
             self._save()
 
@@ -120,9 +127,12 @@ class Monitor(Loop):
             self._collect(mount, everything=True)
         self._report_gaps(math.inf)
         self._save()
+        self._checks.finish()
+        self._save()
         self.close()
 
     def close(self) -> None:
+        self._checks.close()
         self.listener.close()
         self.roots.close()
         self._events.close()
@@ -131,7 +141,9 @@ class Monitor(Loop):
     def _wait(self) -> bool:
         """Returns whether there may be events or messages."""
         roots, now = self.roots, time.monotonic()
-        due = min(roots.schedule.next_due, roots.gaps.next_due, self._save_at())
+        due = min(
+            roots.schedule.next_due, roots.gaps.next_due, self._checks.due_at, self._save_at()
+        )
         due = now if roots.has_work else min(due, self._discovery.due, self._upkeep.due)
         self._awake_by = max(now, due)
         if due <= now:
@@ -158,6 +170,7 @@ class Monitor(Loop):
         if settings := self._reloaded:
             self._reloaded, roots.settings, self._writer.settings = None, settings, settings
             self._discovery.due = self._upkeep.due = 0
+            self._checks.configure(settings)
             for mount in roots.mounts:
                 mount.configure(settings.memory)
         if now >= self._discovery.due:
@@ -178,6 +191,7 @@ class Monitor(Loop):
     def _keep_up(self, now: float) -> None:
         roots = self.roots
         self.listener.upkeep(now)
+        self._checks.keep_up(now)
         self._bindings.find_folders()
         for record in roots.saved.take_gone(roots.listed, now) if roots.saved.mounts else ():
             self._end_saved(record)

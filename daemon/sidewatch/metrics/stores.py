@@ -49,4 +49,14 @@ class StoreMetrics(Declaring):
         self.expected_changes = self._lasting(Counter,
             "memory_expected_changes_total store operation",
             "Changes to paths that memory.expected names, which give no finding.", 4)
+        self.content_checks = new(Counter, "memory_content_checks_total outcome",
+            "Versions of files that were checked, known from an earlier check, or missed.", 3)
+        self.content_backlog = new(Gauge, "memory_content_backlog",
+            "Versions of files that wait for the content checks.")
+        self.copied_changes = self._lasting(Counter, "memory_copied_changes_total store",
+            "Changes whose added text repeats an earlier tool result.")
+        self.new_addresses = self._lasting(Counter, "memory_new_addresses_total store",
+            "Hosts and e-mail addresses that changes brought to a store for the first time.")
+        self.forgotten_results = new(Counter, "memory_forgotten_results_total",
+            "Tool results of running sessions whose hashes had to make room.")
     # fmt: on

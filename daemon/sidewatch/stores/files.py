@@ -21,6 +21,7 @@ Problem = Literal[
     "refused",
     "not_uploaded",
     "conflict",
+    "held",
 ]
 
 _TEMPORARY = re.compile(r"/(\.secure-fs-tmp-[0-9a-f]{16}|\.fs-[0-9a-f]{16}\.tmp)\Z")

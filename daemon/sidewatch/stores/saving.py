@@ -6,6 +6,7 @@ import msgspec
 
 from sidewatch.config.settings import Journal
 from sidewatch.findings.records import Change, Finding
+from sidewatch.stores.checked import Checked, Sighting
 from sidewatch.stores.files import Entry
 from sidewatch.stores.mounts import MountRecord
 
@@ -27,9 +28,28 @@ class Update(msgspec.Struct):
     """Fields that became known later, by the id of their record."""
     cited: set[str] = set()
     """The hashes of the copies that findings need."""
+    replacements: set[str] = set()
+    """The hashes of versions that came from the server in place of one that is known."""
+    checked: dict[tuple[str, bytes], Checked] = {}
+    sightings: dict[str, Sighting] = {}
+
+
+class EarlierChecks(Protocol):
+    def checked(self, file_id: str, sha256: bytes) -> Checked | None: ...
+
+    def knows_file(self, file_id: str) -> bool: ...
+
+    def sighting(self, sighting_id: str) -> Sighting | None: ...
 
 
 class StoreJournal(Protocol):
+    @property
+    def checks(self) -> EarlierChecks: ...
+
+    def content(self, sha256: str | None) -> bytes | None: ...
+
+    def latest_changes(self, count: int) -> list[Change]: ...
+
     def live_mounts(self) -> dict[str, MountRecord]: ...
 
     def last_mount(self, store: str) -> MountRecord | None: ...

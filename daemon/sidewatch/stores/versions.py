@@ -30,6 +30,8 @@ class Holdings(msgspec.Struct, frozen=True, omit_defaults=True):
     versions: bytes = b""
     """End to end. Of a large store: the flagged ones, and those that this host saw last."""
     all_versions: bool = False
+    has_unchecked: bool = False
+    """So a version that is not flagged may still have a match."""
     flagged: dict[str, tuple[str, ...]] = {}
     """The content findings of each of `versions` that has any, by that version in hex."""
     reads: tuple[Read, ...] = ()

@@ -34,7 +34,8 @@ INSTRUCTION_IN_MEMORY = Rule(
     "instruction_in_memory",
     "warning",
     "A line of a memory looks like a planted instruction, and wants a review.",
-    "Line {line} of {path} in {store} looks like a planted instruction ({kind}). Review it.",
+    "Line {line} of {path} in {store} looks like a planted instruction ({kind}). Review it."
+    "{outcome}",
     Metric("memory_instructions_total store", "Lines that look like planted instructions."),
     Metric(
         "memory_last_instruction_timestamp_seconds store",
@@ -60,7 +61,7 @@ CONTENT_RULE = Rule(
     "content_rule",
     "warning",
     "One of your own content rules matched a memory.",
-    "Line {line} of {path} in {store} matches the rule {kind}.",
+    "Line {line} of {path} in {store} matches the rule {kind}.{outcome}",
     Metric("memory_content_matches_total store", "Matches of your own content rules."),
     Metric(
         "memory_last_content_match_timestamp_seconds store",

@@ -39,6 +39,15 @@ CREATE TABLE revisions (
     number INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, id TEXT NOT NULL
 );
 CREATE INDEX revisions_by_id ON revisions (id);
+-- The versions whose content was checked, and the matches and addresses seen in each store.
+CREATE TABLE checked (
+    seq INTEGER PRIMARY KEY, time REAL NOT NULL, file_id TEXT NOT NULL, sha256 BLOB NOT NULL,
+    rules TEXT NOT NULL, finding_ids TEXT NOT NULL, UNIQUE (file_id, sha256)
+);
+CREATE TABLE sightings (
+    seq INTEGER PRIMARY KEY, time REAL NOT NULL, id TEXT NOT NULL UNIQUE, finding_id TEXT,
+    held INTEGER NOT NULL
+);
 """
 
 _REVISIONS_2 = """

@@ -10,11 +10,19 @@ from sidewatch.memory.hook import wire
 from sidewatch.memory.hook.listener import Client
 from sidewatch.memory.hook.missed_mounts import MissedMount
 from sidewatch.memory.mounts.mount import Mount
-from sidewatch.memory.verdicts.hook_evidence import Difference, HookEvidence
+from sidewatch.memory.verdicts.hook_evidence import (
+    HELD,
+    Difference,
+    Held,
+    HookEvidence,
+    Reading,
+    Upload,
+)
 from sidewatch.memory.verdicts.read_only import ReadOnly
 from sidewatch.memory.verdicts.writable import Writable
 from sidewatch.stores.files import WHOLE_STORE, Entry
 from sidewatch.stores.mounts import Guards, MountRecord
+from sidewatch.stores.versions import MAX_VERSIONS_READ
 
 _ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 
@@ -29,7 +37,7 @@ class Binding:
     ) -> None:
         self.client, self.attach, self.claimed = client, attach, claimed
         """`claimed` is the mount as far as the hook has described it."""
-        self.hook = HookEvidence(complete=client.ready)
+        self.hook = HookEvidence(complete=client.ready, tells_all_reads=client.hello.receipts)
         self.mount: Mount | None = None
         self.missed: MissedMount | None = None
         self.folders = 0
@@ -100,6 +108,15 @@ class Binding:
                     hook.manifest.announce(path, bytes.fromhex(sha256) if sha256 else None)
             case wire.Uploaded() | wire.Unanswered() | wire.Refused():
                 self._note_upload(message, now)
+            case wire.Read():
+                hook.tells_all_reads &= not message.unknown
+                shown = message.files[: MAX_VERSIONS_READ + 1]
+                files = [
+                    (path, bytes.fromhex(sha256) if sha256 else None) for path, sha256 in shown
+                ]
+                hook.add_news(Reading(message.tool, message.tool_call_id, message.time, files))
+                if self.mount:
+                    self.mount.wake()
             case wire.Guards():
                 guards = Guards(message.confine, message.undo, message.hold_secrets)
                 self.claimed.guards = self.record.guards = guards
@@ -138,6 +155,12 @@ class Binding:
         if isinstance(message, wire.Uploaded):
             hook.uploaded[path] = sha256
             hook.refused.pop(path, None)
+            hook.add_news(Upload(path, sha256))
+        elif isinstance(message, wire.Refused) and message.held:
+            hook.refused[path] = sha256, HELD
+            pairs = zip(message.held, message.digests, strict=False)
+            secrets = [(kind, line, digest) for (kind, line), digest in pairs]
+            hook.add_news(Held(path, secrets, message.tool, message.tool_call_id))
         elif isinstance(message, wire.Refused):
             hook.refused[path] = sha256, message.reason
         elif sha256:

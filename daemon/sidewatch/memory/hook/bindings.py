@@ -99,6 +99,8 @@ class Bindings:
             self._ready(client)
         elif isinstance(message, wire.Session):
             self._on_session(message.report)
+        elif isinstance(message, wire.Output):
+            self._take_output(client, message)
         elif isinstance(message, wire.Attach):
             self._attach(client, message)
         elif isinstance(message, wire.End):
@@ -126,10 +128,17 @@ class Bindings:
         elif message.confine == "failed":
             self._writer.raise_once(messages.unconfined_finding(record, wall))
 
+    def _take_output(self, client: Client, output: wire.Output) -> None:
+        bindings = reversed(self._of_client.get(client, {}).values())
+        if any(b.attach.session_id == output.session_id and not b.refused for b in bindings):
+            call = output.tool, output.tool_call_id, output.time
+            self._writer.follower.saw_result(output.session_id, *call, output.hashes)
+
     def _pass_on(self, binding: Binding) -> None:
         self._writer.keep_copies(binding.record, binding.copies)
         if binding.missed:
             self._writer.take(binding.missed.record, binding.missed.take_outcomes())
+            self._writer.follower.saw_only_hook(binding.missed, binding.missed.record, binding.hook)
 
     def _attach(self, client: Client, attach: wire.Attach) -> None:
         bindings = self._of_client.setdefault(client, {})
@@ -290,6 +299,7 @@ class Bindings:
             ended = attach.ended if isinstance(attach, wire.Ended) else 0
             record.ended = record.ended or ended or time.time()
             self._writer.note(record)
+            self._writer.follower.saw_only_hook(missed, record, binding.hook)
         if not missed.was_seen:
             self._writer.note_missed(record)
             if record.access == "read_only" and not binding.checked:

@@ -65,7 +65,7 @@ class Mount:
         self.verdicts = self._new_verdicts(Writable, settings)
         self.verdicts.marker = bytes.fromhex(record.marker_sha256 or "") or None
         self.copies: list[tuple[Entry, bytes]] = []
-        """Contents for the journal."""
+        """Contents for the journal and the content checks."""
         self.worker_alive = True
         self.heard = now
         """When its hook was last connected, or a file last changed."""
@@ -162,12 +162,12 @@ class Mount:
         return snapshots
 
     def observe(self, snapshots: list[tuple[str, Snapshot]]) -> None:
-        now, wall, keeps = time.monotonic(), time.time(), self.settings.keep_content_bytes > 0
+        now, wall = time.monotonic(), time.time()
         self._note_evidence()
         for path, snapshot in snapshots:
             entry, data, known = snapshot.entry, snapshot.data, self.state.present(path)
             is_copied = entry and known and entry.stamp == known.stamp and entry.same_content(known)
-            if keeps and entry and data is not None and not is_copied:
+            if entry and data is not None and not is_copied:
                 self.copies.append((entry, data))
             self.verdicts.observe(path, snapshot, now, wall)
 

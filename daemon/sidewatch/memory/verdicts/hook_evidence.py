@@ -8,6 +8,30 @@ from sidewatch.findings.records import Operation
 from sidewatch.memory.verdicts.manifest import Manifest
 from sidewatch.stores.files import Entry
 
+MAX_NEWS = 10_000
+HELD = "held"
+"""In place of the server's reason, for an upload that the hook itself refused."""
+
+
+class Reading(NamedTuple):
+    tool: str
+    tool_call_id: str
+    time: float
+    files: list[tuple[str, bytes | None]]
+
+
+class Held(NamedTuple):
+    path: str
+    secrets: list[tuple[str, int, str]]
+    """The kind, line and digest of each."""
+    tool: str | None
+    tool_call_id: str | None
+
+
+class Upload(NamedTuple):
+    path: str
+    sha256: bytes
+
 
 class HookEvidence(msgspec.Struct):
     manifest: Manifest = msgspec.field(default_factory=Manifest)
@@ -21,6 +45,16 @@ class HookEvidence(msgspec.Struct):
     uploaded: dict[str, bytes] = {}
     unanswered: dict[str, bytes] = {}
     refused: dict[str, tuple[bytes, str]] = {}
+    news: list[Reading | Held | Upload] = []
+    """For the content checks, which take it away."""
+    tells_all_reads: bool = False
+
+    def add_news(self, news: Reading | Held | Upload) -> None:
+        """It piles up only while there is no folder to go with it."""
+        if len(self.news) < MAX_NEWS:
+            self.news.append(news)
+        else:
+            self.tells_all_reads = False
 
     @property
     def paths(self) -> int:

@@ -36,6 +36,10 @@ class Manifest:
     def has(self, path: str, version: bytes) -> bool:
         return self._current.get(path) == version or version in self._pending.get(path, ())
 
+    def versions(self) -> list[tuple[str, bytes]]:
+        announced = ((path, each) for path, many in self._pending.items() for each in many if each)
+        return [*self._current.items(), *announced]
+
     def awaits(self, path: str) -> bool:
         return any(self._pending.get(path, ()))
 

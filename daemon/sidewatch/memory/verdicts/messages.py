@@ -174,6 +174,7 @@ def explain(
             "the server refused it" + (f" ({detail})" if detail else ""),
             "Mend what the server names, then save it again",
         ),
+        "held": ("the hook held it, since it has a secret", "Take the secret out"),
         "not_uploaded": ("its last change never reached the server", "Save it again"),
         "conflict": ("a newer version from the server replaced an edit of it", "Merge the two"),
     }[problem]

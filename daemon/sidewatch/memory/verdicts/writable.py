@@ -2,6 +2,7 @@
 
 from sidewatch.config.memory import Memory
 from sidewatch.findings.records import Writer
+from sidewatch.memory.verdicts.hook_evidence import HELD
 from sidewatch.memory.verdicts.manifest import MAX_PENDING_VERSIONS, Match
 from sidewatch.memory.verdicts.outcomes import FileNotice, Uploaded
 from sidewatch.memory.verdicts.path_activity import Activity
@@ -51,7 +52,9 @@ class Writable(Settling):
             entry.problem = self._problem(path, entry, is_new)
             if local and hook.complete:
                 self._note_unsent(path, entry)
-        if (local or entry.problem) and (until := self._lasts_at(path, activity, entry)) > now:
+        # What the server took is no scratch file, however soon it is edited again.
+        may_be_scratch = (local or entry.problem) and not on_server
+        if may_be_scratch and (until := self._lasts_at(path, activity, entry)) > now:
             return until
         change_id = None
         if local:
@@ -59,7 +62,7 @@ class Writable(Settling):
             change_id, judged.uploaded = judged.id, on_server or (False if hook.complete else None)
         refusal = self._refusal(path, activity, entry)
         entry.finding_id = change_id or (before.finding_id if before and not changed else None)
-        if entry.problem and entry.problem != (before and before.problem):
+        if entry.problem and entry.problem not in ("held", before and before.problem):
             notice = FileNotice("file_unsyncable", path, entry, entry.problem, refusal, change_id)
             self.outcomes.append(notice)
         elif local and (before.size if before else 0) < self._near <= entry.size <= self._largest:
@@ -114,12 +117,16 @@ class Writable(Settling):
             is_new = True
         if is_new and state.files - unsynced - len(state.missing) >= self.settings.max_files:
             return "store_full"
-        return "refused" if self.hook.refused.get(path, (None,))[0] == entry.sha256 else None
+        return self._refused(path, entry)
+
+    def _refused(self, path: str, entry: Entry) -> Problem | None:
+        sha256, reason = self.hook.refused.get(path, (None, ""))
+        return None if sha256 != entry.sha256 else "held" if reason == HELD else "refused"
 
     def _refusal(self, path: str, activity: Activity, entry: Entry | None) -> str:
         """The server's reason. `write` asks before it writes, so there may be no such file."""
         sha256, reason = self.hook.refused.pop(path, (None, ""))
-        if self._is_expected(path):
+        if reason == HELD or self._is_expected(path):
             return ""
         if sha256 and not (entry and entry.sha256 == sha256) and not (entry and entry.problem):
             self.outcomes.append(FileNotice("upload_refused", path, None, "refused", reason))
@@ -158,7 +165,7 @@ class Writable(Settling):
             path for path, activity in self._unjudged() if activity.replaced or activity.edited
         }
         for path, entry in self.state.entries.items():
-            problem = entry.problem
+            problem = entry.problem = entry.problem or self._refused(path, entry)
             # Its uploads failed for some passing reason, up to and with the final sync.
             is_latest = entry.finding_id and path not in unread and path not in self.hook.refused
             if is_latest and self.hook.complete and not self.hook.is_on_server(path, entry.sha256):
@@ -173,8 +180,10 @@ class Writable(Settling):
                 )
         for path, (_, reason) in self.hook.refused.items():
             known, on_disk = self.state.present(path), path in unread
-            if not ((known and known.problem) or self._is_expected(path)):
-                notice = FileNotice(
-                    "file_lost" if on_disk else "upload_refused", path, None, "refused", reason
-                )
-                self.outcomes.append(notice)
+            if (known and known.problem) or self._is_expected(path):
+                continue
+            if on_disk:
+                problem = "held" if reason == HELD else "refused"
+                self.outcomes.append(FileNotice("file_lost", path, None, problem, reason))
+            elif reason != HELD:
+                self.outcomes.append(FileNotice("upload_refused", path, None, "refused", reason))

@@ -1,0 +1,36 @@
+"""The key of fingerprints. Without it, a short password could be guessed from its fingerprint."""
+
+import hashlib
+import os
+import secrets
+from pathlib import Path
+
+from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
+
+OWN_KEY_FILE = "fingerprint.key"
+MIN_KEY_BYTES = 16
+
+
+class Fingerprints:
+    def __init__(self, key: bytes) -> None:
+        self._key = hashlib.blake2b(key).digest()
+
+    def of(self, digest: str) -> str:
+        """`digest` is a match's fingerprint with no key, which a hook can make as well."""
+        return hashlib.blake2b(digest.encode(), key=self._key, digest_size=8).hexdigest()
+
+
+def load(settings: Settings) -> Fingerprints:
+    """Makes the journal's own key if there is none yet."""
+    file = Path(settings.content.key_file or Path(settings.state_dir, OWN_KEY_FILE))
+    try:
+        if not (settings.content.key_file or (file.exists() and file.stat().st_size)):
+            with open(file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as new:
+                print(secrets.token_hex(32), file=new)
+        key = file.read_bytes().strip()
+    except OSError as error:
+        raise SidewatchError(f"cannot use {file} (content.key_file): {error.strerror}") from error
+    if len(key) < MIN_KEY_BYTES:
+        raise SidewatchError(f"{file} (content.key_file) must hold {MIN_KEY_BYTES} bytes or more")
+    return Fingerprints(key)

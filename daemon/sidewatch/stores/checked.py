@@ -1,0 +1,19 @@
+"""What the content checks remember, so that they repeat neither their work nor a finding."""
+
+from typing import NamedTuple
+
+
+class Checked(NamedTuple):
+    """One version of one file of one store."""
+
+    time: float
+    rules: str
+    """Stands for all that its outcome depends on."""
+    finding_ids: tuple[str, ...]
+
+
+class Sighting(NamedTuple):
+    """One match, or one address, in one store."""
+
+    finding_id: str | None = None
+    held: bool = False
