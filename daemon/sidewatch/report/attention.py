@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sidewatch.findings.records import Severity
 from sidewatch.findings.rules import SPAN_RULES
+from sidewatch.report.contents import NOUNS, Contents
 from sidewatch.report.coverage import SOON_DAYS, Coverage
 from sidewatch.report.findings import Findings
 from sidewatch.report.outcomes import Outcomes
@@ -33,13 +34,14 @@ class Concern(NamedTuple):
 
 
 def concerns(
-    coverage: Coverage, outcomes: Outcomes, findings: Findings, scope: Scope
+    coverage: Coverage, outcomes: Outcomes, findings: Findings, contents: Contents, scope: Scope
 ) -> list[Concern]:
     hosts = "sidewatch fleet hosts" if coverage.is_fleet else _DOCTOR
     found = [
         *(Concern("critical", "Records are missing", gap, command=hosts) for gap in scope.gaps),
         *_gaps(coverage),
         *_writes(findings),
+        *_contents(findings, contents),
         *_stores(coverage),
         *_runs(outcomes),
         *_others(findings),
@@ -99,6 +101,14 @@ def _writes(findings: Findings) -> Iterator[Concern]:
     if count := findings.total("unverified_write"):
         detail = f"In {_by_store(findings, 'unverified_write')}. The worker's own, or a bypass."
         yield Concern("warning", plural(count, "unverified write"), detail, "unverified")
+
+
+def _contents(findings: Findings, contents: Contents) -> Iterator[Concern]:
+    for rule, noun in NOUNS.items():
+        if latest := contents.findings[rule]:
+            title = f"{plural(findings.total(rule), noun)} in memory"
+            detail = f"In {_by_store(findings, rule)}. Of the latest, {latest[0].exposure}."
+            yield Concern(latest[0].finding.severity, title, detail, "contents")
 
 
 def _stores(coverage: Coverage) -> Iterator[Concern]:

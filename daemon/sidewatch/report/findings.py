@@ -13,13 +13,14 @@ from sidewatch.findings.records import Finding
 from sidewatch.findings.rules import SPAN_RULES
 from sidewatch.findings.unquoted import unquoted
 from sidewatch.journal.queries import Filter, Records
+from sidewatch.report import contents
 from sidewatch.review import diffs, stories
 
 MAX_DIFFS = 20
 MAX_DIFF_LINES = 60
 MAX_LOST = 200
 MAX_OTHERS = 10
-_HAVE_A_SECTION = {"bypass_write", "unverified_write", "file_lost", *SPAN_RULES}
+_HAVE_A_SECTION = {"bypass_write", "unverified_write", "file_lost", *SPAN_RULES, *contents.RULES}
 _SHOWN_OTHERWISE = {"run_abandoned", "file_unsyncable"}
 """As a failure; and as a file at risk or lost, unless it was mended."""
 _GROUP_FIELDS = ("rule", "store", "reason", "attribute")

@@ -8,8 +8,9 @@ import msgspec
 from sidewatch.config.settings import Settings
 from sidewatch.journal.archive import Archive
 from sidewatch.journal.queries import Filter, Records
-from sidewatch.report import attention, coverage, findings, outcomes, waterfalls
+from sidewatch.report import attention, contents, coverage, findings, outcomes, waterfalls
 from sidewatch.report.attention import Concern
+from sidewatch.report.contents import Contents
 from sidewatch.report.coverage import Coverage
 from sidewatch.report.findings import Findings
 from sidewatch.report.outcomes import Outcomes
@@ -36,6 +37,7 @@ class Facts(msgspec.Struct, kw_only=True):
     outcomes: Outcomes
     waterfalls: list[Waterfall]
     findings: Findings
+    contents: Contents
     changes: list[str]
     tables: list[summary_tables.Table]
 
@@ -60,6 +62,7 @@ def gather(
         stack.enter_context(records.snapshot())
         ended = outcomes.count(records, since, now)
         found = findings.collect(records, since, content, settings.content.scanner())
+        said = contents.collect(records, since, settings.content.scanner(), content)
         stories = Stories(records, convention.load(settings.conventions))
         drawn = [waterfalls.draw(stories.tell(run), content) for run in ended.examples()]
         compared = summary.compare(records, Filter(since=since, until=now))
@@ -73,11 +76,12 @@ def gather(
         now=now,
         content=content,
         retention_days=fleet_days if covered.is_fleet else settings.journal.max_age_days,
-        concerns=attention.concerns(covered, ended, found, reach),
+        concerns=attention.concerns(covered, ended, found, said, reach),
         coverage=covered,
         outcomes=ended,
         waterfalls=drawn,
         findings=found,
+        contents=said,
         changes=compared.changes,
         tables=[
             t for t in summary_tables.tables(compared) if ended.total and t.title not in _DRAWN

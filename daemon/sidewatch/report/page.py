@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from sidewatch import __version__
+from sidewatch.content import Scanner
 from sidewatch.findings.remedies import remedies
 from sidewatch.findings.rules import SPAN_RULES
 from sidewatch.report import charts
@@ -77,7 +78,7 @@ def _as_text(value: object) -> object:
     if isinstance(value, float):
         return round(value, 2)
     if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(shorten(value, MAX_TEXT))
+        return printable(shorten(Scanner().mask(value), MAX_TEXT))
     return value
 
 

@@ -38,7 +38,7 @@ def diff(
     masking = None if reveal else scanner or Scanner()
     hashes = record.before_sha256, record.after_sha256
     if isinstance(record, Finding) and record.line and not record.operation:
-        return _excerpt(record.line, copies.content(hashes[1]), masking) if hashes[1] else Diff([])
+        return excerpt(record, copies, masking)
     if not record.operation or record.operation == "rename" or record.path == "/":
         return Diff([])
     if not any(hashes):
@@ -83,8 +83,11 @@ def unified(
     return [_FINGERPRINT.sub(r"\1]", part) for part in parts] if masking else parts
 
 
-def _excerpt(line: int, data: bytes | None, masking: Scanner | None) -> Diff:
-    if data is None:
+def excerpt(finding: Finding, copies: Copies, masking: Scanner | None) -> Diff:
+    """The lines around a match, with their numbers."""
+    if not ((line := finding.line) and finding.after_sha256):
+        return Diff([])
+    if (data := copies.content(finding.after_sha256)) is None:
         return _NO_COPY
     text = data.decode(errors="replace")
     lines = (masking.mask(text) if masking else text).removesuffix("\n").split("\n")

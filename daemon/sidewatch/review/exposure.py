@@ -1,5 +1,6 @@
 """The sessions that have had what a change wrote, or what a finding names."""
 
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ from sidewatch.review.lineage import Lineage
 from sidewatch.stores import versions
 from sidewatch.stores.files import WHOLE_STORE
 from sidewatch.stores.mounts import MountRecord
+from sidewatch.text import plural
+from sidewatch.traces.runs import Run
+
+LATE_VERDICT_SECONDS = 60.0
 
 
 class Written(msgspec.Struct):
@@ -39,41 +44,80 @@ class Session(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 class Exposure(NamedTuple):
     author: Change | None
-    sessions: list[Session]
-    """In the order of their mounts, and without the mount in which the text was written."""
+    sessions: dict[str, Session]
+    """By id, or by the id of the mount where there is none. The first to mount comes first."""
+    mounts: dict[str, list[MountRecord]]
+    """All of the store's, by the same keys."""
+
+    @property
+    def summary(self) -> str:
+        sessions = self.sessions.values()
+        counts = {
+            "read it": sum(session.read is True for session in sessions),
+            "may have read it": sum(session.read is None for session in sessions),
+            "still running": sum(session.running for session in sessions),
+        }
+        total = plural(len(sessions), "other session" if self.author else "session")
+        return ", ".join([f"{total} had it", *(f"{n:,} {what}" for what, n in counts.items() if n)])
 
 
-def exposure(records: Records, subject: Finding | Change) -> Exposure:
+def who_had(records: Records, subject: Finding | Change) -> Exposure:
+    """Leaves out the mount in which the text was written."""
     if not subject.store or subject.path in (None, WHOLE_STORE):
         raise SidewatchError(f"{subject.id} is not about one file of a store")
     if subject.operation in ("delete", "rename"):
         raise SidewatchError(f"{subject.id} is a {subject.operation}, which wrote no text")
     lineage = Lineage(records, subject)
     author = lineage.author
-    since = author.window[0] if author else None
-    mounts = [*records.mounts(Filter(store=subject.store_id or subject.store, since=since))][::-1]
-    if author:
-        mounts = [mount for mount in mounts if not _made_in(author, mount)]
-    first, last = since or subject.time, lineage.removed_at
+    in_store = Filter(
+        store=subject.store_id or subject.store, since=author.window[0] if author else None
+    )
+    mounts = [m for m in records.mounts(in_store) if not (author and _made_in(author, m))][::-1]
+    first, last = in_store.since or subject.time, lineage.removed_at
     spread = _may_have_left(subject) and (not author or _may_have_left(author))
-    exposed: defaultdict[str, list[tuple[MountRecord, Session]]] = defaultdict(list)
+    runs = [] if all(mount.session_id for mount in mounts) else [*records.runs(in_store)]
+    parts: defaultdict[str, list[Session]] = defaultdict(list)
+    by_session: defaultdict[str, list[MountRecord]] = defaultdict(list)
     for mount in mounts:
+        session_id = mount.session_id or _session_of(mount, runs)
+        by_session[session_id or mount.id].append(mount)
         in_time = (mount.ended or first) >= first and (last is None or mount.started < last)
         if session := _judged(mount, lineage, by_time=spread and in_time):
-            exposed[mount.session_id or mount.id].append((mount, session))
-    sessions = {key: _merged([session for _, session in each]) for key, each in exposed.items()}
-    if sessions:
-        earliest = max(since or 0, min(session.mounted for session in sessions.values()))
-        unnamed = [mount for each in exposed.values() for mount, _ in each if not mount.session_id]
-        for change in [*records.changes(Filter(since=earliest))][::-1]:
-            key = next((m.id for m in unnamed if _made_in(change, m)), change.session_id)
-            session = sessions.get(key or "")
-            if session and change.time >= session.mounted and change != author:
-                session.session_id = session.session_id or change.session_id
-                session.wrote.append(
-                    Written(change.id, change.time, change.store, change.path, change.operation)
-                )
-    return Exposure(author, list(sessions.values()))
+            session.session_id = session_id
+            parts[session_id or mount.id].append(session)
+    return Exposure(author, {key: _merged(each) for key, each in parts.items()}, by_session)
+
+
+def add_writes(records: Records, exposure: Exposure) -> None:
+    """Fill in what each session changed afterwards, in any store."""
+    author = exposure.author
+    for key, session in exposure.sessions.items():
+        mounts, since = exposure.mounts[key], max(author.time if author else 0, session.mounted)
+        until = max(mount.ended or time.time() for mount in mounts) + LATE_VERDICT_SECONDS
+        period = Filter(since=since, until=until)
+        changes: dict[str, Change] = {}
+        if session.session_id:
+            own = records.changes(msgspec.structs.replace(period, session=session.session_id))
+            changes |= {change.id: change for change in own}
+        for mount in (mount for mount in mounts if not mount.session_id):
+            there = records.changes(msgspec.structs.replace(period, store=mount.store))
+            changes |= {change.id: change for change in there if _made_in(change, mount)}
+        session.wrote = [
+            Written(change.id, change.time, change.store, change.path, change.operation)
+            for change in sorted(changes.values(), key=lambda change: change.time)
+            if change != author
+        ]
+
+
+def _session_of(mount: MountRecord, runs: list[Run]) -> str | None:
+    """The worker's own run spans the time of each of its mounts, or nearly."""
+
+    def overlap(run: Run) -> float:
+        return min(run.ended, mount.ended or run.ended) - max(run.started, mount.started)
+
+    ours = (run for run in runs if run.host == mount.host and mount.store_id in run.store_ids)
+    best = max(ours, key=overlap, default=None)
+    return best.session_id if best and overlap(best) > 0 else None
 
 
 def _may_have_left(record: Finding | Change) -> bool:
@@ -84,7 +128,7 @@ def _may_have_left(record: Finding | Change) -> bool:
 
 
 def _made_in(change: Change, mount: MountRecord) -> bool:
-    same_session = not mount.session_id or mount.session_id == change.session_id
+    same_session = len({mount.session_id, change.session_id} - {None}) < 2
     during = mount.started <= change.time and change.window[0] <= (mount.ended or change.time)
     return (mount.host, mount.store) == (change.host, change.store) and same_session and during
 
@@ -99,7 +143,6 @@ def _judged(mount: MountRecord, lineage: Lineage, by_time: bool) -> Session | No
     if not (certain or (by_time and (unlisted or None in had.values()))):
         return None
     session = Session(
-        session_id=mount.session_id,
         host=mount.host,
         mounted=mount.started,
         certain=certain,

@@ -86,7 +86,9 @@ class Lineage:
         """Whether the checks on that host would have named this match. Ids differ between hosts."""
         same_ids = mount.host == self._subject.host
         lists_all = len(flagged) < versions.MAX_FINDINGS_OF_A_VERSION
-        checked = version in versions.split(mount.holdings.versions)
+        checked = not mount.holdings.has_unchecked and version in versions.split(
+            mount.holdings.versions
+        )
         return self._is_match and checked and (not flagged or (same_ids and lists_all))
 
     def _start(self, sha256: str) -> None:
@@ -104,22 +106,16 @@ class Lineage:
 
     def _spread(self, sha256: str, lines: set[int]) -> None:
         """Carry line numbers along the changes, forwards and backwards."""
-        steps: defaultdict[str, list[tuple[str, list[tuple[int, int, int]]]]] = defaultdict(list)
+        steps: defaultdict[str, list[tuple[str, Change]]] = defaultdict(list)
         for change in self.changes:
             if change.before_sha256 and change.sha256 and change.kept is not None:
-                steps[change.before_sha256].append((change.sha256, [*change.kept]))
-                backwards = [(new, old, count) for old, new, count in change.kept]
-                steps[change.sha256].append((change.before_sha256, backwards))
+                steps[change.before_sha256].append((change.sha256, change))
+                steps[change.sha256].append((change.before_sha256, change))
         self._lines[sha256], waiting = lines, [sha256]
         while waiting:
             source = waiting.pop()
-            for target, runs in steps[source]:
-                moved = {
-                    line - start + to
-                    for line in self._lines[source]
-                    for start, to, count in runs
-                    if start <= line < start + count
-                }
+            for target, change in steps[source]:
+                moved = _carried(self._lines[source], change, forwards=target == change.sha256)
                 if target not in self._lines or moved - self._lines[target]:
                     self._lines[target] = self._lines.get(target, set()) | moved
                     waiting.append(target)
@@ -130,3 +126,10 @@ class Lineage:
             lines = self._lines.get(other.after_sha256 or "", set())
             if other.host != subject.host and other.kind == subject.kind and other.line in lines:
                 self._own_ids.add(other.id)
+
+
+def _carried(lines: set[int], change: Change, forwards: bool) -> set[int]:
+    runs = change.kept or ()
+    if not forwards:  # A line that was lengthened did not say all of this before.
+        lines, runs = lines - numbers(change.added or ()), tuple((b, a, n) for a, b, n in runs)
+    return {line - a + b for line in lines for a, b, count in runs if a <= line < a + count}

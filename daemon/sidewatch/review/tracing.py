@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sidewatch.content import Scanner, addresses
 from sidewatch.errors import SidewatchError
-from sidewatch.findings.records import Change, Finding, Lines, Origin
+from sidewatch.findings.records import Change, Finding, Lines
 from sidewatch.journal.queries import Records
 
 T = TypeVar("T")
@@ -37,17 +37,16 @@ def finding_or_change(records: Records, id_start: str) -> Finding | Change:
 def about(finding: Finding, records: Records, scanner: Scanner) -> dict[str, object]:
     """What there is to show of a finding beyond its own change, by label."""
     changes = records.changes_named(finding.change_id) if finding.change_id else []
-    origin = finding.origin_tool and f"the result of {finding.origin_tool} {finding.origin_call_id}"
     fields: dict[str, object] = {
         "line": finding.line,
         "kind": finding.kind,
         "fingerprint": finding.fingerprint,
         "held": finding.held and "yes; it never reached the server",
-        "copied from": origin,
+        "copied from": origin(finding),
     }
     for each in changes[:1]:
         fields["change"] = None if each.id == finding.id else each.id
-        fields["copied from"] = origin if finding.line else origins(each)
+        fields["copied from"] = origin(finding) if finding.line else origins(each)
         fields["new addresses"] = ", ".join(new_addresses(each, records, scanner))
     return {label: value for label, value in fields.items() if value}
 
@@ -57,8 +56,15 @@ def uploaded(change: Change) -> str | None:
     return _UPLOADED[change.uploaded] if change.verdict == "local" and change.sha256 else None
 
 
+def origin(finding: Finding) -> str | None:
+    return finding.origin_tool and f"the result of {finding.origin_tool} {finding.origin_call_id}"
+
+
 def origins(change: Change) -> str:
-    return "; ".join(map(_origin, change.origins))
+    return "; ".join(
+        f"the result of {each.tool} {each.tool_call_id} ({_lines(each.lines)})"
+        for each in change.origins
+    )
 
 
 def new_addresses(change: Change, records: Records, scanner: Scanner) -> list[str]:
@@ -72,10 +78,6 @@ def new_addresses(change: Change, records: Records, scanner: Scanner) -> list[st
         shown = [address for address in there if address.encode() in masked]
         named.append(shown[0] if shown else f"one on line {line}")
     return named
-
-
-def _origin(origin: Origin) -> str:
-    return f"the result of {origin.tool} {origin.tool_call_id} ({_lines(origin.lines)})"
 
 
 def _lines(lines: Lines) -> str:

@@ -4,9 +4,8 @@ from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Change, Finding
 from sidewatch.journal.queries import Records
-from sidewatch.review import exposure as exposures
 from sidewatch.review import tracing, words
-from sidewatch.review.exposure import Session
+from sidewatch.review.exposure import Exposure, Session, add_writes, who_had
 from sidewatch.text import plural
 
 MAX_CHANGES_SHOWN = 10
@@ -23,31 +22,25 @@ def exposure(settings: Settings, records: Records, record_id: str, as_json: bool
     """
     with records.snapshot():
         subject = tracing.finding_or_change(records, record_id)
-        author, sessions = exposures.exposure(records, subject)
+        found = who_had(records, subject)
+        add_writes(records, found)
+    sessions = list(found.sessions.values())
     if as_json:
         for session in sessions:
             output.record(session)
     else:
-        _introduce(subject, author, sessions)
+        _introduce(subject, found)
     if not sessions:
-        output.note(f"No {'other ' * bool(author)}session in {records.place} has mounted it.")
+        output.note(f"No {'other ' * bool(found.author)}session in {records.place} has mounted it.")
     elif not as_json:
         _print_sessions(sessions)
 
 
-def _introduce(subject: Finding | Change, author: Change | None, sessions: list[Session]) -> None:
+def _introduce(subject: Finding | Change, found: Exposure) -> None:
     line = f"Line {subject.line} of " if isinstance(subject, Finding) and subject.line else ""
-    read, unknown = (sum(session.read is value for session in sessions) for value in (True, None))
-    counts = {
-        "read it": read,
-        "may have read it": unknown,
-        "still running": sum(session.running for session in sessions),
-    }
-    details = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-    total = plural(len(sessions), "other session" if author else "session")
-    output.line(f"{line}{subject.path} in {subject.store}: {total} had it{details}", bold=True)
+    output.line(f"{line}{subject.path} in {subject.store}: {found.summary}", bold=True)
     output.line()
-    if not author:
+    if not (author := found.author):
         output.line("  No change that sidewatch saw wrote it.")
         return
     output.fields(
