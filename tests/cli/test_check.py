@@ -22,6 +22,7 @@ FORMS = {
     "protobuf": lambda some: spans.request(some).SerializeToString(),
     "json": lambda some: as_json(some, indent=2).encode(),
     "json lines": lambda some: "".join(as_json([span]) + "\n" for span in some).encode(),
+    "json list": lambda some: f"[{','.join(as_json([span]) for span in some)}]".encode(),
     "as Windows saves it": lambda some: "\r\n\r\n".join(
         ["", *(as_json([s]) for s in some * 2)]
     ).encode("utf-8-sig"),
@@ -65,7 +66,7 @@ def test_the_users_own_convention_applies(tmp_path):
         (b"", "has no spans"),
         (b'{"spans": []}', "has no spans"),
         (as_json(GOOD)[:-40].encode(), "not valid JSON"),
-        (f"[{as_json(GOOD)}]".encode(), "must be a JSON object"),
+        (f"[{as_json(GOOD)}, 1]".encode(), "must be a JSON object"),
         (as_json(GOOD).encode("utf-16"), "UTF-16"),
         (gzip.compress(as_json(GOOD).encode()), "gunzip"),
         (b"just some words", "neither OTLP/JSON"),

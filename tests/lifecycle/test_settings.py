@@ -1,5 +1,7 @@
 """Settings from the file, the environment and flags."""
 
+import functools
+
 import pytest
 
 from sidewatch.config import credentials, sources
@@ -36,6 +38,18 @@ def test_the_environment_can_complete_a_table_of_the_file(load):
     text = '[alertmanager]\nlabels = {team = "agents"}'
     pusher = load(text, SIDEWATCH_ALERTMANAGER_ENDPOINT="http://127.0.0.1:9093").alertmanager
     assert (pusher.endpoint, pusher.labels) == ("http://127.0.0.1:9093", {"team": "agents"})
+
+
+def test_every_setting_can_come_from_the_environment(load):
+    text = PUSH + '[fleet]\nurl = "postgresql://db"\ncontent = true\n[memory]\nrescan_seconds = 5'
+    expected, environ = load(text), {}
+    for keys, _ in sources.names():
+        value = functools.reduce(getattr, keys, expected)
+        spelt = ",".join(value) if isinstance(value, tuple) else str(value)
+        if value is not None and (value or keys[-1] not in ("rules", "off", "forward")):
+            environ["SIDEWATCH_" + "_".join(keys).upper()] = spelt
+
+    assert load(**environ | {"SIDEWATCH_MEMORY_ROOT": "/a"}) == load(text + '\nroot = ["/a"]')
 
 
 def test_tables_in_the_environment_are_toml(load):
@@ -96,6 +110,13 @@ PUSH = '[alertmanager]\nendpoint = "http://127.0.0.1:1"\n'
         (PUSH + 'labels = {"my-team" = "a"}', "'my-team' is not a valid name"),
         (PUSH + 'labels = {store = "a"}', "cannot set store"),
         ("[memory\n", "line 1"),
+        ('host\xa0= "a"', "no-break space"),
+        ("\r\nhost = “a”", "left double quotation mark"),
+        ('```toml\nhost = "a"\n```', "Markdown fence"),
+        ('[[content.rules]]\npattern = "\\d"', "single quotes"),
+        ('drain_seconds = "3s"', "`drain_seconds` must be a number, with no quotes"),
+        ('[content]\nredact_spans = "true"', "true or false"),
+        ('[[content.rules]]\nname = "número"\npattern = "a"', "ASCII letters"),
         ("[memory]".encode("utf-16"), "save it as UTF-8"),
     ],
 )
@@ -110,6 +131,7 @@ def test_a_mistake_in_the_file_is_named(load, text, named):
     [
         ("SIDEWATCH_MEMORY_READONLY", "a", "did you mean SIDEWATCH_MEMORY_READ_ONLY?"),
         ("SIDEWATCH_MEMORY_MAX_FILES", "10,000", "must be a number"),
+        ("SIDEWATCH_CONTENT_REDACT_SPANS", "perhaps", "must be true or false"),
         ("SIDEWATCH_LOG_LEVEL", "loud", "`log.level`"),
         ("SIDEWATCH_FORWARD", "http://127.0.0.1:1", "must be TOML"),
     ],

@@ -14,7 +14,8 @@ from sidewatch.content.rules import built_in
 MAX_RULES = 100
 """Each of a user's rules takes a pass over every text."""
 
-Kind = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
+_KIND = "up to 64 ASCII letters, digits, _ and -, with a letter first"
+Kind = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$", description=_KIND)]
 Stores = Annotated[tuple[Filled, ...], Meta(min_length=1)]
 """Globs for a store's folder name or id, in any case."""
 

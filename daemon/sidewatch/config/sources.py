@@ -164,11 +164,17 @@ def _parse(name: str, text: str, kind: inspect.Type) -> Any:
     if any(isinstance(option, inspect.VarTupleType) for option in options):
         items = [item.strip() for item in text.split(",") if item.strip()]
         return items[0] if len(items) == 1 and name.endswith("ENDPOINT") else items
-    if isinstance(kind, inspect.IntType | inspect.FloatType):
+    if isinstance(options[0], inspect.IntType | inspect.FloatType):
         try:
             return msgspec.json.decode(text, type=int | float)
         except msgspec.DecodeError as error:
             raise SidewatchError(f"environment: {name} must be a number, not {text!r}") from error
+    if isinstance(options[0], inspect.BoolType):
+        try:
+            return msgspec.convert(text.strip(), bool, strict=False)
+        except msgspec.ValidationError as error:
+            message = f"environment: {name} must be true or false, not {text!r}"
+            raise SidewatchError(message) from error
     return text
 
 

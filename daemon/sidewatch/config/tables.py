@@ -16,7 +16,9 @@ Count = Annotated[int, Meta(ge=1)]
 Budget = Annotated[int, Meta(ge=0)]
 MessageSize = Annotated[int, Meta(ge=1024, le=1024 * MIB)]
 Filled = Annotated[str, Meta(min_length=1)]
-VariableName = Annotated[str, Meta(pattern=r"^([A-Za-z_][A-Za-z0-9_]*)?$")]
+VariableName = Annotated[
+    str, Meta(pattern=r"^([A-Za-z_][A-Za-z0-9_]*)?$", description="the name of a variable")
+]
 """A secret that is put here by mistake is then refused, and not quoted."""
 
 _HOST = re.compile(r"\[?[0-9a-f]*:[0-9a-f:.]+(%[\w.-]+)?\]?|([\w-]{1,63}(\.|$))+", re.I | re.ASCII)

@@ -1,7 +1,9 @@
 """Read TOML into typed tables, with errors that name the key."""
 
 import difflib
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,13 +17,25 @@ T = TypeVar("T")
 
 def read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SidewatchError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise SidewatchError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SidewatchError(f"{path} is not valid TOML: {error}") from error
+        raise SidewatchError(f"{path} is not valid TOML: {error}{_cause(text, error)}") from error
+
+
+def _cause(text: str, error: Exception) -> str:
+    """What a copy from a web page brings along. The line is not quoted: it may hold a secret."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
+        return ""
+    sign = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if not sign.isascii():
+        return f". There is a {unicodedata.name(sign, 'control character').lower()} there"
+    if "Unescaped" in str(error):
+        return ". Put a text that has backslashes in single quotes"
+    return ". Remove the Markdown fence" if sign == "`" else ""
 
 
 def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +63,13 @@ def _checked(value: Any, kind: inspect.Type, where: str) -> Any:
     match kind, value:
         case _, str() if "\0" in value:
             raise _BadKey(f"`{where}` holds a NUL character")
+        case inspect.Metadata(type=inspect.StrType(pattern=str(pattern))), str():
+            if not re.search(pattern, value):  # It is not quoted, as it may be a secret.
+                raise _BadKey(f"`{where}` must be {(kind.extra_json_schema or {})['description']}")
+        case inspect.IntType() | inspect.FloatType(), str():
+            raise _BadKey(f"`{where}` must be a number, with no quotes and no unit")
+        case inspect.BoolType(), str():
+            raise _BadKey(f"`{where}` must be true or false, with no quotes")
         case inspect.UnionType(types=options), _:
             lists = [each for each in options if isinstance(each, inspect.VarTupleType)]
             chosen = lists[0] if lists and isinstance(value, list) else options[0]

@@ -95,10 +95,12 @@ def _requests(name: str, data: bytes) -> Iterator[tuple[str, Body]]:
     while (start := _skip_blank(text, end)) < len(text):
         line += text.count("\n", end, start)
         try:
-            _, end = decoder.raw_decode(text, start)
+            value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             raise SidewatchError(f"{name} is not valid JSON: {error}") from error
-        yield f"{name}:{line}", Body(text[start:end].encode(), is_json=True)
+        is_list = isinstance(value, list)  # As `jq -s` makes of JSON lines.
+        for request in map(json.dumps, value) if is_list else [text[start:end]]:
+            yield f"{name}:{line}", Body(request.encode(), is_json=True)
         line += text.count("\n", start, end)
 
 
