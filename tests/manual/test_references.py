@@ -13,7 +13,7 @@ from manual import generate
 from manual.pages import DOCS, PAGES, code, prose, rows, section
 from sidewatch import cli
 from sidewatch.config import sources
-from sidewatch.config.export import Alertmanager, Forward
+from sidewatch.config.export import Alertmanager, Fleet, Forward
 from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Finding
 from sidewatch.findings.rules import RULES
@@ -25,10 +25,10 @@ EXAMPLE = REPOSITORY / "config" / "sidewatch.toml"
 
 def defaults():
     remote = {"endpoint": "http://127.0.0.1:1"}
-    settings = Settings(alertmanager=Alertmanager(**remote))
+    settings = Settings(alertmanager=Alertmanager(**remote), fleet=Fleet(url="postgresql://"))
     data = msgspec.json.decode(msgspec.json.encode(settings))
     data["forward"] = msgspec.to_builtins(Forward(**remote))
-    plain = {name: data.pop(name) for name in ("state_dir", "host")}
+    plain = {name: data.pop(name) for name in list(data) if not isinstance(data[name], dict)}
     return plain | {f"{t}.{key}": v for t, keys in data.items() for key, v in keys.items()}
 
 
@@ -38,7 +38,8 @@ def test_what_is_generated_is_current():
 
 
 def test_each_metric_that_the_manual_names_exists():
-    known = {family.name for family in Catalog(1).families} | {"sidewatch_runbook_base"}
+    known = {family.name for family in Catalog(1).families}
+    known |= {"sidewatch_runbook_base", "sidewatch_reader", "sidewatch_writer"}  # No metrics.
     for page in PAGES:
         named = re.findall(r"\bsidewatch_\w*[a-z]\b", page.read_text())
         assert {re.sub("_(bucket|sum|count)$", "", name) for name in named} <= known, page.name
@@ -55,7 +56,7 @@ def test_each_setting_is_listed_with_its_default_and_how_to_change_it():
     for name, (default, change) in listed.items():
         fixed = {name, name.partition(".")[0]} & set(sources.NEED_RESTART)
         assert change == ("restart" if fixed else "reload"), name
-        if name.rpartition(".")[2] not in ("state_dir", "host", "hook_socket", "endpoint"):
+        if default.startswith("`"):
             assert tomllib.loads(f"value = {default.strip('`')}")["value"] == actual[name], name
 
 
@@ -86,13 +87,16 @@ def test_each_alert_has_a_runbook_in_the_part_for_its_severity():
 def test_the_runbooks_use_only_commands_options_and_settings_that_exist():
     settings, mentions = defaults(), code(prose(ALERTS))
     commands = [each.split()[1:] for each in mentions if each.startswith("sidewatch ")]
+    tables = "|".join({name.partition(".")[0] for name in settings})
     assert commands
     for name, *words in commands:
         command = cli.main.get_command(click.Context(cli.main), name)
+        if isinstance(command, click.Group) and words:
+            command = command.get_command(click.Context(command), words[0])
         options = {option for parameter in command.params for option in parameter.opts}
         assert {word for word in words if word.startswith("-")} <= options, name
     for mention in mentions:
-        if named := re.match(r"(memory|metrics|journal|runs|otlp|alertmanager)\.\w+", mention):
+        if named := re.match(rf"({tables})\.(?!yml|tmpl|db)\w+", mention):
             assert named[0] in settings
 
 
