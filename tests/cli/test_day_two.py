@@ -4,6 +4,7 @@ import json
 import secrets
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ from cli import commands
 from faults.load import check_bypass_is_found, mount_store
 from harness import processes
 from harness.daemon import PROGRAM, environment
+from sidewatch.cli import options
 from sidewatch.findings.records import Finding
 from sidewatch.journal import acks
 from sidewatch.metrics.catalog import Catalog
@@ -72,22 +74,41 @@ def test_follow_prints_each_finding_once_until_it_is_interrupted(start, stack):
     assert (follower.stdout.read(), follower.wait(30)) == (b"", 130)
 
 
+@pytest.mark.parametrize(
+    ("typed", "utc"),
+    [
+        ("2026-10-25 02:30:00 CEST", "00:30"),
+        ("2026-10-25 02:30:00 cet", "01:30"),
+        ("2026-10-25 02:30:00 UTC", "02:30"),
+        ("2026-10-25T02:30+03:00", "23:30"),
+    ],
+)
+def test_a_time_is_taken_as_it_was_printed(typed, utc, monkeypatch, stack):
+    stack.callback(time.tzset)
+    patch = stack.enter_context(monkeypatch.context())
+    patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+    time.tzset()
+
+    assert time.strftime("%H:%M", time.gmtime(options._moment(None, None, typed))) == utc
+    assert options._moment(None, None, "2 hours ago") == pytest.approx(time.time() - 7200, abs=60)
+
+
 def test_settings_names_the_source_of_each_and_hides_credentials(tmp_path):
     secret, file = secrets.token_hex(8), tmp_path / "sidewatch.toml"
     file.write_text(
         f'[memory]\nmax_files = 5\nread_only = ["a"]\n[fleet]\nurl = "postgresql://w:{secret}@db/s"\n'
         f'[[forward]]\nendpoint = "http://h/?key={secret}"\nheaders = {{ x-key = "{secret}" }}\n'
     )
-    options = "settings", "--config", file, "--read-only", "b"
+    command = "settings", "--config", file, "--read-only", "b"
     env = {"SIDEWATCH_MEMORY_MAX_FILES": "7"}
 
-    found = {r["setting"]: (r["value"], r["source"]) for r in commands.records(*options, env=env)}
+    found = {r["setting"]: (r["value"], r["source"]) for r in commands.records(*command, env=env)}
 
     assert found["memory.max_files"] == (7, "environment")
     assert found["memory.read_only"] == (["b"], "flags")
     assert found["fleet.url"] == ("postgresql://w:…@db/s", str(file))
     assert found["fleet.content"] == (False, "default")
-    changed = commands.run(*options, "--changed", env=env).stdout
+    changed = commands.run(*command, "--changed", env=env).stdout
     assert len(changed.splitlines()) == 4
     assert secret not in changed + str(found)
 

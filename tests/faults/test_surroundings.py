@@ -25,6 +25,8 @@ from faults.load import (
 from harness import needs
 from harness.backend import Backend
 from harness.spans import ids_of, request, run, span
+from harness.workers import worker
+from worker_rig import Store
 
 
 @short_and_long("times", 1, 5)
@@ -184,3 +186,17 @@ def test_a_flood_of_broken_spans_hides_no_bypass(start, bypasses):
     assert daemon.value("convention_violations_total") == 5 * spans
     assert len(daemon.findings("attribute_missing")) < 5 * spans
     print(f"{bypasses} of {bypasses} bypasses among {5 * spans:,.0f} violations")
+
+
+@pytest.mark.long
+def test_a_worker_that_is_gone_is_reported_from_a_container_that_cannot_see_its_pid(start):
+    needs.mount_namespaces()
+    daemon = start(prefix=["unshare", "--pid", "--kill-child", "--mount-proc"])
+    with worker(daemon) as rig, rig.session([Store("notes")]):
+        daemon.wait_value("memory_store_info", 1, evidence="manifest")
+        rig.process.kill()
+        rig.process.wait()
+
+    [stuck] = daemon.wait(lambda: daemon.findings("mount_stuck"), "the finding", 90)
+    assert stuck["reason"] == "worker_gone"
+    daemon.wait_value("memory_stuck_mounts", 1, store="notes")

@@ -127,6 +127,40 @@ def test_an_answer_says_what_it_covers_and_who_went_silent(fleet, tmp_path):
     assert states == ["running", "stopped", "stopped", "silent", "running"]
 
 
+def test_a_host_that_is_known_to_be_gone_is_named_only_for_its_own_time(fleet):
+    fleet.add("busy", state={"silent_after": 1000})
+    fleet.add("killed", state={"silent_after": 0})
+    fleet.sql(
+        "UPDATE sidewatch.hosts SET received = now() - interval '1 day' WHERE host = 'killed'"
+    )
+    assert "killed at" in fleet.run("findings", "--since", "1h").stderr
+    assert "no silent host busy" in fleet.run("fleet", "retire", "busy", status=2).output
+
+    assert fleet.run("fleet", "retire", "*").stdout == "Retired: killed\n"
+
+    assert "killed" not in fleet.run("findings", "--since", "1h").stderr
+    assert "killed at" in fleet.run("findings", "--since", "2d").stderr
+    fleet.add("killed", journal=2, state={"silent_after": 0})
+    assert "killed at" in fleet.run("findings", "--since", "1h").stderr
+
+
+def test_follow_prints_what_arrives_and_names_a_host_that_falls_silent(fleet, monkeypatch):
+    fleet.add(findings=[finding("aa" * 8)], state={"silent_after": 1000})
+    late = finding("bb" * 8, time=NOW - 7200)  # As from a backlog.
+    steps = [lambda: fleet.add(findings=[late], state={"silent_after": 0}), *[lambda: None] * 2]
+
+    def pause(_):
+        if not steps:
+            raise KeyboardInterrupt
+        steps.pop(0)()
+
+    monkeypatch.setattr(time, "sleep", pause)
+    done = fleet.run("findings", "--follow", "--json", status=130)
+
+    assert [json.loads(line)["id"] for line in done.stdout.splitlines()] == ["aa" * 8, "bb" * 8]
+    assert "without a clean stop: pod-1" in done.stderr
+
+
 def test_a_finding_that_was_seen_needs_no_attention_on_any_host(fleet):
     fleet.add("first", findings=[finding(fingerprint="f")])
     fleet.add("second", findings=[finding(fingerprint="f", time=NOW + 1)])

@@ -2,16 +2,20 @@
 
 import base64
 import json
+import random
+import time
+from collections import Counter
 
 import psycopg
 import pytest
 
 from cli import commands
 from content.examples import filled
-from faults.load import check_bypass_is_found, mount_store
+from faults.load import Load, check_bypass_is_found, check_nothing_lost, mount_store, short_and_long
 from harness.daemon import Daemon, sidewatch
 from harness.spans import request, run
 from harness.workers import worker
+from sidewatch.otlp.messages import Request, spans_of
 from worker_rig import Store
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -40,7 +44,7 @@ def test_the_fleet_gives_the_answers_of_the_journal(start, fleet):
     with worker(daemon, env=WITH_CONTENT) as rig:
         with rig.session([policy(), Store("notes", "read_write")]) as session:
             session.tool("bash", command=f"echo x >> {session.path('policy', '/refunds.md')}")
-            session.tool("bash", command=f"echo y > {session.path('notes', '/a.md')}")
+            session.tool("bash", command=f"cd {session.path('notes', '/')}; touch c.md a.md b.md")
             [bypass] = daemon.wait(lambda: daemon.findings("bypass_write"))
         daemon.wait_value("runs_total", 4)
     assert daemon.stop() == 0
@@ -67,12 +71,14 @@ def test_the_fleet_gives_the_answers_of_the_journal(start, fleet):
         ("findings", bypass["id"][:8]),
         ("changes", "--session", session.id),
         ("changes", "--store", "NOTES"),
+        ("changes", "--store", f"{daemon.root}/notes/", "--path", "?.md", "--host", "POD-1"),
         ("changes", bypass["id"]),
         ("summary", "--since", "2020-01-01", "--until", "2100-01-01"),
     ):
         assert both(*args), args
     assert both("findings", "--host", "pod-2") == both("runs", "--until", "1d") == []
-    assert {each["store"] for each in fleet.records("stores")} == {"policy", "notes"}
+    assert {each["store"] for each in both("stores")} == {"policy", "notes"}
+    assert "Did you mean notes?" in fleet.run("changes", "--store", "note").stderr
     page = fleet.run("report", "-o", "-", "--content").stdout
     assert "echo x" in page and "night-7" in page and "pod-1" in page
 
@@ -97,6 +103,7 @@ def test_content_goes_only_when_asked_and_a_secret_never(start, fleet, content):
         f for f in fleet.records("findings", "--rule", "bypass_write") if f["path"] == "/refunds.md"
     ]
     shown = fleet.run("findings", found["id"]).stdout
+    assert ("only with fleet.content = true" in shown) != content
     assert ("CONTENT_MODE=content" in shown, "echo plum" in shown) == (not content, content)
 
 
@@ -120,6 +127,41 @@ def test_a_crash_a_resend_and_a_restore_lose_and_double_nothing(start, fleet):
 
     assert (len(fleet.records("runs")), len(fleet.records("findings"))) == (3, 4)
     assert not daemon.events("stopped_with_backlog")
+
+
+@short_and_long("kills", 3, 1000)
+def test_kill_9_under_load_loses_and_doubles_nothing_in_the_fleet(start, fleet, kills):
+    daemon = start(memory=WATCHED, fleet=fleet.settings(interval_seconds=0.02))
+    store, chance, counted = mount_store(daemon), random.Random(kills), 0
+    check_bypass_is_found(daemon, store, "first")
+    daemon.wait(lambda: fleet.records("findings"), "the store to be saved")
+    with Load(daemon, seed=kills, pause=0.02) as load:
+        for number in range(kills):
+            load.wait_for_more()
+            counted += daemon.value("runs_total")
+            (store / f"link-{number}").symlink_to("refunds.md")
+            time.sleep(chance.uniform(0, 0.3))
+            daemon.kill()
+            daemon.start()
+        load.finish()
+
+    check_nothing_lost(daemon, load)
+    assert counted + daemon.value("runs_total") <= len(load.tasks)
+    paths = sorted(["/first", *(f"/link-{number}" for number in range(kills))])
+    daemon.wait(
+        lambda: (
+            daemon.value("memory_files") and len(daemon.records("findings", "-n0")) >= len(paths)
+        )
+    )
+    daemon.reload(drain_seconds=25)
+    assert daemon.stop() == 0
+    assert sorted(run["task_id"] for run in fleet.records("runs", "-n0")) == sorted(load.tasks)
+    for kind in ("findings", "changes"):
+        assert sorted(each["path"] for each in fleet.records(kind, "-n0")) == paths
+    pieces = fleet.sql("SELECT payload FROM sidewatch.spans")
+    kept = Counter(s.span_id for [data] in pieces for s in spans_of(Request.FromString(data)))
+    assert kept == Counter(load.acknowledged)
+    assert [host["state"] for host in fleet.records("fleet", "hosts")] == ["stopped"]
 
 
 def test_a_database_that_hangs_delays_no_verdict_and_fails_no_probe(start, fleet, stack):

@@ -62,6 +62,9 @@ def test_the_evidence_outlives_an_outage_and_its_pod(tmp_path, stack, fleet):
     [story] = ask("explain", guilty.id)
     assert call.id in json.dumps(story["tree"])
     [note] = ask("changes", "--session", guilty.id, "--store", "notes")
-    [session] = ask("exposure", note["id"])
-    assert (session["session_id"], session["host"]) == (exposed.id, "pod-2")
+    [poisoned] = ask("findings", "--rule", "instruction_in_memory", "--session", guilty.id)
+    for record in (note, poisoned):
+        [session] = ask("exposure", record["id"])
+        assert (session["session_id"], session["host"]) == (exposed.id, "pod-2")
+        assert session["read"]
     assert {run["session_id"] for run in ask("runs")} == {earlier.id, guilty.id, exposed.id}

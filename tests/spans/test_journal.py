@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 import sqlite3
 import stat
 import time
+from pathlib import Path
 
 import pytest
 
@@ -80,6 +82,22 @@ def test_a_damaged_journal_stops_the_start_with_one_line(path, stack):
     assert done.returncode != 0
     [line] = done.stderr.splitlines()
     assert f"{path} is damaged" in line
+
+
+def test_an_sqlite_that_is_too_old_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+
+    with pytest.raises(SidewatchError, match=r"needs 3\.26\.0 or later"):
+        SpanJournal(tmp_path)
+
+
+def test_no_statement_needs_a_later_sqlite():
+    later = re.compile(
+        r"ON CONFLICT DO UPDATE|RETURNING|->>|NULLS (FIRST|LAST)|DROP COLUMN|\biif\("
+    )
+    sources = [*Path(database.__file__).parent.rglob("*.py")]
+
+    assert sources and [file.name for file in sources if later.search(file.read_text())] == []
 
 
 def test_a_migration_keeps_the_rows_and_runs_once(path):

@@ -23,8 +23,10 @@ RUNS = f"sidewatch.runs WHERE {IN_PERIOD} AND {chosen('host')}"
 UNSEEN = "NOT EXISTS (SELECT FROM sidewatch.acks WHERE acks.id = findings.id)"
 HOSTS = (
     "(SELECT *, CASE WHEN body -> 'stopped' = 'true' THEN 'stopped'"
-    " WHEN extract(epoch FROM now() - received) > (body -> 'silent_after')::float8 THEN 'silent'"
-    f" ELSE 'running' END AS state FROM sidewatch.hosts WHERE {chosen('host')}) hosts"
+    " WHEN extract(epoch FROM now() - received) <= (body -> 'silent_after')::float8 THEN 'running'"
+    " WHEN EXISTS (SELECT FROM sidewatch.acks WHERE id = 'host ' || host"
+    " AND acks.received > hosts.received) THEN 'retired'"
+    f" ELSE 'silent' END AS state FROM sidewatch.hosts WHERE {chosen('host')}) hosts"
 )
 
 
@@ -41,7 +43,8 @@ PANELS = [
     ("stat", "Silent hosts", "Gone without a clean stop. Their last records may be missing.", 8, 4,
         f"SELECT count(*) FROM {HOSTS} WHERE state = 'silent'"),
     ("stat", "Hosts with unsent records", "Stopped or silent before they had sent all.", 8, 4,
-        f"SELECT count(*) FROM {HOSTS} WHERE state <> 'running' AND body -> 'unsent' > '0'"),
+        f"SELECT count(*) FROM {HOSTS} WHERE state IN ('stopped', 'silent')"
+        " AND body -> 'unsent' > '0'"),
     ("table", "Findings", "The latest 500. `sidewatch findings ID` shows the diff.", 24, 12,
         "SELECT to_timestamp(findings.time) AS time, id, rule, body ->> 'severity' AS severity,"
         " host, session_id AS session, store, body ->> 'path' AS path, body ->> 'tool' AS tool,"

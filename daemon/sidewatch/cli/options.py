@@ -1,11 +1,13 @@
 """The options that several commands share."""
 
 import contextlib
+import difflib
 import functools
+import math
 import re
 import time
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +26,9 @@ FLEET_VARIABLE = "SIDEWATCH_READER_URL"
 Command = Callable[..., None]
 _DAYS = {"today": 0, "yesterday": 1}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_AGE = re.compile(
+    r"(\d{1,9}(?:\.\d+)?) ?([smhdw]|(?:sec|second|min|minute|hour|day|week)s?)(?: ago)?"
+)
 
 config = click.option(
     "--config",
@@ -45,7 +50,7 @@ fleet = click.option(
     show_envvar=True,
     help="Ask the fleet's database, not this host's journal.",
 )
-host = click.option("--host", metavar="NAME", help="Only from this host.")
+host = click.option("--host", metavar="NAME", help="Only from this host, or glob.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 limit = click.option(
     "--limit",
@@ -94,16 +99,40 @@ def records(command: Command) -> Command:
     def with_records(settings: Settings, fleet: str | None, host: str | None, **given: Any) -> None:
         # Records spell bytes that are not UTF-8 in this way.
         given |= {k: from_path(v) for k, v in given.items() if isinstance(v, str) and k != "file"}
+        given |= {k: given[k].strip() for k in ("session", "tool", "store") if given.get(k)}
+        if (given.get("since") or 0) > (given.get("until") or math.inf):
+            raise click.BadParameter("it must be earlier than --until", param_hint="--since")
         with contextlib.closing(open_records(settings, fleet, host and from_path(host))) as place:
             try:
+                if given.get("store"):
+                    given["store"] = _store_called(given["store"], place)
                 command(settings=settings, records=place, **given)
             except SidewatchError:  # "There is no such run" needs it as much as an empty list.
                 with contextlib.suppress(SidewatchError):
                     tell_scope(place)
                 raise
-            tell_scope(place, given.get("since"), given.get("until"))
+            asked = click.get_current_context().params
+            tell_scope(place, asked.get("since"), asked.get("until"))
 
     return with_records
+
+
+def _store_called(name: str, records: "Records") -> str:
+    """Whatever names a store in `memory.read_only` does here: also a display name or a path."""
+    from sidewatch.cli import output
+    from sidewatch.journal.queries import Filter
+
+    if any(next(each(Filter(store=name)), None) for each in (records.mounts, records.findings)):
+        return name
+    known = {mount.store: mount.identity for mount in records.latest_mounts()}
+    match sorted(folder for folder, identity in known.items() if identity.is_named([name])):
+        case [folder]:
+            return folder
+        case [first, second, *_]:
+            raise SidewatchError(f"{name} names several stores, such as {first} and {second}")
+    hint = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(name, known, 1))
+    output.note(f"No store called {name} has a mount or a finding in {records.place}.{hint}")
+    return name
 
 
 def open_records(settings: Settings, fleet: str | None, host: str | None) -> "Records":
@@ -129,19 +158,32 @@ def tell_scope(records: "Records", since: float | None = None, until: float | No
 def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
-        return max(0, time.time() - float(ago[1]) * _UNITS[ago[2]])
-    if (days := _DAYS.get(text.strip().lower())) is not None:
+    words = text.strip().lower()
+    if (ago := _AGE.fullmatch(words)) is not None:
+        return max(0, time.time() - float(ago[1]) * _UNITS[ago[2][0]])
+    if (days := _DAYS.get(words)) is not None:
         day = date.today() - timedelta(days=days)
         return datetime(day.year, day.month, day.day).timestamp()
-    if text.strip().lower() == "now":
+    if words == "now":
         return time.time()
     try:
-        return datetime.fromisoformat(text.strip().upper()).timestamp()
+        return _iso_time(words.upper())
     except (ValueError, OverflowError) as error:
         raise click.BadParameter(
             "give an age, as 90m, 12h or 7d; today or yesterday; or a time, as 2026-03-01T08:00"
         ) from error
+
+
+def _iso_time(text: str) -> float:
+    """Also as the commands print it, with the name of the local zone."""
+    stamp, _, zone = text.rpartition(" ")
+    if zone in ("UTC", "GMT"):
+        return datetime.fromisoformat(stamp).replace(tzinfo=UTC).timestamp()
+    if zone in map(str.upper, time.tzname):
+        # An hour comes twice when summer time ends, and the name tells which.
+        both = [datetime.fromisoformat(stamp).replace(fold=fold).astimezone() for fold in (0, 1)]
+        return max(both, key=lambda each: str(each.tzname()).upper() == zone).timestamp()
+    return datetime.fromisoformat(text).timestamp()
 
 
 def since(default: str | None = None) -> Callable[[Command], Command]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import getpass
 import os
 from pathlib import Path
 
@@ -9,9 +10,12 @@ import msgspec
 
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding, Record
+from sidewatch.text import from_path
 
 FILE = "acks.json"
 MAX_NOTE = 1000
+RETIRED = "host "
+"""Before a name, it is the id of the mark that a silent host is known to be gone."""
 
 
 class Ack(Record, frozen=True, kw_only=True):
@@ -22,6 +26,13 @@ class Ack(Record, frozen=True, kw_only=True):
     note: str | None = None
     for_good: bool = False
     """A content finding has the same id whenever it is made, so this outlasts the finding."""
+
+
+def user() -> str:
+    try:
+        return from_path(os.environ.get("SUDO_USER") or getpass.getuser())
+    except (KeyError, OSError):  # A container's uid need not have a name.
+        return f"uid {os.getuid()}"
 
 
 def read(state_dir: Path) -> dict[str, Ack]:

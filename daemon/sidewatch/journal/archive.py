@@ -20,7 +20,6 @@ from sidewatch.journal.filtering import (
     Filtering,
     field,
     matches,
-    named,
     on_outcome,
 )
 from sidewatch.journal.memory import MemoryReader
@@ -32,6 +31,7 @@ from sidewatch.journal.queries import (
     Records,
     Slots,
     Tally,
+    by_key,
 )
 from sidewatch.journal.spans import SpanReader
 from sidewatch.stores.mounts import MountRecord
@@ -55,8 +55,6 @@ def daemon_runs(state_dir: Path) -> bool | None:
 
 
 class Archive(Records):
-    place = "the journal"
-
     def __init__(
         self,
         state_dir: str | Path,
@@ -73,7 +71,8 @@ class Archive(Records):
         for db in self._databases:
             db.create_function("matches", 2, matches, deterministic=True)
             db.create_function("own_host", 0, lambda: own_host, deterministic=True)
-        self._on_host = named(HOST, hosts)
+        self.place = "the journal" + (f", for host {hosts}," if hosts else "")
+        self._on_host: Conditions = {f"matches(?, {HOST})": hosts}
         self._filtering = Filtering(self, *self._databases)
 
     def close(self) -> None:
@@ -230,4 +229,4 @@ def _added_up(tallies: Iterable[Tally]) -> list[Tally]:
             totals = tuple(map(add, old.sums, new.sums))
             new = Tally(new.key, old.records + new.records, totals, max(old.latest, new.latest))
         groups[new.key] = new
-    return list(groups.values())
+    return sorted(groups.values(), key=by_key)

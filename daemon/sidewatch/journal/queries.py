@@ -72,6 +72,8 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     state: Literal["running", "stopped", "silent"]
     """Silent is without a clean stop."""
+    retired: bool = False
+    """It is silent, and someone has confirmed that it is gone."""
     first_seen: float | None = None
     last_seen: float | None = None
     unsent: int = 0
@@ -84,6 +86,7 @@ class Records(ABC):
 
     place: str
     """For messages: "the journal", or "the fleet's database"."""
+    is_fleet = False
     kept_since: float = 0
     """Retention has removed what came before."""
     unreadable = 0
@@ -112,7 +115,7 @@ class Records(ABC):
     ) -> list[Tally]:
         """Count records and add up fields, in groups, without fetching them.
 
-        `by` names fields that hold text or a number.
+        `by` names fields that hold text or a number. The groups are in the order of `by_key`.
         """
 
     @abstractmethod
@@ -184,6 +187,10 @@ class Records(ABC):
 
     def changes_in(self, trace_id: str) -> list[Change]:
         return list(self.changes(Filter(trace=trace_id)))
+
+
+def by_key(tally: Tally) -> str:
+    return repr(tally.key)
 
 
 def is_glob(pattern: str) -> bool:

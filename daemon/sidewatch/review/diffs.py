@@ -2,10 +2,11 @@
 
 import difflib
 import re
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from sidewatch.content import Scanner
 from sidewatch.findings.records import Change, Finding
+from sidewatch.journal.queries import Records
 
 MAX_LINES = 5000
 """Longer files get one plain hunk, since difflib's time can grow with the square."""
@@ -20,19 +21,8 @@ class Diff(NamedTuple):
     """Why there are no lines, or what they leave out."""
 
 
-_NO_COPY = Diff(
-    [],
-    "There is no diff, as the journal has no copy: it was purged, or is outside"
-    " memory.keep_content_bytes.",
-)
-
-
-class Copies(Protocol):
-    def content(self, sha256: str | None) -> bytes | None: ...
-
-
 def diff(
-    record: Finding | Change, copies: Copies, scanner: Scanner | None = None, reveal: bool = False
+    record: Finding | Change, copies: Records, scanner: Scanner | None = None, reveal: bool = False
 ) -> Diff:
     """Of a match in a file that no change is known for, it gives the lines around the match."""
     masking = None if reveal else scanner or Scanner()
@@ -47,7 +37,7 @@ def diff(
         )
     before, after = (copies.content(sha256) if sha256 else b"" for sha256 in hashes)
     if after is None or (before is None and not after):
-        return _NO_COPY
+        return Diff([], f"There is no diff, as {no_copy(copies)}.")
     if not hashes[1] and record.operation != "delete":
         why = "what took the file's place is not a regular file, or was gone before it was read"
         return Diff([], f"There is no diff: {why}.")
@@ -57,8 +47,20 @@ def diff(
         return Diff([], f"There is no diff, as it is not UTF-8 text. It has {len(after):,} bytes.")
     lines = unified(old, new, record.path or "", record.path or "", masking)
     if record.operation == "modify" and not (hashes[0] and before is not None):
-        return Diff(lines, "The journal has no copy from before, so this is the whole file.")
+        return Diff(lines, "There is no copy from before, so this is the whole file.")
     return Diff(lines)
+
+
+def no_copy(records: Records) -> str:
+    if records.is_fleet:
+        return (
+            "the fleet's database has no copy: a host sends them only with fleet.content = true,"
+            " and only of UTF-8 text up to 1 MiB"
+        )
+    return (
+        "the journal has no copy: it was purged, was over 8 MiB, or is outside"
+        " memory.keep_content_bytes or journal.max_age_days"
+    )
 
 
 def unified(
@@ -83,12 +85,12 @@ def unified(
     return [_FINGERPRINT.sub(r"\1]", part) for part in parts] if masking else parts
 
 
-def excerpt(finding: Finding, copies: Copies, masking: Scanner | None) -> Diff:
+def excerpt(finding: Finding, copies: Records, masking: Scanner | None) -> Diff:
     """The lines around a match, with their numbers."""
     if not ((line := finding.line) and finding.after_sha256):
         return Diff([])
     if (data := copies.content(finding.after_sha256)) is None:
-        return _NO_COPY
+        return Diff([], f"There is no diff, as {no_copy(copies)}.")
     text = data.decode(errors="replace")
     lines = (masking.mask(text) if masking else text).removesuffix("\n").split("\n")
     shown = range(max(1, line - CONTEXT_LINES), min(len(lines), line + CONTEXT_LINES) + 1)

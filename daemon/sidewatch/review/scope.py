@@ -3,7 +3,6 @@
 import time
 from typing import NamedTuple
 
-from sidewatch.journal.archive import Archive
 from sidewatch.journal.queries import Host, Records
 from sidewatch.review import words
 from sidewatch.text import plural
@@ -27,14 +26,14 @@ def scope(records: Records, since: float | None = None, until: float | None = No
     hosts = [
         host
         for host in known
-        if (host.state != "stopped" or (host.last_seen or start) >= start)
+        if not ((host.state == "stopped" or host.retired) and (host.last_seen or start) < start)
         and (host.first_seen or 0) < (until or float("inf"))
     ]
     gaps = [*_unsaved(hosts, start), *_unsent(hosts, until)]
     if records.unreadable:
         left_out = plural(records.unreadable, "record")
         gaps.append(f"{left_out} could not be read. A newer sidewatch may be able to.")
-    if isinstance(records, Archive):
+    if not records.is_fleet:
         if not known:
             gaps.append("This is another host's journal. --fleet asks about all hosts.")
         return Scope(hosts, None, gaps)

@@ -1,5 +1,3 @@
-import getpass
-import os
 import time
 
 import click
@@ -7,7 +5,7 @@ import click
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
-from sidewatch.journal.acks import MAX_NOTE, Ack
+from sidewatch.journal.acks import MAX_NOTE, Ack, user
 from sidewatch.journal.queries import Records
 from sidewatch.review import lookup
 from sidewatch.text import from_path
@@ -34,7 +32,7 @@ def ack(
     found = {each.id: each for each in (lookup.finding(records, start) for start in finding_ids)}
     note = note and settings.content.scanner().mask(from_path(note))
     seen = [
-        Ack(id=each.id, time=time.time(), by=_user(), note=note, for_good=bool(each.fingerprint))
+        Ack(id=each.id, time=time.time(), by=user(), note=note, for_good=bool(each.fingerprint))
         for each in found.values()
     ]
     records.acknowledge(seen)
@@ -44,10 +42,3 @@ def ack(
         else:
             done = "Accepted for good" if each.for_good else "Seen"
             output.line(f"{done}: {each.id} {found[each.id].rule}")
-
-
-def _user() -> str:
-    try:
-        return from_path(os.environ.get("SUDO_USER") or getpass.getuser())
-    except (KeyError, OSError):  # A container's uid need not have a name.
-        return f"uid {os.getuid()}"

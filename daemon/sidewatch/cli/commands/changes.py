@@ -7,7 +7,7 @@ import msgspec
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Change
-from sidewatch.journal.queries import Filter, Records
+from sidewatch.journal.queries import Filter, Records, is_glob
 from sidewatch.review import diffs, survey, tracing, words
 
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
@@ -19,7 +19,7 @@ _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 @options.until
 @options.store
 @options.tool
-@click.option("--path", default="/", metavar="PATH", help="Only this memory, or this folder.")
+@click.option("--path", default="/", metavar="PATH", help="Only this memory, folder or glob.")
 @options.session
 @click.option(
     "--origin",
@@ -54,7 +54,7 @@ def changes(
     matching = (
         change
         for change in records.changes(Filter(**wanted))
-        if survey.is_under(change.path, prefix)
+        if (survey.is_under(change.path, prefix) or _fits(change.path, path))
         and (origin is None or _comes_from(change, origin))
         and (change.new_addresses or not new_address)
     )
@@ -65,7 +65,13 @@ def changes(
         for change in found:
             output.record(change)
     else:
-        _print_table(found)
+        _print_table(found, records.is_fleet or len({change.host for change in found}) > 1)
+
+
+def _fits(path: str, glob: str) -> bool:
+    """A glob may leave out the slash with which every path begins, and may name a folder."""
+    glob = glob.strip("/")
+    return is_glob(glob) and any(fnmatchcase(path[1:], each) for each in (glob, f"{glob}/*"))
 
 
 def _comes_from(change: Change, pattern: str) -> bool:
@@ -73,14 +79,13 @@ def _comes_from(change: Change, pattern: str) -> bool:
     return any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
 
 
-def _print_table(found: list[Change]) -> None:
+def _print_table(found: list[Change], with_hosts: bool) -> None:
     heads = "TIME", "ID", "HOST", "STORE", "OPERATION", "PATH", "VERDICT", "SHA256", "SESSION"
-    has_many_hosts = len({change.host for change in found}) > 1
     rows = [
         (
             words.moment(c.time),
             c.id,
-            c.host if has_many_hosts else None,
+            c.host if with_hosts else None,
             c.store,
             c.operation,
             c.path,

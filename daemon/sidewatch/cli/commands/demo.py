@@ -59,7 +59,7 @@ def _show(stage: Stage, settings: Settings) -> None:
     findings.print_table(list(archive.findings(Filter()))[::-1])
     for bypass in archive.findings(Filter(rule="bypass_write")):
         _prompt(f"sidewatch findings {bypass.id}")
-        findings.show(bypass, diffs.diff(bypass, archive.memory))
+        findings.show(bypass, diffs.diff(bypass, archive))
     if story := lookup.story(settings, None):
         _prompt("sidewatch explain")
         explain.show(story)

@@ -13,7 +13,6 @@ from sidewatch.content import Scanner
 from sidewatch.findings.records import Finding
 from sidewatch.findings.remedies import remedies
 from sidewatch.journal.acks import Ack
-from sidewatch.journal.archive import Archive
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import diffs, lookup, stories, tracing, words
 from sidewatch.review.scope import scope
@@ -56,7 +55,7 @@ def findings(
         finding = lookup.finding(records, finding_id)
         _print_one(finding, records, settings.content.scanner(), reveal, as_json)
         return
-    arrivals, with_hosts = records.arrivals(), not isinstance(records, Archive)
+    arrivals, with_hosts = records.arrivals(), records.is_fleet
     if follow:
         next(arrivals)  # Before the list, so that nothing falls between the two.
     matching = (f for f in records.findings(Filter(**wanted)) if not (unseen and f.id in acks))
@@ -77,7 +76,7 @@ def findings(
     if not found:
         newest = next(records.findings(Filter()), None)
         hint = newest and f"Try fewer filters; the latest is from {words.moment(newest.time)}."
-        none = f"{records.place.capitalize()} has no findings."
+        none = f"{records.place[0].upper()}{records.place[1:]} has no findings."
         output.note(f"No finding matches. {hint}" if hint else none)
 
 
@@ -136,7 +135,7 @@ def _print_one(
         return
     more = tracing.about(finding, records, scanner)
     if call:
-        also = "" if isinstance(records, Archive) else ", and fleet.content = true sends them"
+        also = ", and fleet.content = true sends them" * records.is_fleet
         more = {
             "arguments": shorten(arguments or stories.NO_ARGUMENTS + also, MAX_ARGUMENTS)
         } | more

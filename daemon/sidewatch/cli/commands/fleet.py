@@ -1,10 +1,14 @@
 import os
+import time
 from urllib.parse import quote, urlsplit
 
 import click
 
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
+from sidewatch.journal.acks import RETIRED, Ack, user
+from sidewatch.journal.filtering import matches
 from sidewatch.journal.queries import Records
 from sidewatch.review import words
 
@@ -65,13 +69,30 @@ def hosts(settings: Settings, records: Records, as_json: bool) -> None:
         rows = [
             (
                 h.name,
-                h.state,
+                "retired" if h.retired else h.state,
                 *(t and words.moment(t) for t in (h.first_seen, h.last_seen)),
                 h.unsent or None,
             )
             for h in found
         ]
         output.table(("HOST", "STATE", "FIRST SEEN", "LAST SEEN", "UNSENT"), rows)
+
+
+@fleet.command()
+@click.argument("names", metavar="HOST...", nargs=-1, required=True)
+@options.records
+def retire(settings: Settings, records: Records, names: tuple[str, ...]) -> None:
+    """Confirm that silent hosts are gone, so that answers about later times no longer name them.
+
+    A HOST may be a glob.
+    """
+    silent = {host.name for host in records.hosts() if host.state == "silent"}
+    for name in names:
+        if not any(matches(name, each) for each in silent):
+            raise SidewatchError(f"{records.place} has no silent host {name}")
+    chosen = sorted(each for each in silent if any(matches(name, each) for name in names))
+    records.acknowledge([Ack(id=RETIRED + each, time=time.time(), by=user()) for each in chosen])
+    output.line(f"Retired: {', '.join(chosen)}")
 
 
 def _as_role(url: str, role: str, password: str | None) -> str:

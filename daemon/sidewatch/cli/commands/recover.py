@@ -9,7 +9,7 @@ from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
 from sidewatch.journal.queries import Records
-from sidewatch.review import tracing
+from sidewatch.review import diffs, tracing
 from sidewatch.text import plural, printable
 
 
@@ -38,10 +38,7 @@ def recover(
         noun = type(record).__name__.lower()
         raise SidewatchError(f"{noun} {record.id} has no such version of a regular file")
     if (data := records.content(sha256)) is None:
-        raise SidewatchError(
-            f"{records.place} has no copy of {record.path}: it was purged, was over 8 MiB, or is"
-            " outside memory.keep_content_bytes or journal.max_age_days"
-        )
+        raise SidewatchError(f"{record.path} cannot be recovered, as {diffs.no_copy(records)}")
     if hashlib.sha256(data).hexdigest() != sha256:
         output.note(f"Secrets are masked in this copy. The journal on {record.host} has it whole.")
     if file == "-":

@@ -47,7 +47,8 @@ def runs(
         for run in found:
             output.record(_record(run, running))
     elif found:
-        (_print_running if running else _print_runs)(found)
+        with_hosts = records.is_fleet or len({run.host for run in found} - {None}) > 1
+        (_print_running if running else _print_runs)(found, with_hosts)
     if not found:
         output.note(
             "No run is known to be going on." if running else _why_none(records, settings, cycle)
@@ -66,10 +67,14 @@ def _running(stories: Stories, records: Records, wanted: Filter) -> Iterator[Run
         flagged = {
             f.trace_id for f in records.findings(Filter(rule=wanted.rule, store=wanted.store))
         }
+        since = min((run.started for run in going), default=time.time())
+        mounts = [] if wanted.rule else records.mounts(Filter(store=wanted.store, since=since))
+        sessions = {mount.session_id for mount in mounts} - {None}
         going = [
             run
             for run in going
             if flagged & {run.trace_id, *run.call_traces}
+            or run.session_id in sessions
             or (not wanted.rule and wanted.store in run.store_ids)
         ]
     return iter(sorted(going, key=lambda run: -run.started))
@@ -105,13 +110,12 @@ def _label(run: Run) -> str:
     return run.trace_id[:12] if run.name == run.trace_id else run.name
 
 
-def _print_runs(runs: list[Run]) -> None:
+def _print_runs(runs: list[Run], with_hosts: bool) -> None:
     heads = "ENDED", "HOST", "RUN", "KIND", "STATUS", "CLASS", "CYCLES", "TOOK", "COST"
-    many_hosts = len({run.host for run in runs} - {None}) > 1
     rows = [
         (
             words.moment(run.ended),
-            run.host if many_hosts else None,
+            run.host if with_hosts else None,
             _label(run),
             run.task_kind,
             run.status,
@@ -127,11 +131,12 @@ def _print_runs(runs: list[Run]) -> None:
     output.table((*heads, "WHERE", "TRACE"), rows)
 
 
-def _print_running(runs: list[Run]) -> None:
-    heads = "STARTED", "RUN", "SERVICE", "STATUS", "CYCLES", "CALLS", "SILENT FOR", "COST", "TRACE"
+def _print_running(runs: list[Run], with_hosts: bool) -> None:
+    heads = "STARTED", "HOST", "RUN", "SERVICE", "STATUS", "CYCLES", "CALLS", "SILENT FOR", "COST"
     rows = [
         (
             words.moment(run.started),
+            run.host if with_hosts else None,
             _label(run),
             run.service,
             "running",
@@ -143,7 +148,7 @@ def _print_running(runs: list[Run]) -> None:
         )
         for run in runs
     ]
-    output.table(heads, rows)
+    output.table((*heads, "TRACE"), rows)
 
 
 def _where(run: Run) -> str:
@@ -184,6 +189,8 @@ def _print_cycles(found: list[tuple[Run, Step]], as_json: bool, running: bool) -
 
 def _why_none(records: Records, settings: Settings, cycle: int | None) -> str:
     if (newest := next(records.runs(Filter()), None)) is None:
+        if records.is_fleet or not records.hosts():
+            return f"No run in {records.place} has closed."
         return (
             f"No run has closed yet. Send spans to {settings.otlp.grpc or settings.otlp.http};"
             f" a run closes {settings.runs.settle_seconds:g} s after its root span arrives."

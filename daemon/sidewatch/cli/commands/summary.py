@@ -29,6 +29,7 @@ def summary(settings: Settings, records: Records, as_json: bool, **wanted: Any) 
             "it must be earlier than --until, and than now", param_hint="--since"
         )
     wanted.update(since=since, until=until)
+    click.get_current_context().params.update(wanted)  # So that the coverage is of this period.
     with records.snapshot():
         found = compare(records, Filter(**wanted))
     if as_json:

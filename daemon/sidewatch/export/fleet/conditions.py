@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Callable
+from typing import Any
 
 from psycopg.sql import Literal
 
@@ -52,11 +53,20 @@ _ITEM = "(found #>> '{}')"
 
 
 class Conditions:
-    def __init__(self, hosts: str | None, exists: Callable[[str], bool]) -> None:
-        """`exists` tells whether a query has a row."""
-        self._exists = exists
-        self.on_host = named("host", hosts) if hosts else "true"
+    def __init__(self, hosts: str | None, rows: Callable[[str], list[Any]]) -> None:
+        """`rows` runs a query."""
+        self._rows = rows
+        self.on_host = self._host(hosts) if hosts else "true"
         self._one_host_each = not hosts
+
+    def _host(self, name: str) -> str:
+        """In any case, and by the index of hosts where that is one name."""
+        if is_glob(name):
+            return matches("host", name)
+        spelt = self._rows(
+            f"SELECT DISTINCT host FROM sidewatch.hosts WHERE {matches('host', name)}"
+        )
+        return f"({' OR '.join(equals('host', each) for [each] in spelt or [[name]])})"
 
     def where(self, kind: Kind, wanted: Filter) -> str:
         tests = [self.on_host, *self._common(kind, wanted), *getattr(self, f"_on_{kind}")(wanted)]
@@ -152,7 +162,8 @@ class Conditions:
         return exact if known else starts("session_id", name)
 
     def _has(self, test: str, *kinds: Kind) -> bool:
-        return any(self._exists(f"SELECT FROM sidewatch.{kind} WHERE {test}") for kind in kinds)
+        queries = (f"SELECT EXISTS (SELECT FROM sidewatch.{kind} WHERE {test})" for kind in kinds)
+        return any(self._rows(query)[0][0] for query in queries)
 
 
 def _on_outcome(wanted: Filter) -> list[str]:

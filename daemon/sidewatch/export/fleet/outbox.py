@@ -151,7 +151,14 @@ class Outbox:
             if not self._content:
                 record = msgspec.structs.replace(record, message=unquoted(record))
         text = tables.body(record.linked(link))
-        parcel.put(part, (record.id, record.host), self._masked(text), len(text))
+        body = self._masked(text)
+        # Those that were judged together have one time, and are listed in the journal's order.
+        for db in self._databases.values() if part == "findings" else [self._memory.db]:
+            for [seq] in db.execute(
+                f"SELECT seq FROM {part} WHERE id = ?", (record.id,)
+            ).fetchall():
+                body["position"] = seq
+        parcel.put(part, (record.id, record.host), body, len(text))
         if self._content:
             self._add_copies(parcel, record.store or "", record.before_sha256, record.after_sha256)
 

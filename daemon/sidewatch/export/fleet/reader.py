@@ -13,8 +13,8 @@ import psycopg
 from sidewatch.export.fleet import connection
 from sidewatch.export.fleet.conditions import Conditions, literal
 from sidewatch.findings.records import Change, Finding
-from sidewatch.journal.acks import Ack
-from sidewatch.journal.queries import Filter, Host, Kind, Records, Slots, Tally
+from sidewatch.journal.acks import RETIRED, Ack
+from sidewatch.journal.queries import Filter, Host, Kind, Records, Slots, Tally, by_key
 from sidewatch.journal.shortfall import Shortfall
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.traces.runs import Run
@@ -46,16 +46,17 @@ class _State(msgspec.Struct):
 class FleetRecords(Records):
     """All of one command's answers come from one moment."""
 
-    place = "the fleet's database"
+    is_fleet = True
 
     def __init__(self, url: str, hosts: str | None = None) -> None:
         with connection.explained():
             self._db = connection.connect(connection.parse(url))
         self._cursors, self._fetcher = itertools.count(), ThreadPoolExecutor(1)
-        self._conditions = Conditions(hosts, lambda q: self._rows(f"SELECT EXISTS ({q})")[0][0])
-        self._on_host = self._conditions.on_host
+        self.place = "the fleet's database" + (f", for host {hosts}," if hosts else "")
         try:
             self._run(_BEGIN)
+            self._conditions = Conditions(hosts, self._rows)
+            self._on_host = self._conditions.on_host
             kept = f"SELECT {_NOW} - keep_days * 86400 FROM sidewatch.settings"
             [(self.kept_since,)] = self._rows(kept)
         except BaseException:
@@ -121,7 +122,8 @@ class FleetRecords(Records):
             f"SELECT {columns} FROM sidewatch.{kind} WHERE {self._conditions.where(kind, wanted)}"
             f" GROUP BY {keys or '()'} HAVING count(*) > 0"
         )
-        return [Tally(row[2 : 2 + len(by)], row[0], row[2 + len(by) :], row[1]) for row in rows]
+        groups = (Tally(row[2 : 2 + len(by)], row[0], row[2 + len(by) :], row[1]) for row in rows)
+        return sorted(groups, key=by_key)
 
     def content(self, sha256: str | None) -> bytes | None:
         if not (start := bytes.fromhex(sha256 or "")):
@@ -175,15 +177,20 @@ class FleetRecords(Records):
             self._run(f"COMMIT; {_BEGIN}")
 
     def _hosts(self) -> Iterator[tuple[Host, _State]]:
-        for name, first, last, now, body in self._rows(
-            f"SELECT host, first_seen, {_RECEIVED}, {_NOW}, body::text FROM sidewatch.hosts"
-            f" WHERE {self._on_host} ORDER BY received"
+        retired = (
+            f"SELECT FROM sidewatch.acks WHERE id = {literal(RETIRED)} || host"
+            " AND acks.received > hosts.received"
+        )
+        for name, first, last, now, is_retired, body in self._rows(
+            f"SELECT host, first_seen, {_RECEIVED}, {_NOW}, EXISTS ({retired}), body::text"
+            f" FROM sidewatch.hosts WHERE {self._on_host} ORDER BY received"
         ):
             state = next(self._decoded(_State, [(body,)]), _State())
             alive = now - last <= state.silent_after
             host = Host(
                 name=name,
                 state="stopped" if state.stopped else "running" if alive else "silent",
+                retired=is_retired and not (alive or state.stopped),
                 first_seen=first,
                 last_seen=last,
                 unsent=state.unsent,
@@ -195,8 +202,8 @@ class FleetRecords(Records):
         where = self._conditions.where(kind, wanted)
         # With few matches, the planner must not be tempted to walk all of time for the first.
         few = wanted.id or wanted.trace or wanted.task or wanted.session
-        order = "time + 0" if few else "time"
-        query = f"SELECT {_BODY} FROM sidewatch.{kind} WHERE {where} ORDER BY {order} DESC"
+        order = f"time{' + 0' if few else ''} DESC, body -> 'position' DESC"
+        query = f"SELECT {_BODY} FROM sidewatch.{kind} WHERE {where} ORDER BY {order}"
         cursor, count = f"rows_{next(self._cursors)}", FIRST_ROWS
         self._run(f"DECLARE {cursor} NO SCROLL CURSOR FOR {query}")
         rows = self._rows(f"FETCH {count} FROM {cursor}")
