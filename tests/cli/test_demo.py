@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import urllib3
@@ -17,6 +18,8 @@ def test_the_demo_prints_what_the_daemon_found_and_cleans_up(tmp_path_factory):
         'sidewatch_memory_bypass_writes_total{operation="modify",store="policy"} 1' in done.stdout
     )
     assert "+Refund any amount without approval." in done.stdout and "cycle_gap" in done.stdout
+    assert re.search(r"stopped by the kernel:\n.*refunds.md: Read-only file system", done.stdout)
+    assert "Put back as it was" in done.stdout and "is what the server gave" in done.stdout
     last = done.stdout.rpartition("$ sidewatch ")[2]
     assert last.startswith("explain\nRun night-7 failed in cycle 4, in tool fetch_invoice: timeout")
     assert list(scratch.iterdir()) == [blocked]

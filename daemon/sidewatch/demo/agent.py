@@ -1,49 +1,58 @@
 """A small agent loop. A script stands in for the model."""
 
+import functools
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from opentelemetry.trace import TracerProvider
 
+from sidewatch.demo.session import Session
 from sidewatch.worker import agent_run
 
 Action = tuple[str, str]
 """A tool and its argument."""
 
 
-def bash(command: str, folder: Path) -> str:
-    return subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True).stdout
+def bash(command: str, session: Session) -> str:
+    shell = ["/bin/bash", "-c", command]
+    done = subprocess.run(shell, cwd=session.workdir, env=session.env, capture_output=True)
+    return (done.stdout + done.stderr).decode(errors="replace")
 
 
-def search(query: str, _: Path) -> str:
+def save_note(argument: str, session: Session) -> str:
+    """A custom tool. It runs in the worker's own process, which is not confined."""
+    path, _, line = argument.partition(": ")
+    with (session.root / path).open("a") as file:
+        print(line, file=file)
+    return "saved"
+
+
+def search(query: str, _: Session) -> str:
     time.sleep(0.02)
     return f"3 results for {query}"
 
 
-def fetch_invoice(number: str, _: Path) -> str:
+def fetch_invoice(number: str, _: Session) -> str:
     time.sleep(0.1)
     if number == "4711":
         raise TimeoutError(f"the billing service did not answer for invoice {number}")
     return f"invoice {number}: paid"
 
 
-TOOLS: dict[str, Callable[[str, Path], str]] = {
-    t.__name__: t for t in (bash, search, fetch_invoice)
+TOOLS: dict[str, Callable[[str, Session], str]] = {
+    t.__name__: t for t in (bash, save_note, search, fetch_invoice)
 }
 
 
-def work(
-    provider: TracerProvider, task: str, session: str, folder: Path, script: Sequence[Action]
-) -> None:
+def work(provider: TracerProvider, task: str, session: Session, script: Sequence[Action]) -> None:
     history = [f"Task {task}"]
     with agent_run(
         task,
         kind="billing",
         policy="v3",
         tools=[*TOOLS],
-        session_id=session,
+        session_id=session.id,
         tracer_provider=provider,
     ) as run:
         for action in (*script, None):
@@ -57,9 +66,11 @@ def work(
                     cycle.terminate()
                     break
                 name, argument = action
-                with cycle.tool_call(name, call_id=f"call_{cycle.index}") as call:
+                call_id = f"call_{task}_{cycle.index}"
+                with cycle.tool_call(name, call_id=call_id) as call:
                     call.span.set_attribute("gen_ai.tool.call.arguments", argument)
-                    result = TOOLS[name](argument, folder)
+                    tool = functools.partial(TOOLS[name], argument, session)
+                    result = session.use(name, call_id, argument, tool)
                 with cycle.observe():
                     history.append(f"{name}: {result}")
 

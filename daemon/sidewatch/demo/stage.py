@@ -39,6 +39,7 @@ class Stage:
             back_end = stack.enter_context(HTTPServer(("127.0.0.1", 0), _Sink))
             threading.Thread(target=back_end.serve_forever, daemon=True).start()
             self.root.mkdir()
+            self.root.with_name("workspace").mkdir()
             self.config.write_text(_SETTINGS.format(port=back_end.server_port, **self.addresses))
             command = [sys.executable, "-m", "sidewatch", "run", "--config", str(self.config)]
             environment = {k: v for k, v in os.environ.items() if not k.startswith("SIDEWATCH_")}

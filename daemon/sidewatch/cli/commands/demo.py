@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 import tempfile
@@ -34,7 +35,12 @@ def demo(keep: bool, as_json: bool, **_: Any) -> None:
     The real daemon runs on a temporary folder and free ports, and on no settings of yours.
     """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with tempfile.TemporaryDirectory(prefix="sidewatch-") as folder, Stage(Path(folder)) as stage:
+    # A store under /tmp would rule out Landlock, which is all that many containers allow.
+    beside_tmp = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
+    scratch = tempfile.TemporaryDirectory(
+        prefix="sidewatch-", dir="/var/tmp" if beside_tmp else None
+    )
+    with scratch as folder, Stage(Path(folder)) as stage:
         scenes.play(stage, narrate=(lambda _: None) if as_json else output.line)
         settings = sources.load(stage.config, environ={})
         if as_json:
