@@ -32,6 +32,8 @@ class Floods:
         self._paths: set[str] = set()
         self._first = self._last = 0.0
         self._awaits_undo = False
+        self._writes: dict[str, JudgedChange] = {}
+        """By path, the held write that undo has not come to yet."""
         self._open: dict[str, tuple[Flood, float]] = {}
         """By kind, with the time until which it takes more members."""
         self._flood_of: dict[str, str] = {}
@@ -50,10 +52,13 @@ class Floods:
                 self._first = self._first if self._held else now
                 self._last = self._last if outcome.path in self._paths else now
                 self._paths.add(outcome.path)
-                self._awaits_undo |= undo and isinstance(outcome, JudgedChange)
+                if undo and isinstance(outcome, JudgedChange):
+                    self._awaits_undo = True
+                    self._join_steps(outcome)
                 self._held.append(outcome)
             elif isinstance(outcome, Overwritten | Undone):
                 self._awaits_undo &= not isinstance(outcome, Undone)
+                self._writes.clear()
                 (self._held if self._held else passed).append(outcome)
             else:
                 passed.append(outcome)
@@ -87,7 +92,19 @@ class Floods:
         in_floods = {id(member) for flood in floods for member in flood.members}
         rest = [each for each in self._held if id(each) not in in_floods]
         self._held, self._paths, self._awaits_undo, self.at_least = [], set(), False, 0
+        self._writes.clear()
         return [*floods, *self._redirected(rest)]
+
+    def _join_steps(self, change: JudgedChange) -> None:
+        """A tool call that writes a file in several steps has made one change."""
+        earlier = self._writes.pop(change.path, None)
+        if change.after is None:
+            return
+        self._writes[change.path] = change
+        if earlier and earlier.verdict == change.verdict:
+            self._held = [each for each in self._held if each is not earlier]
+            change.operation, change.before = earlier.operation, earlier.before
+            change.window = earlier.window[0], change.window[1]
 
     def _flood(self, kind: str, members: list[_Member], goes_on: bool) -> Flood | None:
         files = _files(members)

@@ -95,8 +95,9 @@ class ReadOnly(Inspecting):
         """Undo covers the whole store, so also what only sidewatch has reported."""
         state = self.state
         diverged = [(p, e.finding_id or "") for p, e in state.entries.items() if e.verdict]
+        passing = [(path, key) for path, keys in self._unconfirmed.items() for key in keys]
         results: dict[str, str | None] = {}
-        for path, finding_id in dict.fromkeys([*self._undoing, *diverged]):
+        for path, finding_id in dict.fromkeys([*self._undoing, *diverged, *passing]):
             failure = _failure(path, failures)
             results[finding_id] = results.get(finding_id) or failure
             if failure is None and path != WHOLE_STORE:
