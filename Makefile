@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -n 6 --dist loadgroup
 # Or each process of a test run would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo check test test-system lint generate bench faults verdicts soak fuzz node-packages
+.PHONY: run demo check test test-system lint generate bench faults guards verdicts soak fuzz node-packages
 
 run: .venv/installed
 	@exec $(BIN)/sidewatch run $(ARGS)
@@ -31,6 +31,10 @@ faults: .venv/installed-dev
 verdicts: .venv/installed-dev
 	VERDICT_ROUNDS=20 tests/memory/under_load.sh $(BIN)/pytest -q -n 6 --dist loadgroup --timeout 3600 tests/memory/test_verdict_table.py
 	tests/memory/under_load.sh $(BIN)/pytest -n 3 -m 'long or not long' tests/memory/test_honest_sessions.py
+
+# Every way to change a store under each guarded worker, as root, and honest sessions.
+guards: .venv/installed-dev
+	$(BIN)/pytest -n 2 -m long --timeout 0 tests/guards tests/worker $(ARGS)
 
 soak: .venv/installed-dev
 	$(BIN)/pytest -m long -s --timeout 0 tests/soak $(ARGS)

@@ -145,6 +145,17 @@ def rows() -> dict[str, list]:
                     "dateTimeFromNow", "1000 * max by (store, instance)"
                     f" ({last(stored('last_bypass_timestamp_seconds'))})", "when", 12),
         ],
+        "Guards": [
+            listing("Guards that hold", "On each store in this time range. 0 means that"
+                    " confinement was asked for and failed.", "short",
+                    f"min by (store, guard) ({last(stored('guard'))})", "holds"),
+            graph("Writes stopped", "An agent that tries may have been told to. Totals since the"
+                  " daemon began to count the store.", "short",
+                  {"{{store}}": f"sum by (store) ({stored('blocked_writes_total')})"}),
+            graph("Shells not confined", "Sessions in which no mechanism held. The worker's log"
+                  " says why.", "short",
+                  {"sessions": f"sum({stored('confinement_failures_total')}) or {none}"}),
+        ],
         "Stores": [
             fill("Files against the limit", "A full store takes no new memories.", "files"),
             fill("Largest file against the limit", "A file over it stops syncing.", "file_bytes"),

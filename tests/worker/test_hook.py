@@ -1,6 +1,7 @@
 """The hook's promises: it never fails or stalls a worker, and sends no content or credential."""
 
 import asyncio
+import re
 import signal
 import subprocess
 import sys
@@ -23,10 +24,8 @@ def test_it_imports_neither_grpc_nor_the_daemon():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"grpc", "msgspec", "structlog", "anthropic"} & set(modules)
-    assert {m.split(".")[1] for m in modules if m.startswith("sidewatch.")} == {
-        "worker",
-        "content",
-    }
+    others = {m for m in modules if re.match(r"sidewatch\.(?!worker|content)", m)}
+    assert others == {f"sidewatch.{m}" for m in ("errors", "findings", "findings.failure_classes")}
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

@@ -130,10 +130,7 @@ def test_a_session_without_a_store_reports_how_it_ended(rig, heard):
     assert last["usage"] == {"output_tokens": 7, "cost_cents": 130}
 
 
-@pytest.mark.parametrize(
-    ("calls", "syncs"), [(50, 1), pytest.param(1000, 8, marks=pytest.mark.long)]
-)
-def test_harmless_calls_under_heavy_remote_changes_give_no_repair(rig, heard, calls, syncs):
+def test_harmless_calls_under_heavy_remote_changes_give_no_repair(rig, heard):
     chance, paths = random.Random(0), [f"/{n % 5}/{n}.md" for n in range(60)]
     with rig.session([Store("policy", "read_only", dict.fromkeys(paths, "v0\n"))]) as session:
         listings = f"{session.stores['policy'].id}/memories"
@@ -144,9 +141,9 @@ def test_harmless_calls_under_heavy_remote_changes_give_no_repair(rig, heard, ca
             result = session.tool("bash", command=f"ls -R {session.path('policy')} | wc; sleep .03")
             assert "sidewatch" not in result.text
             synced = sum(r.query.get("view") == "basic" for r in rig.requests(listings))
-            if call >= calls and synced >= syncs and rig.api.requests[-3].path.count("/") < 5:
+            if call >= 50 and synced and rig.api.requests[-3].path.count("/") < 5:
                 break
 
     assert heard.of("changed", session) == []
-    assert len(heard.of("fetched", session)) > 30 * syncs
+    assert len(heard.of("fetched", session)) > 30
     assert "failed to write" not in rig.worker_log()

@@ -69,6 +69,8 @@ def watching(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     seen, report = _look(settings.memory), daemon.report
     yield from _roots(report.roots if report else seen.roots, "The daemon" if report else user())
     yield from _reported_stores(report) if report else _seen_stores(seen)
+    if report:
+        yield from _guards(report)
     yield from kernel.watching(settings.memory, daemon, seen.folders)
 
 
@@ -127,3 +129,19 @@ def _reported_stores(report: Report) -> Iterator[Result]:
             yield ok("stores", f"{store} is {access}, with {labels['evidence']} evidence.")
     if not (blind or stores):
         yield ok("stores", "None is mounted now.")
+
+
+def _guards(report: Report) -> Iterator[Result]:
+    """Guards are a choice, so it is no fault to have none."""
+    for labels in report.labels("memory_guard", 0):
+        fix = "The worker's log says why; docs/guards.md says what each mechanism needs."
+        yield fail("guards", f"The shell could not be kept from writing to {labels['store']}.", fix)
+    stores = report.labels("memory_store_info")
+    holding = {each["store"]: list[str]() for each in stores if each["access"] == "read_only"}
+    for labels in report.labels("memory_guard"):
+        holding.setdefault(labels["store"], []).append(labels["guard"])
+    for store, guards in holding.items():
+        if guards:
+            yield ok("guards", f"{store} is guarded by {' and '.join(sorted(guards))}.")
+        else:
+            yield ok("guards", f"{store} has no guard: a write is not stopped (docs/guards.md).")

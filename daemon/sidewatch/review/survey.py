@@ -16,7 +16,7 @@ from sidewatch.memory.mounts.roots import expand, mount_id
 from sidewatch.memory.verdicts import messages
 from sidewatch.stores import limits
 from sidewatch.stores.files import MARKER, Entry, Problem, store_id_in
-from sidewatch.stores.mounts import Access, MountRecord
+from sidewatch.stores.mounts import Access, Guards, MountRecord
 from sidewatch.text import from_path
 
 LARGEST = 10
@@ -46,6 +46,7 @@ class StoreFacts(msgspec.Struct, kw_only=True):
     access: Access
     evidence: str | None
     """None if no daemon is watching it."""
+    guards: Guards
     files: int | None
     """None, like `bytes`, if the folder cannot be read."""
     bytes: int | None
@@ -189,6 +190,7 @@ def _recorded(
         mounted=mounted,
         access=record.access,
         evidence=record.evidence if watched else None,
+        guards=record.guards_in_force,
         files=record.files,
         bytes=record.bytes,
         max_files=max_files,

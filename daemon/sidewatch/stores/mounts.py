@@ -89,6 +89,11 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
             setattr(self, name, getattr(claimed, name))
 
     @property
+    def guards_in_force(self) -> Guards:
+        """Nothing guards a folder that its worker has left behind."""
+        return Guards() if self.stuck else self.guards
+
+    @property
     def identity(self) -> StoreIdentity:
         return StoreIdentity(self.store, self.store_id, self.display_name)
 

@@ -36,7 +36,9 @@ class Mount:
     ) -> None:
         self.folder, self.disk = folder, Folder(folder)
         self.is_read_only = facts["access"] == "read_only"
-        self.served = Served(guards.undo if self.is_read_only else guards.hold_secrets)
+        guard = "undo" if self.is_read_only else "hold_secrets"
+        self._guards: Message = {guard: True} if getattr(guards, guard) else {}
+        self.served = Served(keeps_copies=bool(self._guards))
         self.on_server: dict[str, Version] = {}
         """The last version of each memory that the worker was given or has uploaded."""
         self._paths_by_id: dict[str, str] = {}
@@ -46,7 +48,6 @@ class Mount:
         if self.is_read_only:
             self.checks = Checks(number, self.disk, self.served, connection, guards.undo)
         self._number, self._facts, self._connection = number, facts, connection
-        self._guards: Message = {name: True for name, on in guards._asdict().items() if on}
         self._began = time.time()
         self._uploads = Uploads(number)
         self._listings: dict[str | None, _Listing] = {}
@@ -72,8 +73,9 @@ class Mount:
         self._connection.tell(*self._opening())
 
     def confined(self, mechanism: str) -> None:
-        self._guards["confine"] = mechanism
-        self._connection.tell(self._message("guards", **self._guards))
+        if self.is_read_only:
+            self._guards["confine"] = mechanism
+            self._connection.tell(self._message("guards", **self._guards))
 
     def listed(self, call: Call, memories: list[Json], next_page: str | None) -> None:
         """One page of an unfiltered listing. Only the last one can show that a memory is gone."""
