@@ -8,6 +8,7 @@ import signal
 import socket
 
 from memory.rows import MARKER, MEMORIES
+from sidewatch.journal.memory import MemoryReader
 
 
 def make_store(root, name="policy", memories=MEMORIES):
@@ -24,6 +25,22 @@ def mount(daemon, name="policy", memories=MEMORIES, root=None):
     folder = make_store(root or daemon.root, name, memories)
     daemon.wait_value("memory_files", len(memories), store=name)
     return folder
+
+
+def wait_until_read(daemon, folders):
+    """For more stores than the metrics name."""
+    wanted = {(str(folder.parent), folder.name) for folder in folders}
+
+    def are_read():
+        mounts = journal.live_mounts().values()
+        return wanted <= {(each.root, each.store) for each in mounts if each.scanned and each.files}
+
+    with contextlib.closing(MemoryReader.open(daemon.state_dir)) as journal:
+        daemon.wait(are_read, "the stores to be read", seconds=120)
+
+
+def summary(daemon):
+    return sorted((f["rule"], f.get("store"), f.get("path")) for f in daemon.findings())
 
 
 def append(file, text="x\n"):

@@ -1,6 +1,7 @@
 """Memory that is about to be lost, and memory that was."""
 
 import shutil
+import socket
 import sqlite3
 import time
 
@@ -8,7 +9,7 @@ import pytest
 
 from harness.workers import worker
 from memory.by_hand import Wire, append, mount
-from memory.scene import LANGUAGES, wait_until_gone, wait_until_mounted
+from memory.scene import LANGUAGES, scene, wait_until_gone, wait_until_mounted
 from worker_rig import Store
 
 DEEP = "/d" * 20 + "/x.md"
@@ -159,3 +160,44 @@ def test_little_room_is_warned_of_and_growth_follows_the_store_id(start):
         assert daemon.value("memory_time_until_full_seconds") == pytest.approx(5 * 86_400, rel=0.05)
         assert daemon.records("stores")[0]["days_left"] == pytest.approx(5, rel=0.05)
         assert daemon.findings() == []
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_an_upload_whose_answer_was_lost_is_no_loss(tmp_path, language):
+    notes = Store("notes", "read_write", {"/note.md": "a\n"})
+
+    def answer(request, credential, body):
+        found = usual(request, credential, body)
+        if request.method == "POST" and "/memories" in request.path:
+            request.connection.shutdown(socket.SHUT_RDWR)
+        return found
+
+    with scene("manifest", language, tmp_path) as (daemon, rig):
+        usual, rig.api.answer = rig.api.answer, answer
+        with rig.session([notes]) as session:
+            wait_until_mounted(daemon, [notes], past_download=False)
+            session.tool(
+                "bash", command=f"cd {session.path('notes')}; echo b >> note.md; echo c > new.md"
+            )
+            daemon.wait_value("memory_local_changes_total", 2)
+        wait_until_gone(daemon, ["notes"])
+
+        assert session.remote("notes") == {"/note.md": "a\nb\n", "/new.md": "c\n"}
+        assert daemon.findings() == []
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_an_edit_that_loses_a_conflict_is_lost_with_its_copy(tmp_path, language):
+    notes = Store("notes", "read_write", {"/note.md": "a\n"})
+    with scene("manifest", language, tmp_path) as (daemon, rig):
+        with rig.session([notes]) as session:
+            wait_until_mounted(daemon, [notes], past_download=False)
+            session.wait_for_sync()
+            append(session.path("notes", "/note.md"), "mine\n")
+            daemon.wait_value("memory_local_changes_total", 1)
+            session.remote_put("notes", "/note.md", "theirs\n")
+            session.wait_for_sync()
+        wait_until_gone(daemon, ["notes"])
+
+        assert reasons(daemon, "file_lost") == [("notes", "/note.md", "conflict")]
+        assert daemon.cli("recover", daemon.findings()[0]["id"], "-o", "-") == "a\nmine\n"

@@ -221,6 +221,7 @@ def test_the_watcher_survives_an_error_and_rescans(tmp_path, monkeypatch):
     try:
         wait_for(lambda: monitor.ready)
         monkeypatch.setattr(Events, "drain", lose_the_events_and_fail)
+        monitor.wake()
         wait_for(lambda: found)
     finally:
         monitor.stop()

@@ -13,6 +13,7 @@ from sidewatch.config.memory import Memory
 from sidewatch.config.settings import Settings
 from sidewatch.journal.memory import MemoryJournal
 from sidewatch.memory.monitor import Monitor
+from sidewatch.memory.mounts import roots
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
 
@@ -65,3 +66,18 @@ def test_a_store_that_goes_before_its_first_scan_ends_is_counted_as_missed(monit
 
     samples = monitor.catalog.recoveries.collect().samples
     assert [s.value for s in samples if s.labels == {"reason": "mount_missed"}] == [1]
+
+
+def test_too_many_stores_shows_only_while_there_are(monitor, monkeypatch):
+    def blind():
+        [family] = [f for f in monitor.catalog.collect() if f.name == "sidewatch_memory_blind"]
+        return [sample.labels["reason"] for sample in family.samples]
+
+    monkeypatch.setattr(roots, "MAX_MOUNTS", 3)
+    folders = [make_store(monitor.root, name) for name in "abcd"]
+    monitor.step_until(lambda: blind() == ["too_many_stores"])
+
+    shutil.rmtree(folders[0])
+
+    monitor.step_until(lambda: not blind())
+    assert sorted(mount.record.store for mount in monitor.roots.mounts) == ["b", "c", "d"]

@@ -8,17 +8,13 @@ import sys
 
 import pytest
 
-from memory.by_hand import Wire, append, frozen, sha256
+from memory.by_hand import Wire, append, frozen, sha256, summary
 from memory.rows import MEMORIES
 from memory.scene import LANGUAGES, daemon_with, scene, wait_until_gone, wait_until_mounted
 from sidewatch.demo import session as canned
 from sidewatch.worker import memory_hook
 from worker_rig import Store
 from worker_rig.api import Refusal
-
-
-def summary(daemon):
-    return sorted((f["rule"], f["store"], f.get("path")) for f in daemon.findings())
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
@@ -86,6 +82,8 @@ def test_what_only_the_hook_saw_is_still_reported(start):
     assert summary(daemon) == [
         ("access_mismatch", "mistaken", None),
         ("bypass_write", "policy", "/f.md"),
+        ("coverage_gap", "honest", None),
+        ("coverage_gap", "policy", None),
     ]
 
 
@@ -148,14 +146,3 @@ def test_the_worker_after_a_cleared_folder_is_not_taken_for_a_stranger(tmp_path)
         wait_until_gone(daemon, ["policy"])
         with mounted_by_a_worker():
             assert summary(daemon) == [("bypass_write", "policy", "/")]
-
-
-def test_too_many_stores_shows_only_while_there_are(daemon):
-    for number in range(513):
-        (daemon.root / str(number)).mkdir()
-    daemon.wait_value("memory_blind", 1, reason="too_many_stores")
-
-    for folder in daemon.root.iterdir():
-        folder.rmdir()
-
-    daemon.wait_value("memory_blind", None)

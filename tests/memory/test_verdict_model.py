@@ -150,7 +150,7 @@ class Store(RuleBasedStateMachine):
             if by and self.evidence == "writer":
                 setattr(
                     self.state.pending[path],
-                    "remover" if event is Event.DELETED else "stranger",
+                    "remover" if event is Event.DELETED else "other_writer",
                     by,
                 )
         for path, version in self.messages * (self.evidence == "manifest"):
@@ -175,7 +175,7 @@ class Store(RuleBasedStateMachine):
             self.now += 1.1
 
     def teardown(self):
-        if not hasattr(self, "guard"):
+        if not hasattr(self, "verdicts"):
             return
         self.settle()
         found = [o for o in self.verdicts.outcomes if isinstance(o, JudgedChange)]

@@ -96,7 +96,7 @@ class Journal:
             folder.close()
         count = history[-1] if history else len(files or ())
         record = MountRecord(root=str(self.root), store=name, started=now, files=count, **fields)
-        key = record.history_key
+        key = record.identity.key
         samples = [(key, now // 3600 - ago, n, 0) for ago, n in enumerate(reversed(history))]
         tables.insert(self.memory.db, "INSERT INTO growth", samples)
         self.memory.apply(Update(mounts={record.id: record}), 2**30)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sidewatch.config import credentials
 from sidewatch.config.settings import Settings
-from sidewatch.doctor import canary, hook, network, running, state, stores
+from sidewatch.doctor import canary, hook, network, read_only, running, state, stores
 from sidewatch.doctor.results import Result, fail, ok, warn
 from sidewatch.doctor.running import Daemon
 from sidewatch.errors import SidewatchError
@@ -46,11 +46,7 @@ def _settings(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     for labels in daemon.report.labels("config_restart_pending") if daemon.report else ():
         message = f"A restart is pending: the change to {labels['setting']} takes a restart."
         yield fail("settings", message, "Restart it (`systemctl restart sidewatch`).")
-    if not settings.memory.read_only:
-        message = (
-            "These settings have no memory.read_only: a store attached writable goes unnoticed."
-        )
-        yield warn("settings", message, "List the stores that must not change.")
+    yield from read_only.entries(settings)
 
 
 def _unread_spans(daemon: Daemon) -> Iterator[Result]:

@@ -118,9 +118,7 @@ class Archive(Records):
 
     def latest_mounts(self) -> list[MountRecord]:
         where, values = tables.where(self._on_host)
-        latest = f"SELECT body, max(updated) FROM mounts WHERE {where} GROUP BY store"
-        query = f"SELECT body FROM ({latest})"
-        return list(tables.records(self.memory.db, MountRecord, query, *values))
+        return self.memory.latest_mounts(where, *values)
 
     def tally(
         self, kind: Kind, wanted: Filter, by: Sequence[str | Slots] = (), sums: Sequence[str] = ()

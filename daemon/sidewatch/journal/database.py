@@ -62,10 +62,14 @@ def open_writer(state_dir: Path, format: Format) -> sqlite3.Connection:
     return db
 
 
-def open_reader(state_dir: Path, format: Format) -> sqlite3.Connection:
+def open_reader(
+    state_dir: Path, format: Format, leave_no_files: bool = False
+) -> sqlite3.Connection:
     path = state_dir / format.file
     with _explained(path):
-        db = _connect(path, "ro") if path.exists() else None
+        # Even a reader makes -wal and -shm files beside a database that was closed.
+        is_left_alone = leave_no_files and not path.with_name(f"{path.name}-wal").exists()
+        db = _connect(path, "ro&immutable=1" if is_left_alone else "ro") if path.exists() else None
         version = _version(db, path, format) if db else 0
     if db is None or version == 0:
         raise NoJournal(

@@ -13,7 +13,7 @@ from sidewatch.journal import database, formats, tables
 from sidewatch.journal.checks import CheckTables
 from sidewatch.journal.copies import IN_A_CHANGE, IN_A_FINDING, Copies
 from sidewatch.stores.files import Entry
-from sidewatch.stores.mounts import MountRecord
+from sidewatch.stores.mounts import MountRecord, latest_of_each_store
 from sidewatch.stores.saving import Update
 
 MAX_ROWS = 200_000
@@ -30,8 +30,8 @@ class MemoryReader:
         self.db = db
 
     @classmethod
-    def open(cls, state_dir: Path) -> "MemoryReader":
-        return cls(database.open_reader(state_dir, formats.MEMORY))
+    def open(cls, state_dir: Path, leave_no_files: bool = False) -> "MemoryReader":
+        return cls(database.open_reader(state_dir, formats.MEMORY, leave_no_files))
 
     def close(self) -> None:
         self.db.close()
@@ -44,10 +44,12 @@ class MemoryReader:
         query = "SELECT body FROM mounts WHERE ended IS NULL"
         return {record.id: record for record in tables.records(self.db, MountRecord, query)}
 
-    def latest_mounts(self) -> list[MountRecord]:
-        """The last mount of each store."""
-        query = "SELECT body FROM (SELECT body, store, max(updated) FROM mounts GROUP BY store)"
-        return list(tables.records(self.db, MountRecord, query))
+    def latest_mounts(self, where: str = "1", *values: object) -> list[MountRecord]:
+        query = (
+            f"SELECT body FROM (SELECT body, max(updated) FROM mounts WHERE {where}"
+            " GROUP BY store, json_extract(body, '$.store_id'))"
+        )
+        return latest_of_each_store(tables.records(self.db, MountRecord, query, *values))
 
     def last_mount(self, store: str) -> MountRecord | None:
         query = "SELECT body FROM mounts WHERE store = ? ORDER BY updated DESC LIMIT 1"
@@ -222,5 +224,5 @@ class MemoryJournal(MemoryReader):
             self.db.execute(
                 "INSERT INTO growth VALUES (?,?,?,?) ON CONFLICT (store, hour) DO UPDATE SET"
                 " files = max(files, excluded.files), bytes = max(bytes, excluded.bytes)",
-                (record.history_key, int(record.updated // 3600), record.files, record.bytes),
+                (record.identity.key, int(record.updated // 3600), record.files, record.bytes),
             )

@@ -124,7 +124,7 @@ class Records(ABC):
 
     @abstractmethod
     def growth(self, store: str, hours: int) -> list[tuple[int, int, int]]:
-        """The hour, files and bytes of each sample, by a mount's `history_key`."""
+        """The hour, files and bytes of each sample, by a store's `identity.key`."""
 
     @abstractmethod
     def payloads(self, *trace_ids: bytes) -> Iterator[bytes]:

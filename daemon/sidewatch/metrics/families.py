@@ -23,6 +23,7 @@ V = TypeVar("V")
 
 OVERFLOW = "_overflow"
 MAX_LABEL_LENGTH = 128
+LONGEST_ALERT_SECONDS = 3600
 
 
 @functools.lru_cache(4096)
@@ -105,7 +106,14 @@ class Gauge(Family[float]):
             self._series[self._slot(labels, self._series)] = value
 
     def raise_to(self, labels: Labels, value: float) -> None:
+        """For times of events. One that no alert looks back to any more makes room."""
         with self._lock:
+            series = self._series
+            if len(series) >= self.cap and tuple(map(label_value, labels)) not in series:
+                oldest = min(series, key=series.__getitem__)
+                if series[oldest] < value - LONGEST_ALERT_SECONDS:
+                    del series[oldest]
+                    self._touched.pop(oldest, None)
             key = self._slot(labels, self._series)
             self._series[key] = max(value, self._series.get(key, value))
             self._touched.pop(key, None)

@@ -83,9 +83,10 @@ class Survey:
             for root, entry in self._folders()
             if (facts := self.at(root, entry, prefix, name))
         ]
-        mounted = {facts.store for facts in found}
+        ids, names = {facts.store_id for facts in found}, {facts.store for facts in found}
         for record in self._journal.latest_mounts() if self._journal else ():
-            if not record.is_canary and record.store not in mounted and _is_called(record, name):
+            is_mounted = record.store_id in ids if record.store_id else record.store in names
+            if not (record.is_canary or is_mounted) and _is_called(record, name):
                 found.append(self._facts(record, mounted=False))
         return found
 
@@ -180,7 +181,7 @@ def _recorded(
     max_files: int,
     history: MemoryReader | Records | None,
 ) -> StoreFacts:
-    samples = history.growth(record.history_key, limits.GROWTH_WINDOW_HOURS) if history else []
+    samples = history.growth(record.identity.key, limits.GROWTH_WINDOW_HOURS) if history else []
     per_day = limits.files_per_day([sample[:2] for sample in samples])
     return StoreFacts(
         store=record.store,

@@ -1,5 +1,6 @@
 """What the journal keeps about a mount: enough to go on after a restart, and to list it later."""
 
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import Literal
 
@@ -97,6 +98,12 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     def identity(self) -> StoreIdentity:
         return StoreIdentity(self.store, self.store_id, self.display_name)
 
-    @property
-    def history_key(self) -> str:
-        return self.identity.key
+
+def latest_of_each_store(mounts: Iterable[MountRecord]) -> list[MountRecord]:
+    """Two stores may have one name. A mount with no id is of the store that shares its name."""
+    latest: dict[str, MountRecord] = {}
+    by_time = sorted(mounts, key=attrgetter("updated"))
+    ids = {mount.store: mount.store_id for mount in by_time if mount.store_id}
+    for mount in by_time:
+        latest[mount.store_id or ids.get(mount.store) or mount.store] = mount
+    return sorted(latest.values(), key=attrgetter("store"))

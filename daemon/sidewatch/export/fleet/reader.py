@@ -16,7 +16,7 @@ from sidewatch.findings.records import Change, Finding
 from sidewatch.journal.acks import RETIRED, Ack
 from sidewatch.journal.queries import Filter, Host, Kind, Records, Slots, Tally, by_key
 from sidewatch.journal.shortfall import Shortfall
-from sidewatch.stores.mounts import MountRecord
+from sidewatch.stores.mounts import MountRecord, latest_of_each_store
 from sidewatch.traces.runs import Run
 
 T = TypeVar("T")
@@ -90,11 +90,11 @@ class FleetRecords(Records):
                 SELECT (SELECT min(store) FROM sidewatch.mounts WHERE store > name) FROM stores
                 WHERE name IS NOT NULL)
             SELECT {_BODY} FROM stores, LATERAL (
-                SELECT * FROM (
+                SELECT DISTINCT ON (body -> 'store_id') * FROM (
                     SELECT * FROM sidewatch.mounts WHERE store = name AND {self._on_host}
                     ORDER BY time DESC LIMIT 20) recent
-                ORDER BY body -> 'updated' DESC NULLS LAST LIMIT 1) latest"""
-        mounts = list(self._decoded(MountRecord, self._rows(query)))
+                ORDER BY body -> 'store_id', body -> 'updated' DESC NULLS LAST) latest"""
+        mounts = latest_of_each_store(self._decoded(MountRecord, self._rows(query)))
         hosts = {host.name: host for host in self.hosts()}
         for mount in mounts:
             if (
