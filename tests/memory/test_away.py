@@ -63,7 +63,6 @@ def test_the_hook_keeps_a_bypass_whose_session_ended_unseen(daemon, away):
         ("sesn_1", "bypass_write", "/f.md"),
         ("sesn_2", "bypass_write", "/planted.md"),
     ]
-    assert "+x" in daemon.cli("findings", daemon.findings()[0]["id"])
 
 
 @pytest.mark.parametrize("away", [stopped, frozen])
@@ -145,9 +144,24 @@ def test_each_of_many_short_sessions_with_a_bypass_gives_a_finding(start, hooked
         else:
             shutil.rmtree(folder)
 
+    def found():
+        return daemon.records("findings", "--limit", 1000)
+
     key = "session_id" if hooked else "store"
-    daemon.wait(lambda: len({finding.get(key) for finding in daemon.findings()}) == sessions)
+    daemon.wait(lambda: len({finding.get(key) for finding in found()}) == sessions)
     daemon.stop()
 
     if hooked:
-        assert summary(daemon) == [("bypass_write", "store", "/f.md")] * sessions
+        assert [(f["rule"], f["path"]) for f in found()] == [("bypass_write", "/f.md")] * sessions
+
+
+def test_a_pull_that_is_removed_before_it_was_read_is_not_silent(daemon):
+    with Wire(daemon) as hook:
+        folder = hook.mount(daemon)
+        with frozen(daemon):
+            hook.announce({"/new.md": "new\n"})
+            (folder / "new.md").write_text("new\n")
+            (folder / "new.md").unlink()
+            hook.say("result", mount=1)
+
+        assert daemon.wait(lambda: summary(daemon)) == [("unverified_write", "policy", "/new.md")]

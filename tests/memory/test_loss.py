@@ -1,7 +1,6 @@
 """Memory that is about to be lost, and memory that was."""
 
 import shutil
-import socket
 import sqlite3
 import time
 
@@ -169,7 +168,7 @@ def test_an_upload_whose_answer_was_lost_is_no_loss(tmp_path, language):
     def answer(request, credential, body):
         found = usual(request, credential, body)
         if request.method == "POST" and "/memories" in request.path:
-            request.connection.shutdown(socket.SHUT_RDWR)
+            raise ConnectionResetError
         return found
 
     with scene("manifest", language, tmp_path) as (daemon, rig):

@@ -9,6 +9,7 @@ import pytest
 from harness import needs
 from harness.waiting import wait_for
 from memory.by_hand import make_store
+from memory.stepped import Stepped
 from sidewatch.config.memory import Memory
 from sidewatch.config.settings import Settings
 from sidewatch.journal.memory import MemoryJournal
@@ -18,26 +19,9 @@ from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
 
 
-class Stepped(Monitor):
-    """Never started as a thread. The test's own process makes the stores, so it is the worker."""
-
-    def __init__(self, folder):
-        self.root, self.catalog, self.found = folder / "memory", Catalog(10), []
-        self.root.mkdir()
-        reporter = Reporter(self.catalog)
-        reporter.listeners.append(self.found.append)
-        memory = Memory(root=str(self.root), read_only=("policy",), hook_socket="")
-        settings = Settings(state_dir=str(folder), memory=memory)
-        super().__init__(settings, MemoryJournal(folder), self.catalog, reporter)
-        self.step()
-
-    def step_until(self, condition):
-        wait_for(lambda: self.step() or condition())
-
-
 @pytest.fixture
 def monitor(tmp_path):
-    monitor = Stepped(tmp_path)
+    monitor = Stepped(tmp_path, read_only=("policy",))
     yield monitor
     monitor.close()
 

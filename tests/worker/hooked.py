@@ -138,9 +138,10 @@ class Worker:
             file.parent.mkdir(0o700, parents=True, exist_ok=True)
             yield
             target = file.with_name(TEMPORARY) if file.exists() else file
-            for part in "", content[: len(content) // 2], content:
-                target.write_text(part)
-                yield
+            with target.open("wb", buffering=0) as opened:
+                for part in "", content[: len(content) // 2], content[len(content) // 2 :]:
+                    opened.write(part.encode())
+                    yield
             target.rename(file)
         except OSError:
             return

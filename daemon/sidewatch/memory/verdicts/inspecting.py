@@ -34,6 +34,14 @@ class Inspecting(Settling):
             if is_memory and unknown != (entry.verdict == "bypass"):
                 self.state.suspect(path, now).recheck = True
 
+    def session_goes_on(self) -> None:
+        for path, activity in self.state.missing.items() if self.hook.complete else ():
+            came_and_went = activity.replaced and activity.removed and not self.state.present(path)
+            if came_and_went and self.hook.manifest.must_exist(path):
+                judged = self._judged_removal(path, activity, *rulings.GONE_UNREAD)
+                self.state.put(path, Entry("removed", verdict=judged.verdict, finding_id=judged.id))
+        super().session_goes_on()
+
     def _is_expected(self, path: str) -> bool:
         known = self.state.present(path)
         downloaded = known is not None and known.verdict is None

@@ -43,6 +43,9 @@ class Manifest:
     def awaits(self, path: str) -> bool:
         return any(self._pending.get(path, ()))
 
+    def must_exist(self, path: str) -> bool:
+        return path in self and all(self._pending.get(path, ()))
+
     def awaits_content(self, sha256: bytes) -> bool:
         return any(sha256 in versions for versions in self._pending.values())
 

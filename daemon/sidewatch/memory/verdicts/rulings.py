@@ -21,4 +21,5 @@ MARKER_TOUCHED = Ruling("bypass", "shape", "no worker does this to the store's m
 UNMANAGED = Ruling("bypass", "shape", "the folder has no marker, so no worker syncs it")
 UNSETTLED = Ruling("unverified", "shape", "the worker's own sync would look the same")
 CUT_SHORT = Ruling("unverified", "manifest", "it may be a download that was cut short")
+GONE_UNREAD = Ruling("unverified", "manifest", "it may be a download that failed")
 MOVED = Ruling("unverified", "shape", "the folder was moved away or mounted over")

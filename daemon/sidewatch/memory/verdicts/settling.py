@@ -98,6 +98,8 @@ class Settling:
         """Hold what is on disk against a manifest that has just become complete."""
         for path, entry in list(self.state.entries.items()):
             self.hook.manifest.note_on_disk(path, entry.sha256)
+        for path in list(self.state.pending):
+            self.state.suspect(path, now)
 
     def folder_gone(self, now: float, wall: float, remover: Writer | None, moved: bool) -> None:
         """The files cannot be read any more, so judge by the last look or by events alone."""
@@ -165,7 +167,11 @@ class Settling:
     ) -> None:
         state = self.state
         del state.pending[path]
-        before = state.present(path)
+        before, seen = state.present(path), activity.seen.entry if activity.seen else None
+        if seen and not before and self.hook.manifest.match(path, seen.sha256) is Match.ARRIVED:
+            # A pull, which was seen while the hook was away.
+            self.hook.manifest.note_on_disk(path, seen.sha256)
+            state.put(path, before := seen)
         # A worker keeps a file that it could not upload, also if the server has deleted its own.
         announced = self.hook.manifest.match(path, None) is Match.ARRIVED
         self.hook.manifest.note_on_disk(path, None)
