@@ -133,7 +133,7 @@ class Conclusions:
     def _note_addresses(self, job: Job, addresses: _Addresses) -> None:
         record, new = job.watch.record, []
         for address, place in addresses.items():
-            key = self.reporting.fingerprints.of(f"{record.history_key} {address}")
+            key = self.reporting.fingerprints.of(f"{record.identity.key} {address}")
             if place and not self._remembered.sighting(key):
                 new.append(place)
             self._remembered.note_sighting(key, Sighting())

@@ -88,7 +88,7 @@ class Following:
         if not job.watch.record.ended:
             job.watch.forget(job.path, job.sha256)
         if job.change:
-            self._unread[job.watch.record.history_key, job.path, job.sha256] = job.change
+            self._unread[job.watch.record.identity.key, job.path, job.sha256] = job.change
             if len(self._unread) > MAX_UNREAD_CHANGES:
                 del self._unread[next(iter(self._unread))]
 
@@ -126,7 +126,7 @@ class Following:
 
     def _offer_if_new(self, watch: Watch, path: str, sha256: bytes) -> None:
         if path != MARKER and watch.is_new(path, sha256):
-            change = self._unread.pop((watch.record.history_key, path, sha256), None)
+            change = self._unread.pop((watch.record.identity.key, path, sha256), None)
             self._add(Job(watch, path, sha256, change))
 
     def _take_news(self, watch: Watch) -> None:

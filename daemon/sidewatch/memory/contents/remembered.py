@@ -46,4 +46,4 @@ class Remembered:
 
 
 def _file_id(mount: MountRecord, path: str) -> str:
-    return stable_id(mount.history_key, path)
+    return stable_id(mount.identity.key, path)

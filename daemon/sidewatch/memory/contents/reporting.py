@@ -62,7 +62,7 @@ class Reporting:
         sightings: dict[Sighting, None] = {}
         for hit in hits:
             fingerprint = self.fingerprints.of(hit.digest)
-            key = stable_id(place.mount.history_key, fingerprint)
+            key = stable_id(place.mount.identity.key, fingerprint)
             known = self._remembered.sighting(key)
             sighting = known or Sighting()
             if not known or (known.held and place.on_server):
