@@ -81,14 +81,14 @@ class Host(RuleBasedStateMachine):
 
     def lose_link(self):
         if self.link:
-            self.worker.hook._connection.reset()
+            self.worker.hook._state.connection.reset()
             self.link = self.link.close()
 
     @precondition(lambda self: self.hooked and self.daemon and not self.link)
     @rule()
     def the_hook_connects(self):
         if self.hooked:
-            self.link = self.worker.hook._connection._open(patience=1)
+            self.link = self.worker.hook._state.connection._open(patience=1)
 
     @precondition(lambda self: not self.session)
     @rule()

@@ -7,16 +7,9 @@ import subprocess
 import pytest
 
 from harness import needs
-from harness.waiting import wait_for
 from memory.by_hand import make_store
 from memory.stepped import Stepped
-from sidewatch.config.memory import Memory
-from sidewatch.config.settings import Settings
-from sidewatch.journal.memory import MemoryJournal
-from sidewatch.memory.monitor import Monitor
 from sidewatch.memory.mounts import roots
-from sidewatch.metrics.catalog import Catalog
-from sidewatch.runtime.reporter import Reporter
 
 
 @pytest.fixture
