@@ -40,7 +40,9 @@ def remedies(finding: Finding) -> list[Remedy]:
             found.append(Remedy(purpose, " ".join(words)))
 
     if rule in _WORTH_INTERRUPTING and not finding.held:
-        add("Interrupt the session", "memory interrupt", session)
+        downloaded = rule in _ABOUT_TEXT and not finding.change_id
+        whose = " that has it mounted" if downloaded else ""
+        add(f"Interrupt the session{whose}", "memory interrupt", session)
     if rule in _ABOUT_TEXT and not finding.held:
         add("See who wrote it", "memory history", store, path)
         if rule != content.INSTRUCTION_IN_MEMORY.name:
@@ -56,6 +58,8 @@ def remedies(finding: Finding) -> list[Remedy]:
         add("See whether the server has this change", "memory history", store, path)
     elif rule in (losses.FILE_LOST.name, losses.FILE_UNSYNCABLE.name) and finding.after_sha256:
         add("Write out the journal's copy", "recover", finding.id)
+    if rule in _ABOUT_TEXT and rule != content.INSTRUCTION_IN_MEMORY.name:
+        add("Erase it from its host's journal", "purge --finding", finding.id)
     if finding.reason == "store_full":
         add("Make a fresh store", "memory rotate", store)
     return found

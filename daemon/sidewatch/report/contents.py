@@ -36,14 +36,13 @@ class Contents(NamedTuple):
     notable_changes: int
 
 
-def collect(records: Records, since: float, scanner: Scanner, content: bool) -> Contents:
-    findings = {
-        rule: [
-            _traced(finding, records, scanner, content)
-            for finding in islice(records.findings(Filter(rule=rule, since=since)), MAX_FINDINGS)
+def collect(records: Records, since: float, content: bool, scanner: Scanner) -> Contents:
+    acks, findings = records.acks(), {}
+    for rule in RULES:
+        unseen = (f for f in records.findings(Filter(rule=rule, since=since)) if f.id not in acks)
+        findings[rule] = [
+            _traced(finding, records, scanner, content) for finding in islice(unseen, MAX_FINDINGS)
         ]
-        for rule in RULES
-    }
     notable = [c for c in records.changes(Filter(since=since)) if c.origins or c.new_addresses]
     shown = [_notable(change, records, scanner, content) for change in notable[:MAX_CHANGES]]
     return Contents(findings, shown, len(notable))

@@ -14,7 +14,8 @@ from sidewatch.findings.rules import SPAN_RULES
 from sidewatch.findings.unquoted import unquoted
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.report import contents
-from sidewatch.review import diffs, stories
+from sidewatch.review import diffs
+from sidewatch.review.stories import Stories
 
 MAX_DIFFS = 20
 MAX_DIFF_LINES = 60
@@ -68,7 +69,9 @@ class Findings(msgspec.Struct, kw_only=True):
         return sum(self.counts[rule].total() for rule in rules if rule in self.counts)
 
 
-def collect(records: Records, since: float, content: bool, scanner: Scanner) -> Findings:
+def collect(
+    records: Records, since: float, content: bool, scanner: Scanner, stories: Stories
+) -> Findings:
     acks, groups = records.acks(), _count(records, since)
     found = Findings(counts={}, canaries=0)
     for ack in acks.values():
@@ -91,7 +94,7 @@ def collect(records: Records, since: float, content: bool, scanner: Scanner) -> 
         return list(islice(unseen(rule), min(limit, found.total(rule))))
 
     found.bypasses, found.unverified = (
-        [_write(finding, records, content, scanner) for finding in latest(rule, MAX_DIFFS)]
+        [_write(finding, records, content, scanner, stories) for finding in latest(rule, MAX_DIFFS)]
         for rule in ("bypass_write", "unverified_write")
     )
     found.losses = [Loss(f, _copy_bytes(f, records)) for f in latest("file_lost", MAX_LOST)]
@@ -108,15 +111,15 @@ def _count(records: Records, since: float) -> Counter[_Group]:
     return Counter({each.key: each.records for each in tallies})
 
 
-def _write(finding: Finding, records: Records, content: bool, scanner: Scanner) -> Write:
+def _write(
+    finding: Finding, records: Records, content: bool, scanner: Scanner, stories: Stories
+) -> Write:
     diff = diffs.diff(finding, records, scanner)
     # The header has the path, which takes more than two lines if it holds a line feed.
     lines = diff.lines[2 * (1 + (finding.path or "").count("\n")) :]
     added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
     shown = lines[:MAX_DIFF_LINES] if content else []
-    arguments = None
-    if content and finding.link == "tool_call":
-        arguments = stories.call_arguments(records, finding.trace_id or "", finding.span_id or "")
+    arguments = stories.arguments(finding) if content else None
     return Write(finding, added, removed, shown, len(lines) - len(shown), diff.note, arguments)
 
 

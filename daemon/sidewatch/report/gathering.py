@@ -19,7 +19,6 @@ from sidewatch.review import summary, summary_tables
 from sidewatch.review.scope import Scope, scope
 from sidewatch.review.stories import Stories
 from sidewatch.text import plural
-from sidewatch.traces import convention
 
 _DRAWN = ("Failures by class", "Failures by tool", "Findings")
 """The tables of a summary that the page has a section for."""
@@ -61,9 +60,9 @@ def gather(
         covered = coverage.check(settings, records, since)
         stack.enter_context(records.snapshot())
         ended = outcomes.count(records, since, now)
-        found = findings.collect(records, since, content, settings.content.scanner())
-        said = contents.collect(records, since, settings.content.scanner(), content)
-        stories = Stories(records, convention.load(settings.conventions))
+        stories, scanner = Stories(records, settings), settings.content.scanner()
+        found = findings.collect(records, since, content, scanner, stories)
+        said = contents.collect(records, since, content, scanner)
         drawn = [waterfalls.draw(stories.tell(run), content) for run in ended.examples()]
         compared = summary.compare(records, Filter(since=since, until=now))
         reach = scope(records, since)

@@ -9,14 +9,13 @@ from sidewatch.findings.records import Finding
 from sidewatch.journal.archive import Archive
 from sidewatch.journal.queries import MIN_TRACE_PREFIX, Records
 from sidewatch.review.stories import Stories, Story
-from sidewatch.traces import convention
 from sidewatch.traces.runs import Run
 
 
 def story(settings: Settings, name: str | None, records: Records | None = None) -> Story | None:
     """With no name, that of the latest failure. The records are this host's unless given."""
     records = records or Archive(settings.state_dir)
-    stories = Stories(records, convention.load(settings.conventions))
+    stories = Stories(records, settings)
     closed = records.runs_named(name) if name else list(islice(records.failed_runs(), 1))
     known = {run.run_id for run in closed}
     unclosed = [

@@ -23,9 +23,9 @@ class Content(NamedTuple):
 
 
 class ContentReader:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, scanner: Scanner) -> None:
         self._dialects = {dialect.name: dialect for dialect in dialects.of(reader.convention)}
-        self._events, self._scanner = reader.vocabulary.events, Scanner()
+        self._events, self._scanner = reader.vocabulary.events, scanner
 
     def read(self, span: Span, encoded: Any) -> Content:
         """`encoded` is the same span as `by_trace` gives it."""

@@ -7,14 +7,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from sidewatch.config.spans import Conventions
+from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Change, Finding
 from sidewatch.journal.queries import Records
 from sidewatch.otlp import finding_spans
 from sidewatch.otlp.reader import Reader, by_trace
 from sidewatch.review.span_content import ContentReader
 from sidewatch.traces import convention, grouping, run_rules, runs, usage
-from sidewatch.traces.convention import Convention
 from sidewatch.traces.dialects import anthropic
 from sidewatch.traces.grouping import Group
 from sidewatch.traces.open_traces import bounded
@@ -81,9 +80,9 @@ class Story(msgspec.Struct, kw_only=True):
 
 
 class Stories:
-    def __init__(self, records: Records, convention: Convention) -> None:
-        self._records, self._reader = records, Reader(convention)
-        self._content = ContentReader(self._reader)
+    def __init__(self, records: Records, settings: Settings) -> None:
+        self._records, self._reader = records, Reader(convention.load(settings.conventions))
+        self._content = ContentReader(self._reader, settings.content.scanner())
 
     def open_runs(self) -> Iterator[tuple[Run, bool]]:
         """The runs that have not closed, as they stand, and whether each is still going."""
@@ -120,9 +119,12 @@ class Stories:
             changes=[change for change in changes.values() if change.span_id not in others],
         )
 
-    def arguments(self, trace_id: str, span_id: str) -> str | None:
-        for pair in self._encoded([bytes.fromhex(trace_id)]).get(bytes.fromhex(trace_id), ()):
-            if pair[1].span_id.hex() == span_id:
+    def arguments(self, finding: Finding) -> str | None:
+        """Of its tool call, with secrets masked. `NO_ARGUMENTS` says how to get missing ones."""
+        if finding.link != "tool_call" or not finding.trace_id:
+            return None
+        for pair in self._encoded([trace_id := bytes.fromhex(finding.trace_id)]).get(trace_id, ()):
+            if pair[1].span_id.hex() == finding.span_id:
                 for span in self._reader.read_encoded([pair]):
                     return self._content.read(span, pair[1]).sent
         return None
@@ -200,11 +202,6 @@ class Stories:
             content = self._content.read(span, message)
             step.sent, step.received, step.exception, step.stacktrace = content
         return step
-
-
-def call_arguments(records: Records, trace_id: str, span_id: str) -> str | None:
-    """With secrets masked. Where there are none, `NO_ARGUMENTS` says how to get them."""
-    return Stories(records, convention.load(Conventions())).arguments(trace_id, span_id)
 
 
 def _session(run: Run, groups: list[Group], loose: list[Span]) -> Group | None:

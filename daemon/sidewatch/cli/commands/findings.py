@@ -9,7 +9,6 @@ import msgspec
 
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
-from sidewatch.content import Scanner
 from sidewatch.findings.records import Finding
 from sidewatch.findings.remedies import remedies
 from sidewatch.journal.acks import Ack
@@ -53,7 +52,7 @@ def findings(
     acks = records.acks()
     if finding_id:
         finding = lookup.finding(records, finding_id)
-        _print_one(finding, records, settings.content.scanner(), reveal, as_json)
+        _print_one(finding, records, settings, reveal, as_json)
         return
     arrivals, with_hosts = records.arrivals(), records.is_fleet
     if follow:
@@ -124,13 +123,19 @@ def _fields(finding: Finding, acks: Mapping[str, Ack]) -> dict[str, Any]:
 
 
 def _print_one(
-    finding: Finding, records: Records, scanner: Scanner, reveal: bool, as_json: bool
+    finding: Finding, records: Records, settings: Settings, reveal: bool, as_json: bool
 ) -> None:
+    scanner = settings.content.scanner()
     diff, acks = diffs.diff(finding, records, scanner, reveal), records.acks()
     call = finding.link == "tool_call" and finding.trace_id and finding.span_id
-    arguments = call and stories.call_arguments(records, finding.trace_id or "", call)
+    arguments, commands = stories.Stories(records, settings).arguments(finding), remedies(finding)
     if as_json:
-        extra = {"diff": "\n".join(diff.lines), "diff_note": diff.note, "arguments": arguments}
+        extra: dict[str, Any] = {
+            "diff": "\n".join(diff.lines),
+            "diff_note": diff.note,
+            "arguments": arguments,
+        }
+        extra["commands"] = [remedy.command for remedy in commands]
         output.record(_fields(finding, acks) | {k: v for k, v in extra.items() if v})
         return
     more = tracing.about(finding, records, scanner)
@@ -143,7 +148,7 @@ def _print_one(
         said = f"{words.moment(ack.time)}, by {ack.by}" + (f": {ack.note}" if ack.note else "")
         more["accepted" if ack.for_good else "seen"] = said
     show(finding, diff, more)
-    for purpose, command in remedies(finding):
+    for purpose, command in commands:
         output.line()
         output.line(f"{purpose}:")
         output.line(f"  {command}")

@@ -12,7 +12,6 @@ from sidewatch.journal.queries import RUN_NAMES, Filter, Records
 from sidewatch.review import words
 from sidewatch.review.stories import MAX_OPEN_TRACES, Step, Stories
 from sidewatch.text import plural
-from sidewatch.traces import convention
 from sidewatch.traces.runs import Run
 
 _OF_CLOSED_RUNS = {"status": "--status", "failure_class": "--class", "until": "--until"}
@@ -35,7 +34,7 @@ def runs(
     **given: Any,
 ) -> None:
     """List the runs that have closed, or are running."""
-    stories, wanted = Stories(records, convention.load(settings.conventions)), Filter(**given)
+    stories, wanted = Stories(records, settings), Filter(**given)
     if running and (flags := [flag for name, flag in _OF_CLOSED_RUNS.items() if given[name]]):
         raise click.UsageError(f"{flags[0]} is for runs that have ended, not for --running")
     matching = _running(stories, records, wanted) if running else records.runs(wanted)
