@@ -11,7 +11,7 @@ import pytest
 
 from cli import commands
 from content.examples import filled
-from faults.load import Load, check_bypass_is_found, check_nothing_lost, mount_store, short_and_long
+from faults.load import Load, check_bypass_is_found, check_nothing_lost, mount_store
 from harness.daemon import Daemon, sidewatch
 from harness.spans import request, run
 from harness.workers import worker
@@ -70,6 +70,8 @@ def test_the_fleet_gives_the_answers_of_the_journal(start, fleet):
         ("findings", "--status", "success"),
         ("findings", bypass["id"][:8]),
         ("changes", "--session", session.id),
+        ("changes", "--session", f"{session.id[:9]}*[!x]"),
+        ("runs", "--session", f"{session.id[:9]}*[!x]"),
         ("changes", "--store", "NOTES"),
         ("changes", "--store", f"{daemon.root}/notes/", "--path", "?.md", "--host", "POD-1"),
         ("changes", bypass["id"]),
@@ -129,13 +131,15 @@ def test_a_crash_a_resend_and_a_restore_lose_and_double_nothing(start, fleet):
     assert not daemon.events("stopped_with_backlog")
 
 
-@short_and_long("kills", 3, 1000)
-def test_kill_9_under_load_loses_and_doubles_nothing_in_the_fleet(start, fleet, kills):
+@pytest.mark.parametrize(
+    ("kills", "seed"), [(3, 0), *(pytest.param(200, n, marks=pytest.mark.long) for n in range(5))]
+)
+def test_kill_9_under_load_loses_and_doubles_nothing_in_the_fleet(start, fleet, kills, seed):
     daemon = start(memory=WATCHED, fleet=fleet.settings(interval_seconds=0.02))
-    store, chance, counted = mount_store(daemon), random.Random(kills), 0
+    store, chance, counted = mount_store(daemon), random.Random(seed), 0
     check_bypass_is_found(daemon, store, "first")
     daemon.wait(lambda: fleet.records("findings"), "the store to be saved")
-    with Load(daemon, seed=kills, pause=0.02) as load:
+    with Load(daemon, seed=seed, pause=0.02) as load:
         for number in range(kills):
             load.wait_for_more()
             counted += daemon.value("runs_total")

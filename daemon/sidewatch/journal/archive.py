@@ -6,6 +6,7 @@ import heapq
 import socket
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from operator import add, attrgetter
 from pathlib import Path
 from typing import Any
@@ -207,7 +208,7 @@ def _has_call(record: Linkable, tool: str | None, session: str | None) -> bool:
     tools = record.tool, *(call.tool for call in record.candidates)
     if tool and not any(matches(tool, each) for each in tools):
         return False
-    return not session or matches(session, record.session_id)
+    return not session or bool(record.session_id and fnmatchcase(record.session_id, session))
 
 
 def _tally_of(record: Finding | Change, by: Sequence[str | Slots], sums: Sequence[str]) -> Tally:

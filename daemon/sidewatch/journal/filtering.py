@@ -29,7 +29,7 @@ class Filtering:
         self._records, self._spans, self._memory = records, spans, memory
 
     def on_runs(self, wanted: Filter) -> Conditions:
-        conditions = on_outcome(wanted) | named("session_id", self.session(wanted.session))
+        conditions = on_outcome(wanted) | self._in_session("session_id", wanted)
         conditions |= {"ended >= ?": wanted.since, "ended < ?": wanted.until}
         conditions[_lists("tools", "matches(?, value)")] = wanted.tool
         conditions[tables.starts_with("trace_id")] = wanted.trace
@@ -107,11 +107,16 @@ class Filtering:
         )
         return name if known else f"{name}*"
 
+    def _in_session(self, column: str, wanted: Filter) -> Conditions:
+        name = self.session(wanted.session)
+        return {
+            f"{column} {'GLOB' if is_glob(name or '') else '='} ?": name
+            and name.replace("[!", "[^")
+        }
+
     def on_mounts(self, wanted: Filter) -> Conditions:
         timeless = msgspec.structs.replace(wanted, since=None, until=None)
-        conditions = self.on_stores(timeless, "mounts") | named(
-            _SESSION, self.session(wanted.session)
-        )
+        conditions = self.on_stores(timeless, "mounts") | self._in_session(_SESSION, wanted)
         lasted = {
             "ended IS NULL OR ended >= ?": wanted.since,
             f"{TIME['mounts']} < ?": wanted.until,

@@ -26,7 +26,8 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     """A run matches `rule` through its findings, and `store` through those or its mounts. A finding
     matches what it does not have itself through its run.
 
-    Names may be globs. A store's id or a session that names nothing is taken as the start of one.
+    Names may be globs, and but for a session's are in any case. A store's id or a session that
+    names nothing is taken as the start of one.
     """
 
     since: float | None = None

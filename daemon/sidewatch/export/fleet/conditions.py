@@ -28,9 +28,9 @@ def equals(column: str, name: str) -> str:
     return f"{column} = {literal(name[:NAME_LENGTH])}"
 
 
-def matches(column: str, pattern: str) -> str:
-    """As a glob, in any case."""
-    return f"({column} = {literal(pattern)} OR {column} ~* {literal(_regex(pattern))})"
+def matches(column: str, glob: str, any_case: bool = True) -> str:
+    test = "~*" if any_case else "~"
+    return f"({column} = {literal(glob)} OR {column} {test} {literal(_regex(glob))})"
 
 
 def starts(column: str, start: str) -> str:
@@ -157,8 +157,11 @@ class Conditions:
         return " OR ".join(used or [among("store"), starts("store_id", name)])
 
     def _session(self, name: str) -> str:
-        exact = named("session_id", name)
-        known = is_glob(name) or self._has(exact, "runs", "mounts", "changes", "findings")
+        if is_glob(name):  # The index serves the part before the first wildcard.
+            start = starts("session_id", re.split(r"[*?[]", name)[0])
+            return f"{start} AND {matches('session_id', name, any_case=False)}"
+        exact = equals("session_id", name)
+        known = self._has(exact, "runs", "mounts", "changes", "findings")
         return exact if known else starts("session_id", name)
 
     def _has(self, test: str, *kinds: Kind) -> bool:
