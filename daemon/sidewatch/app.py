@@ -133,13 +133,12 @@ class Daemon:
     async def start(self) -> None:
         # The ports first: a start that fails on one has then logged nothing but its reason.
         if self._settings.otlp.grpc:
-            self._grpc = GrpcReceiver(self._settings.otlp, self._gate)
-            await self._grpc.start()
+            self._grpc = GrpcReceiver(self._settings.otlp, self._gate, self._metrics)
+            self._grpc.start()
         try:
             self._start_the_rest()
         except SidewatchError:
-            if self._grpc:
-                await self._grpc.stop(0)
+            await self._stop_grpc(0)
             raise
 
     def _start_the_rest(self) -> None:
@@ -159,6 +158,7 @@ class Daemon:
         self._loops: list[Loop] = [self._monitor, self._intake, *self._couriers]
         for loop in self._loops:
             loop.start()
+        self._loops += [self._grpc] if self._grpc else []
 
     def pulse(self) -> None:
         self._reporter.summarize(time.monotonic())
@@ -200,8 +200,7 @@ class Daemon:
         self._monitor.stop()
         if self._http:
             self._http.stop()
-        if self._grpc:
-            await self._grpc.stop(STAGE_SECONDS)
+        await self._stop_grpc(STAGE_SECONDS)
         await _until(lambda: self._monitor.ended, STAGE_SECONDS)
         await self._drain()
         final = time.monotonic()
@@ -217,6 +216,13 @@ class Daemon:
         self._reporter.summarize(math.inf)
         self._own_up_to_backlog()
         logger.info("stopped")
+
+    async def _stop_grpc(self, grace: float) -> None:
+        if receiver := self._grpc:
+            receiver.stop()
+            if not await _until(lambda: receiver.ended, grace):
+                receiver.server.cancel_calls()
+                await _until(lambda: receiver.ended, 0.2)
 
     async def _drain(self) -> None:
         seconds = self._settings.drain_seconds

@@ -7,8 +7,9 @@ import platform
 import signal
 import sys
 import time
+from pathlib import Path
 
-from bench import footprint, growth, hook, ingest
+from bench import contenders, footprint, growth, hook, ingest
 from bench.results import Effort, Results
 
 GROWTH = {
@@ -37,16 +38,23 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="tiny sizes: figures mean nothing")
     parser.add_argument("--no-rivals", action="store_true", help="only the plain receiver")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="an earlier sidewatch")
     given = parser.parse_args()
     if unknown := set(given.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)}; choose from {', '.join(ROWS)}")
     if given.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    rivals = () if given.no_rivals else ingest.RIVALS
+    if given.against:
+        if not (given.against / "daemon" / "sidewatch").is_dir():
+            parser.error(f"{given.against} is not a checkout of sidewatch")
+        contenders.Earlier.checkout = given.against.absolute()
+        rivals = (contenders.Earlier, *rivals)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the receivers end too.
     effort = Effort(1, 0.02) if given.quick else Effort(given.rounds, 1)
     results, began, busy = Results(), time.monotonic(), os.getloadavg()[0]
     try:
-        for name, step in steps(given.rows or ROWS, () if given.no_rivals else ingest.RIVALS):
+        for name, step in steps(given.rows or ROWS, rivals):
             print(f"{time.monotonic() - began:4.0f} s  {name}", file=sys.stderr)
             step(effort, results)
     finally:

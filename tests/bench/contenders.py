@@ -106,6 +106,15 @@ class Sidewatch(Contender):
         self.pid = self.daemon.process.pid
 
 
+class Earlier(Sidewatch):
+    """Another checkout of sidewatch, with this one's libraries."""
+
+    name, checkout = "the earlier checkout", None
+
+    def __init__(self, stack):
+        super().__init__(stack, fresh=True, env={"PYTHONPATH": str(self.checkout / "daemon")})
+
+
 class Plain(Contender):
     name, storage = "plain receiver", "requests"
 

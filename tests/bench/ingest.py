@@ -23,9 +23,8 @@ def measure(case, effort, results, rivals=RIVALS):
     with contenders.running(contenders.Sidewatch, contenders.Plain, *rivals) as receivers:
         for receiver in receivers:
             receiver.round(warm_up)
-        measured = in_turn(
-            receivers, effort.rounds, lambda each: each.round(traffic), receivers[2:]
-        )
+        extras = [each for each in receivers if type(each) in RIVALS]
+        measured = in_turn(receivers, effort.rounds, lambda each: each.round(traffic), extras)
         for receiver, rounds in zip(receivers, measured, strict=True):
             rates.append([traffic.spans / each.cpu_seconds / 1000 for each in rounds])
             waits = [wait * 1000 for each in rounds for wait in each.waits]
@@ -41,5 +40,10 @@ def measure(case, effort, results, rivals=RIVALS):
     gains = ratios(*rates[:2])
     target = f"{wanted:g}x the plain receiver"
     results.target(title, target, spread(gains, ".2f", "x"), median(gains) >= wanted)
+    if contenders.Earlier in rivals:
+        gains = ratios(rates[0], rates[2 + rivals.index(contenders.Earlier)])
+        results.details.append(
+            (f"{title}: against the earlier checkout", spread(gains, ".2f", "x"))
+        )
     size = f"{traffic.spans:,} spans of {traffic.bytes / traffic.spans:,.0f} B"
     results.details.append((f"{title}: one round", size))

@@ -43,7 +43,8 @@ def test_the_environment_reaches_the_daemon(running):
 def test_a_missing_root_is_shown_and_waited_for(running):
     root = running.folder / "later"
     health, readiness = running.get("/healthz"), running.get("/readyz")
-    assert (health.status, health.json()["loops"]) == (200, {"memory": True, "intake": True})
+    loops = ("memory", "intake", "grpc")
+    assert (health.status, health.json()["loops"]) == (200, dict.fromkeys(loops, True))
     assert (readiness.status, readiness.json()["roots"]) == (200, {str(root): "missing"})
     assert running.value("memory_roots", state="missing") == 1
 

@@ -1,15 +1,14 @@
 """What the gRPC and HTTP receivers share: the token, the bound on memory, and the counting."""
 
-import asyncio
-import ctypes
 import hmac
-from asyncio import Future
+import threading
 from collections.abc import Callable
 
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.messages import Response
 from sidewatch.otlp.refusals import REASONS, Overloaded, Refusal, Unauthenticated
+from sidewatch.runtime import allocator
 from sidewatch.runtime.reporter import Reporter
 
 OTHER_SIGNALS = ("metrics", "logs", "profiles")
@@ -19,15 +18,15 @@ SMALL_REQUEST_ROOM = 32 * 1024 * 1024
 LARGE_REQUEST_BYTES = 16 * 1024 * 1024
 """A request takes about four times its size to handle, so one over this is handled alone."""
 
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)  # musl has none.
+Answer = Response | Refusal
+Deliver = Callable[[Answer], None]
+"""Called once, on any thread."""
 
 
 class Gate:
-    """Lives on the event loop's thread."""
-
     def __init__(
         self,
-        submit: Callable[[Body], Future[Response]],
+        submit: Callable[[Body, Deliver], None],
         max_request_bytes: int,
         token: str,
         metrics: Catalog,
@@ -39,22 +38,24 @@ class Gate:
         """The bytes of the requests that have yet to be answered."""
         self.large_in_hand = 0
         self.grpc_readers: Callable[[], int] = lambda: 0
-        self.on_large_done: Callable[[], None] = lambda: None
+        self._lock = threading.Lock()
         for reason in REASONS:
             metrics.requests_refused.add((reason,), 0)
 
-    def submit(self, body: Body) -> Future[Response]:
+    def submit(self, body: Body, deliver: Deliver) -> None:
         if len(body.data) <= LARGE_REQUEST_BYTES:
-            return self._submit(body)
-        _malloc_trim(0)  # The small pieces that it came in are free, but still resident.
-        answer = self._submit(body)
-        self.large_in_hand += 1
-        answer.add_done_callback(self._large_done)
-        return answer
+            self._submit(body, deliver)
+            return
 
-    def _large_done(self, _: object) -> None:
-        self.large_in_hand -= 1
-        asyncio.get_running_loop().call_soon(self.on_large_done)  # Once its room is released.
+        def deliver_large(answer: Answer) -> None:
+            with self._lock:
+                self.large_in_hand -= 1
+            deliver(answer)
+
+        with self._lock:
+            self.large_in_hand += 1
+        allocator.trim()  # The small pieces that it came in are free, but still resident.
+        self._submit(body, deliver_large)
 
     def authenticate(self, authorization: str) -> None:
         scheme, _, token = authorization.partition(" ")
@@ -67,12 +68,14 @@ class Gate:
         extra = 0 if held + size > SMALL_REQUEST_BYTES else SMALL_REQUEST_ROOM
         # Each gRPC message that is being read may be as large, and cannot be stopped.
         crowded = held > LARGE_REQUEST_BYTES and self.grpc_readers() > 1
-        if crowded or self.held + size > self.max_request_bytes + extra:
-            raise Overloaded("sidewatch is behind on earlier requests; try again")
-        self.held += size
+        with self._lock:
+            if crowded or self.held + size > self.max_request_bytes + extra:
+                raise Overloaded("sidewatch is behind on earlier requests; try again")
+            self.held += size
 
     def release(self, size: int) -> None:
-        self.held -= size
+        with self._lock:
+            self.held -= size
 
     def refused(self, refusal: Refusal) -> None:
         refusal.detach()

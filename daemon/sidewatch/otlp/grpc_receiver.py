@@ -1,8 +1,6 @@
 """OTLP over gRPC."""
 
-import asyncio
-import functools
-from typing import Any, NoReturn
+import time
 
 import grpc
 from tornado.netutil import bind_sockets
@@ -11,11 +9,21 @@ from sidewatch.config import credentials
 from sidewatch.config.spans import Otlp
 from sidewatch.config.tables import MIB, Address
 from sidewatch.errors import SidewatchError
+from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import read_turns
 from sidewatch.otlp.decoding import Body
-from sidewatch.otlp.gate import OTHER_SIGNALS, Gate
-from sidewatch.otlp.messages import GRPC_SERVICE, Response
-from sidewatch.otlp.refusals import CutShort, Overloaded, Refusal, TooLarge, WrongSignal
+from sidewatch.otlp.gate import OTHER_SIGNALS, Answer, Gate
+from sidewatch.otlp.grpc_server import Call, Server
+from sidewatch.otlp.messages import GRPC_SERVICE
+from sidewatch.otlp.refusals import (
+    CutShort,
+    Overloaded,
+    Refusal,
+    TooLarge,
+    WrongRoute,
+    WrongSignal,
+)
+from sidewatch.runtime.threads import Loop
 
 MAX_OPEN_CALLS = read_turns.MAX_WAITING + read_turns.MAX_READING
 MAX_CONNECTIONS = 1024
@@ -26,54 +34,105 @@ WINDOW_BYTES = 128 * 1024
 OVERSIZE_BYTES = 16 * MIB
 """A message that is over the limit by less is read, since gRPC's own refusal gives no reason."""
 DEADLINE_SLACK_SECONDS = 0.25
+TICK_SECONDS, IDLE_SECONDS = 0.05, 5.0
+"""Between looks at the turns, while there are calls and while there are none."""
+
+_EXPORT = f"/{GRPC_SERVICE}/Export".encode()
 _TOO_SLOW = "the request was too slow to arrive; try again"
 
-Context = grpc.aio.ServicerContext[bytes, bytes]
 
-
-class GrpcReceiver:
-    def __init__(self, settings: Otlp, gate: Gate) -> None:
+class GrpcReceiver(Loop):
+    def __init__(self, settings: Otlp, gate: Gate, metrics: Catalog) -> None:
+        super().__init__("grpc", metrics)
         self._settings, self._gate = settings, gate
-        limit = settings.max_request_bytes
-        self._turns = read_turns.Turns(self._readers_allowed)
-        gate.on_large_done, gate.grpc_readers = self._turns.deal, self._turns.readers
+        self._turns: read_turns.Turns[Call] = read_turns.Turns(self._readers_allowed)
+        self._next_tick = 0.0
+        gate.grpc_readers = self._turns.reading.__len__
         self.address = Address.parse("otlp.grpc", settings.grpc)
-        self._server = grpc.aio.server(
-            options=[
-                ("grpc.so_reuseport", 0),  # Or a second daemon would share the port in silence.
-                ("grpc.max_receive_message_length", limit + OVERSIZE_BYTES),
-                ("grpc.http2.bdp_probe", 0),  # It would widen the window to many megabytes.
-                ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
-                ("grpc.max_allowed_incoming_connections", MAX_CONNECTIONS),
-                ("grpc.max_connection_idle_ms", 300_000),
-                ("grpc.server_handshake_timeout_ms", 10_000),
-                ("grpc.enable_channelz", 0),
-            ]
+        self.server = Server(
+            {
+                "grpc.so_reuseport": 0,  # Or a second daemon would share the port in silence.
+                "grpc.max_receive_message_length": settings.max_request_bytes + OVERSIZE_BYTES,
+                "grpc.http2.bdp_probe": 0,  # It would widen the window to many megabytes.
+                "grpc.http2.lookahead_bytes": WINDOW_BYTES,
+                "grpc.max_allowed_incoming_connections": MAX_CONNECTIONS,
+                "grpc.max_connection_idle_ms": 300_000,
+                "grpc.server_handshake_timeout_ms": 10_000,
+                "grpc.enable_channelz": 0,
+            }
         )
-        self._serve(GRPC_SERVICE, self._export)
-        for signal in OTHER_SIGNALS:
-            version = "v1development" if signal == "profiles" else "v1"
-            service = f"opentelemetry.proto.collector.{signal}.{version}.{signal.title()}Service"
-            self._serve(service, functools.partial(self._other_signal, signal))
 
-    async def start(self) -> None:
+    def start(self) -> None:
         settings, target = self._settings, str(self.address)
+        failure = f"cannot listen on {target} (otlp.grpc)"
         try:
             # gRPC gives no reason when it cannot bind, and logs lines of its own.
             for probe in bind_sockets(self.address.port, self.address.host):
                 probe.close()
-            if settings.cert_file:
-                port = self._server.add_secure_port(target, _credentials(settings))
-            else:
-                port = self._server.add_insecure_port(target)
-        except (OSError, RuntimeError) as error:
-            why = getattr(error, "strerror", error)
-            raise SidewatchError(f"cannot listen on {target} (otlp.grpc): {why}") from error
+        except OSError as error:
+            raise SidewatchError(f"{failure}: {error.strerror}") from error
+        port = self.server.listen(target, _credentials(settings) if settings.cert_file else None)
+        if not port:
+            raise SidewatchError(f"{failure}: gRPC refused the address or the certificate")
         self.address = self.address._replace(port=port)
-        await self._server.start()
+        super().start()
 
-    async def stop(self, grace: float) -> None:
-        await self._server.stop(grace)
+    def stop(self) -> None:
+        """The thread goes on until the calls in hand have ended."""
+        self.server.close()
+
+    def step(self) -> None:
+        turns = self._turns
+        self.server.poll(self, TICK_SECONDS if turns.waiting or turns.reading else IDLE_SECONDS)
+        now = time.monotonic()
+        if now >= self._next_tick or turns.is_full:
+            self._next_tick = now + TICK_SECONDS
+            for call in turns.expel(now):
+                self._refuse(call, Overloaded(_TOO_SLOW))
+        if turns.waiting:
+            for call in turns.deal(now):
+                call.read()
+        if self.server.closed:
+            self.stopping.set()
+
+    def on_call(self, call: Call) -> None:
+        try:
+            if call.method != _EXPORT:
+                raise _misdirected(call.method)
+            if self._gate.token:
+                self._gate.authenticate(str(dict(call.metadata).get("authorization", "")))
+        except Refusal as refusal:
+            self._refuse(call, refusal)
+        else:
+            self._turns.waiting[call] = time.monotonic()
+
+    def on_message(self, call: Call, message: bytes | None) -> None:
+        if self._turns.reading.pop(call, None) is None:
+            return  # It lost its turn, and was told so.
+        if message is None:
+            # gRPC has already answered, and does not say why. Only the deadline can be checked.
+            late = call.deadline - time.time() < DEADLINE_SLACK_SECONDS
+            self._refuse(call, Overloaded(_TOO_SLOW) if late else CutShort())
+            return
+        try:
+            self._submit(call, message)
+        except Refusal as refusal:
+            self._refuse(call, refusal)
+
+    def _submit(self, call: Call, message: bytes) -> None:
+        gate, size = self._gate, len(message)
+        if size > gate.max_request_bytes:
+            raise TooLarge(gate.max_request_bytes)
+
+        def deliver(answer: Answer) -> None:
+            gate.release(size)
+            if isinstance(answer, Refusal):
+                self._refuse(call, answer)
+            else:
+                call.answer(answer.SerializeToString())
+
+        gate.reserve(size)
+        gate.submit(Body(message), deliver)
 
     def _readers_allowed(self) -> int:
         gate = self._gate
@@ -81,63 +140,16 @@ class GrpcReceiver:
             return 0
         return 1 + max(0, round((READING_BYTES - gate.held) / gate.max_request_bytes))
 
-    def _serve(self, service: str, method: Any) -> None:
-        # Same bytes on the wire as a unary method, but the handler runs before the message is
-        # read. So a token is checked first, and an oversize message can be counted.
-        handlers: dict[str, Any] = {"Export": grpc.stream_unary_rpc_method_handler(method)}
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(service, handlers)]
-        )
-
-    async def _export(self, _: object, context: Context) -> bytes:
-        gate = self._gate
-        try:
-            if gate.token:
-                metadata = dict(context.invocation_metadata() or ())
-                gate.authenticate(str(metadata.get("authorization", "")))
-            response = await self._submit(await self._read(context))
-        except Refusal as refusal:
-            await self._refuse(refusal, context)
-        return response.SerializeToString()
-
-    def _submit(self, data: bytes) -> asyncio.Future[Response]:
-        gate, size = self._gate, len(data)
-        if size > gate.max_request_bytes:
-            raise TooLarge(gate.max_request_bytes)
-        gate.reserve(size)
-        try:
-            answer = gate.submit(Body(data))
-        except Refusal:
-            gate.release(size)
-            raise
-        # A client that gives up leaves its bytes in the queue, where they must go on counting.
-        answer.add_done_callback(lambda _: gate.release(size))
-        return asyncio.shield(answer)
-
-    async def _read(self, context: Context) -> bytes:
-        try:
-            async with self._turns.take():
-                data = await context.read()
-        except TimeoutError as error:
-            raise Overloaded(_TOO_SLOW) from error
-        if isinstance(data, bytes):
-            return data
-        # gRPC has already answered, and does not say why. Only the deadline can be checked.
-        left = context.time_remaining()
-        if left is not None and left < DEADLINE_SLACK_SECONDS:
-            raise Overloaded(_TOO_SLOW)
-        raise CutShort
-
-    async def _other_signal(self, signal: str, _: object, context: Context) -> bytes:
-        await self._refuse(WrongSignal(signal), context)
-
-    async def _refuse(self, refusal: Refusal, context: Context) -> NoReturn:
+    def _refuse(self, call: Call, refusal: Refusal) -> None:
         self._gate.refused(refusal)
-        try:
-            await context.abort(grpc.StatusCode[refusal.grpc_code], str(refusal))
-        except grpc.aio.InternalError as error:
-            # The call has ended already, and gRPC has yet to cancel its handler.
-            raise asyncio.CancelledError from error
+        call.fail(refusal.grpc_code, str(refusal))
+
+
+def _misdirected(method: bytes) -> Refusal:
+    for signal in OTHER_SIGNALS:
+        if method.startswith(f"/opentelemetry.proto.collector.{signal}.".encode()):
+            return WrongSignal(signal)
+    return WrongRoute(f"send traces to {_EXPORT.decode()}")
 
 
 def _credentials(settings: Otlp) -> grpc.ServerCredentials:

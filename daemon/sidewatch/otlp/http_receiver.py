@@ -1,5 +1,7 @@
 """OTLP over HTTP, in protobuf and JSON."""
 
+import asyncio
+import contextlib
 import sys
 
 from google.protobuf import json_format
@@ -9,7 +11,7 @@ from tornado.http1connection import HTTP1Connection
 from tornado.web import Application, RequestHandler, stream_request_body
 
 from sidewatch.otlp.decoding import Body
-from sidewatch.otlp.gate import OTHER_SIGNALS, Gate
+from sidewatch.otlp.gate import OTHER_SIGNALS, Answer, Gate
 from sidewatch.otlp.messages import HTTP_PATH, JSON, PROTOBUF
 from sidewatch.otlp.refusals import (
     Refusal,
@@ -65,15 +67,25 @@ class _Export(RequestHandler):
             self._chunks.append(chunk)
 
     async def post(self) -> None:
-        try:
-            if self._refusal:
-                raise self._refusal
-            packed = self._encoding in _COMPRESSIONS
-            body = Body(b"".join(self._chunks), self._media_type == JSON, packed)
-            self._chunks.clear()
-            self._answer(await self._gate.submit(body))
-        except Refusal as refusal:
-            self._refuse(refusal)
+        answer = self._refusal or await self._submit()
+        if isinstance(answer, Refusal):
+            self._refuse(answer)
+        else:
+            self._answer(answer)
+
+    def _submit(self) -> asyncio.Future[Answer]:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Answer] = loop.create_future()
+
+        def deliver(answer: Answer) -> None:
+            with contextlib.suppress(RuntimeError):  # The daemon has stopped.
+                loop.call_soon_threadsafe(future.set_result, answer)
+
+        packed = self._encoding in _COMPRESSIONS
+        body = Body(b"".join(self._chunks), self._media_type == JSON, packed)
+        self._chunks.clear()
+        self._gate.submit(body, deliver)
+        return asyncio.shield(future)
 
     get = put = delete = patch = options = post
 

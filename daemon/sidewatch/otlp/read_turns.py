@@ -4,9 +4,8 @@ gRPC tells a message's size only once all of it is in memory. Until a call reads
 holds its sender back, so the number of calls that read at once is what bounds that memory.
 """
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
 
 MAX_WAITING, MAX_READING = 256, 32
 READ_SECONDS = 30
@@ -15,57 +14,38 @@ CONTESTED_SECONDS = 1.0
 """How long the newest reader keeps its turn while others wait. The older ones keep theirs, so a
 slow sender gets through and a stalled one locks nobody out."""
 
+Call = TypeVar("Call")
 
-class Turns:
-    """Lives on the event loop's thread."""
 
+class Turns(Generic[Call]):
     def __init__(self, allowed: Callable[[], int]) -> None:
         self._allowed = allowed
-        self._waiting: dict[asyncio.Timeout, asyncio.Event] = {}
-        self._reading: dict[asyncio.Timeout, float] = {}
-        self._timer: asyncio.TimerHandle | None = None
+        self.waiting: dict[Call, float] = {}
+        """When each came."""
+        self.reading: dict[Call, tuple[float, float]] = {}
+        """When each came, and when it got its turn."""
 
-    @contextlib.asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
-        """Raises TimeoutError if the turn does not come, or is taken away."""
-        timeout, turn = asyncio.timeout(READ_SECONDS), asyncio.Event()
-        try:
-            async with timeout:
-                if len(self._waiting) >= MAX_WAITING:
-                    del self._waiting[oldest := next(iter(self._waiting))]
-                    _end(oldest)
-                self._waiting[timeout] = turn
-                self.deal()
-                await turn.wait()
-                yield
-        finally:
-            self._waiting.pop(timeout, None)
-            self._reading.pop(timeout, None)
-            if self._waiting:  # Later, when what this call has read counts against `allowed`.
-                asyncio.get_running_loop().call_soon(self.deal)
-
-    def readers(self) -> int:
-        return len(self._reading)
-
-    def deal(self) -> None:
+    def deal(self, now: float) -> Iterator[Call]:
         """The newest call goes first, as a pile of stalled ones would otherwise all go before."""
-        loop = asyncio.get_running_loop()
-        while self._waiting and len(self._reading) < min(self._allowed(), MAX_READING):
-            timeout, turn = self._waiting.popitem()
-            self._reading[timeout] = loop.time()
-            turn.set()
-        if self._waiting and self._reading and not self._timer:
-            newest, began = next(reversed(self._reading.items()))
-            self._timer = loop.call_at(began + CONTESTED_SECONDS, self._contest, newest)
+        while self.waiting and len(self.reading) < min(self._allowed(), MAX_READING):
+            call, came = self.waiting.popitem()
+            self.reading[call] = came, now
+            yield call
 
-    def _contest(self, reader: asyncio.Timeout) -> None:
-        self._timer = None
-        if self._waiting and reader is next(reversed(self._reading), None):
-            _end(reader)
-        else:
-            self.deal()
+    def expel(self, now: float) -> list[Call]:
+        """Take out the calls that have waited or read for too long, or are too many."""
+        waiting, reading, oldest = self.waiting, self.reading, now - READ_SECONDS
+        out = [call for call, (came, _) in reading.items() if came < oldest]
+        if waiting and reading and not out:
+            newest, (_, began) = next(reversed(reading.items()))
+            out = [newest] if began < now - CONTESTED_SECONDS else []
+        for call in out:
+            del reading[call]
+        while waiting and (waiting[call := next(iter(waiting))] < oldest or self.is_full):
+            del waiting[call]
+            out.append(call)
+        return out
 
-
-def _end(timeout: asyncio.Timeout) -> None:
-    if not timeout.expired():
-        timeout.reschedule(0)
+    @property
+    def is_full(self) -> bool:
+        return len(self.waiting) > MAX_WAITING

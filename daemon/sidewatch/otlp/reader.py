@@ -7,7 +7,7 @@ a shape is worked out once for each distinct pattern of name, status and attribu
 import functools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, compress, groupby, repeat
+from itertools import accumulate, chain, compress, repeat
 from operator import attrgetter, itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -75,27 +75,34 @@ class Reader:
         self._shapes: dict[_Key, _Known] = {}
 
     def read(self, payload: bytes) -> Batch:
-        batch = Batch(SlimRequest.FromString(payload), [], {}, [])
-        for resource in batch.request.resource_spans:
+        request = SlimRequest.FromString(payload)
+        encoded_spans: list[Any] = []
+        services: list[Service] = []
+        for resource in request.resource_spans[:]:
             service = service_of(resource)
-            for scope in resource.scope_spans:
-                if len(batch.spans) + len(scope.spans) > MAX_SPANS_PER_REQUEST:
+            for scope in resource.scope_spans[:]:
+                spans = scope.spans
+                if len(encoded_spans) + len(spans) > MAX_SPANS_PER_REQUEST:
                     raise TooLarge(MAX_SPANS_PER_REQUEST, "spans")
-                self._read_spans(scope.spans[:], service, batch)
+                encoded_spans += spans[:]
+                services += [service] * len(spans)
+        return self._read_spans(request, encoded_spans, services)
+
+    def read_encoded(self, pairs: list[tuple[Service, Any]]) -> list[Span]:
+        """The usable ones among what `by_trace` gives for a trace."""
+        services = [service for service, _ in pairs]
+        return self._read_spans(None, [encoded for _, encoded in pairs], services).usable
+
+    def _read_spans(self, request: Any, encoded_spans: list[Any], services: list[Service]) -> Batch:
+        batch = Batch(request, [], {}, [])
+        for start in range(0, len(encoded_spans), _SPANS_AT_ONCE):
+            some = slice(start, start + _SPANS_AT_ONCE)
+            self._read_columns(encoded_spans[some], services[some], batch)
         return batch
 
-    def read_encoded(self, encoded_spans: Iterable[tuple[Service, Any]]) -> list[Span]:
-        """The usable ones among what `by_trace` gives for a trace."""
-        batch = Batch(None, [], {}, [])
-        for service, pairs in groupby(encoded_spans, itemgetter(0)):
-            self._read_spans([encoded for _, encoded in pairs], service, batch)
-        return batch.usable
-
-    def _read_spans(self, encoded_spans: list[Any], service: Service, batch: Batch) -> None:
-        for start in range(0, len(encoded_spans), _SPANS_AT_ONCE):
-            self._read_columns(encoded_spans[start : start + _SPANS_AT_ONCE], service, batch)
-
-    def _read_columns(self, encoded_spans: list[Any], service: Service, batch: Batch) -> None:
+    def _read_columns(
+        self, encoded_spans: list[Any], services: list[Service], batch: Batch
+    ) -> None:
         """The daemon's hottest code. It goes by field, not by span, so that its loops run in C."""
         columns = zip(*map(_FIELDS, encoded_spans), strict=True)
         trace_ids, span_ids, parent_ids, starts, ends, names, statuses, pairs = columns
@@ -144,7 +151,7 @@ class Reader:
                 map(_with_time_fault, found, map(_time_fault, starts, ends, repeat(latest)))
             )
         batch.spans.extend(
-            map(Span, trace_ids, span_ids, parent_ids, starts, ends, found, owns, repeat(service))
+            map(Span, trace_ids, span_ids, parent_ids, starts, ends, found, owns, services)
         )
 
     def _read_closely(

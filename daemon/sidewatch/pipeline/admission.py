@@ -1,16 +1,20 @@
 """Decide what becomes of each span in a request. Nothing changes until the commit succeeds."""
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from sidewatch.config.spans import Mode
 from sidewatch.otlp import messages
+from sidewatch.otlp.gate import Answer
 from sidewatch.otlp.messages import Response
 from sidewatch.otlp.reader import MAX_ATTRIBUTES, Batch, Reader, needs_repair
+from sidewatch.otlp.refusals import Refusal
 from sidewatch.text import shorten
 from sidewatch.traces.spans import Span
 from sidewatch.traces.trace import Trace
 
+MAX_JOINED_BYTES = 2**20
 _WHY = {
     "invalid_id": "a trace id must be 16 bytes, a span or parent id 8, and no id all zeroes.",
     "too_many_attributes": f"a span may have at most {MAX_ATTRIBUTES} attributes.",
@@ -48,19 +52,37 @@ class Admission:
         self._open_traces, self._journaled = open_traces, journaled
         self._known: dict[bytes, Collection[bytes]] = {}
 
+    def admit_all(self, payloads: list[bytes]) -> list[Answer]:
+        """Requests joined end to end are one request, and a small one costs far more by itself."""
+        if len(payloads) > 1 and sum(map(len, payloads)) <= MAX_JOINED_BYTES:
+            with contextlib.suppress(Refusal):
+                if self._accept(joined := b"".join(payloads), self._reader.read(joined)):
+                    return [_ACCEPTED] * len(payloads)
+        answers: list[Answer] = []
+        for payload in payloads:
+            try:
+                answers.append(self.admit(payload))
+            except Refusal as refusal:
+                refusal.detach()
+                answers.append(refusal)
+        return answers
+
     def admit(self, payload: bytes) -> Response:
         batch = self._reader.read(payload)
-        if not batch.spans:
-            return _ACCEPTED
+        return _ACCEPTED if self._accept(payload, batch) else self._sort(payload, batch)
+
+    def _accept(self, payload: bytes, batch: Batch) -> bool:
+        """All of its spans, or none."""
         flawed = batch.flawed if self._mode != "report" else []
         if batch.invalid or (flawed and self._mode == "reject") or not self._take_whole(batch):
-            return self._sort(payload, batch)
+            return False
         if flawed:
             self.repaired += len(flawed)
             payload = self._reader.repair(batch)
-        self.accepted.payloads.append(payload)
-        self.accepted.count += len(batch.spans)
-        return _ACCEPTED
+        if batch.spans:
+            self.accepted.payloads.append(payload)
+            self.accepted.count += len(batch.spans)
+        return True
 
     def _take_whole(self, batch: Batch) -> bool:
         """The usual case, in which every span is new. It leaves no trace if one is not."""

@@ -1,13 +1,13 @@
 """The thread that owns spans.db. Requests that wait together share one commit."""
 
-import asyncio
 import contextlib
 import queue
 import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import repeat
 from typing import NamedTuple
 
 from sidewatch.config.settings import Settings
@@ -17,10 +17,11 @@ from sidewatch.journal.spans import SpanJournal
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import decoding
 from sidewatch.otlp.decoding import Body
-from sidewatch.otlp.messages import Response
+from sidewatch.otlp.gate import Answer, Deliver
 from sidewatch.otlp.refusals import JournalUnavailable, Overloaded, Refusal
 from sidewatch.pipeline import linking
 from sidewatch.pipeline.recorder import Recorder
+from sidewatch.runtime import allocator
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.runtime.threads import Loop
 from sidewatch.stores.sessions import SessionReport
@@ -33,12 +34,14 @@ IDLE_SECONDS = 2.0
 UPKEEP_SECONDS = 1.0
 AGING_SECONDS = 30.0
 GROUP_BYTES, MAX_GROUP = 512 * 1024, 256
+LINGER_SECONDS = 0.01
+"""A commit costs as much as a hundred spans, so senders that came together are waited for."""
 MAX_WAITING = 4096
 
 
 class _Request(NamedTuple):
     body: Body
-    answer: asyncio.Future[Response]
+    deliver: Deliver
 
 
 class Intake(Loop):
@@ -59,6 +62,8 @@ class Intake(Loop):
         self._recorder, self._journal, self._reporter = recorder, journal, reporter
         self._forwarders = forwarders
         self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._company, self._gathered = 0, threading.Event()
+        """How many more requests are likely to come with the next one, and whether they have."""
         self._reloaded: tuple[Settings, Convention] | None = None
         self._last_tick = self._next_tick = self._next_upkeep = self._next_aging = 0.0
         self._saved_cursors = journal.cursors()
@@ -72,12 +77,15 @@ class Intake(Loop):
         except sqlite3.Error as error:
             self._failed(error)
 
-    def submit(self, body: Body) -> asyncio.Future[Response]:
-        if self.stopping.is_set() or self._queue.qsize() >= MAX_WAITING:
-            raise Overloaded("sidewatch is stopping or behind on earlier requests; try again")
-        request = _Request(body, asyncio.get_running_loop().create_future())
-        self._queue.put(request)
-        return request.answer
+    def submit(self, body: Body, deliver: Deliver) -> None:
+        """From any thread."""
+        waiting = self._queue.qsize()
+        if self.stopping.is_set() or waiting >= MAX_WAITING:
+            deliver(Overloaded("sidewatch is stopping or behind on earlier requests; try again"))
+            return
+        self._queue.put(_Request(body, deliver))
+        if waiting + 1 >= self._company > 0:
+            self._gathered.set()
 
     def reload(self, settings: Settings, convention: Convention) -> None:
         self._reloaded = settings, convention
@@ -100,7 +108,7 @@ class Intake(Loop):
     def step(self) -> None:
         with contextlib.suppress(queue.Empty):
             if request := self._queue.get(timeout=max(0, self._next_tick - time.monotonic())):
-                self._answer([request])
+                self._answer(self._with_company(request))
             self._next_tick = min(self._next_tick, self._last_tick + TICK_SECONDS)
         try:
             if (now := time.monotonic()) >= self._next_tick:
@@ -139,47 +147,50 @@ class Intake(Loop):
         for forwarder in self._forwarders:
             forwarder.position = forwarder.taken = saved.get(forwarder.name, start)
 
-    def _with_followers(self, requests: list[_Request]) -> Iterator[Body]:
-        """Those that come while the earlier ones are read join the list, and share its commit."""
-        size = 0
-        while True:
-            body = requests[-1].body
-            yield body
-            size += GROUP_BYTES if body.is_gzip else max(len(body.data), GROUP_BYTES // MAX_GROUP)
-            if size >= GROUP_BYTES or self._queue.empty() or not (request := self._queue.get()):
-                return
-            requests.append(request)
+    def _with_company(self, first: _Request) -> list[_Request]:
+        """The requests that share one commit. A sender that is alone never waits."""
+        requests, size = [first], _weight(first.body)
+        self._gathered.clear()
+        if self._queue.qsize() < self._company and size * self._company < GROUP_BYTES:
+            self._gathered.wait(LINGER_SECONDS)
+        while size < GROUP_BYTES and not self._queue.empty():
+            if request := self._queue.get():
+                requests.append(request)
+                size += _weight(request.body)
+        return requests
 
     def _answer(self, requests: list[_Request]) -> None:
         failure: Refusal = Overloaded("sidewatch failed on this request and logged why; try again")
-        answers: list[Response | Refusal] = []
+        answers: list[Answer] = []
         try:
-            answers = self._record(self._with_followers(requests))
+            answers = self._record([request.body for request in requests])
         except sqlite3.Error as error:
             self._failed(error)
             failure = JournalUnavailable(f"the journal cannot be written: {error}")
         finally:
-            answers = answers or [failure] * len(requests)
-            requests[0].answer.get_loop().call_soon_threadsafe(_deliver, requests, answers)
+            self._company = len(requests) - 1 + self._queue.qsize()
+            for request, answer in zip(requests, answers or repeat(failure), strict=False):
+                request.deliver(answer)
 
-    def _record(self, bodies: Iterator[Body]) -> list[Response | Refusal]:
-        admission, repaired = self._recorder.admission(), 0
-        answers: list[Response | Refusal] = []
-        for body in bodies:
+    def _record(self, bodies: list[Body]) -> list[Answer]:
+        admission, limit = self._recorder.admission(), self._settings.otlp.max_request_bytes
+        answers: dict[int, Answer] = {}
+        payloads, repaired = {}, 0
+        for position, body in enumerate(bodies):
             try:
-                decoded = decoding.decode(
-                    body, self._settings.otlp.max_request_bytes, self._redacted, self._scanner
+                payloads[position], mended = decoding.decode(
+                    body, limit, self._redacted, self._scanner
                 )
-                answers.append(admission.admit(decoded.payload))
-                repaired += decoded.strings_repaired
+                repaired += mended
             except Refusal as refusal:
                 refusal.detach()
-                answers.append(refusal)
+                answers[position] = refusal
+        answers.update(zip(payloads, admission.admit_all([*payloads.values()]), strict=True))
         self._recorder.commit(admission)
         self.writable |= bool(admission.fresh)
         if repaired:
             self._metrics.strings_repaired.add((), repaired)
-        return answers
+        return [answers[position] for position in range(len(bodies))]
 
     def _tick(self, now: float) -> None:
         if reloaded := self._reloaded:
@@ -234,6 +245,9 @@ class Intake(Loop):
             forwarded = min((f.position for f in self._forwarders), default=journal.last_batch)
             with journal.transaction():
                 journal.trim_by_age(limits, forwarded)
+            # Or spans that nobody will read again would slowly fill the cache, and stay resident.
+            journal.db.execute("PRAGMA shrink_memory")
+            allocator.trim()
 
     def _save_cursors(self) -> None:
         positions = {name: read() for name, read in self._cursors.items()}
@@ -260,11 +274,6 @@ class Intake(Loop):
         self._reporter.notice("journal_failed", message, "spans")
 
 
-def _deliver(requests: list[_Request], answers: list[Response | Refusal]) -> None:
-    for (_, future), answer in zip(requests, answers, strict=True):
-        if future.done():
-            continue
-        if isinstance(answer, Refusal):
-            future.set_exception(answer)
-        else:
-            future.set_result(answer)
+def _weight(body: Body) -> int:
+    """A compressed request may turn out to have any size."""
+    return GROUP_BYTES if body.is_gzip else max(len(body.data), GROUP_BYTES // MAX_GROUP)
