@@ -130,7 +130,7 @@ groups:
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchdown"
 
       - alert: SidewatchStalled
-        expr: sidewatch_loop_up{loop=~"memory|intake|alertmanager"} == 0
+        expr: sidewatch_loop_up{loop=~"memory|intake|grpc|alertmanager"} == 0
         for: 2m
         labels: {severity: page}
         annotations:

@@ -1,4 +1,4 @@
-"""Sessions of the real worker come and go for 20 minutes, and nothing in the daemon grows."""
+"""Sessions of the real worker come and go for an hour, and nothing in the daemon grows."""
 
 import itertools
 import os
@@ -14,8 +14,9 @@ from memory.rows import MEMORIES
 from memory.scene import wait_until_gone
 from worker_rig import Store
 
-SECONDS = float(os.environ.get("SOAK_MINUTES", 20)) * 60
-ALLOWED_GROWTH = {"MiB": 5, "threads": 0, "descriptors": 0, "series": 0}
+SECONDS = float(os.environ.get("SOAK_MINUTES", 60)) * 60
+SECONDS_PER_SESSION = 4
+ALLOWED_GROWTH = {"MiB": 2, "threads": 0, "descriptors": 0, "series": 0}
 
 
 def one_session(daemon, rig, number):
@@ -52,6 +53,7 @@ def test_memory_threads_descriptors_and_series_stay_flat(start, backend):
             one_session(daemon, rig, sessions)
             backend.payloads.clear()
             rig.api.requests.clear()
+            time.sleep(max(0, began + sessions * SECONDS_PER_SESSION - time.monotonic()))
             if (quarter := int((time.monotonic() - began) / SECONDS * 4)) >= 4:
                 break
             quarters[quarter].append(measure(daemon))
@@ -63,5 +65,5 @@ def test_memory_threads_descriptors_and_series_stay_flat(start, backend):
     assert daemon.value("memory_bypass_writes_total") == sessions
     assert daemon.value("memory_lost_files_total") == sessions
     assert daemon.value("memory_unverified_writes_total") == 0
-    # In the first half, bounded caches are still filling.
-    assert [key for key, q in medians.items() if q[3] - q[2] > ALLOWED_GROWTH[key]] == []
+    # In the first quarter, bounded caches are still filling.
+    assert [key for key, q in medians.items() if q[3] - q[1] > ALLOWED_GROWTH[key]] == []

@@ -21,7 +21,6 @@ from sidewatch.otlp.gate import Answer, Deliver
 from sidewatch.otlp.refusals import JournalUnavailable, Overloaded, Refusal
 from sidewatch.pipeline import linking
 from sidewatch.pipeline.recorder import Recorder
-from sidewatch.runtime import allocator
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.runtime.threads import Loop
 from sidewatch.stores.sessions import SessionReport
@@ -247,7 +246,6 @@ class Intake(Loop):
                 journal.trim_by_age(limits, forwarded)
             # Or spans that nobody will read again would slowly fill the cache, and stay resident.
             journal.db.execute("PRAGMA shrink_memory")
-            allocator.trim()
 
     def _save_cursors(self) -> None:
         positions = {name: read() for name, read in self._cursors.items()}
