@@ -7,9 +7,11 @@ frozen whenever it is not given a step, and its clock skips ahead instead of wai
 import contextlib
 import itertools
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 from hypothesis import Phase, settings
@@ -23,6 +25,11 @@ from sidewatch.worker.connection import Connection
 from worker.hooked import Worker
 
 PATHS = st.sampled_from(["/a.md", "/b.md", "/sub/c.md"])
+DAEMONS_MODULES = [
+    module
+    for name, module in sys.modules.items()
+    if name.startswith("sidewatch.memory") and hasattr(module, "time")
+]
 EXAMPLES = int(os.environ.get("AWAY_EXAMPLES", "60"))
 
 
@@ -33,9 +40,9 @@ class Host(RuleBasedStateMachine):
         self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         self.worker = self.syncing = self.session = self.link = None
         self.touched, self.owed, self.numbers = set(), set(), itertools.count()
-        real = time.monotonic
+        clock = SimpleNamespace(**vars(time) | {"monotonic": lambda: time.monotonic() + self.skipped})
         for patch in (
-            mock.patch("time.monotonic", lambda: real() + self.skipped),
+            *(mock.patch.object(module, "time", clock) for module in DAEMONS_MODULES),
             mock.patch.object(monitor, "GATHER_SECONDS", 0),
             mock.patch.object(Connection, "start"),  # Its thread's work is a rule here.
         ):
