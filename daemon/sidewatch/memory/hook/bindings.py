@@ -43,6 +43,8 @@ class Bindings:
         self._of_mount: dict[Mount, Binding] = {}
         self._folderless: dict[Binding, None] = {}
         self._receipts: list[tuple[Client, int, Mount | None]] = []
+        self._over: set[tuple[str, int]] = set()
+        """By token and number, the mounts whose `end` is among the messages being applied."""
 
     @property
     def unwatched(self) -> list[str]:
@@ -55,6 +57,7 @@ class Bindings:
 
     def apply(self, received: list[_Received]) -> None:
         spoke: dict[Binding, None] = {}
+        self._over = {(c.token_sha256, m.mount) for c, m in received if isinstance(m, wire.End)}
         # What a hook finds in one look is judged together, as it may be a wipe or a rename.
         for key, group in itertools.groupby(received, _changes_of_one_mount):
             batch = list(group)
@@ -184,6 +187,10 @@ class Bindings:
             return
         claimed.root = from_path(root.path)
         mount = self._roots.mount_at(root, attach.folder)
+        if mount and (client.token_sha256, attach.mount) in self._over:
+            # Heard only after its end, when a folder in that place may be the next work item's.
+            is_known = claimed.is_of_same_hook_mount(mount.record)
+            mount = mount if is_known else root.leaving.get(attach.folder)
         if mount is None or mount is binding.mount or binding.refused:
             return
         is_own = claimed.is_of_same_hook_mount(mount.record)
@@ -231,6 +238,7 @@ class Bindings:
         if other.hook.ended and other.folders == 1 and mount.state.entries.keys() <= {MARKER}:
             other.folders = 0
             self._end_unseen(other)
+        mount.forget_verdicts()
 
     def _check_access(self, record: MountRecord) -> None:
         named = record.identity.is_named(self._roots.settings.memory.read_only)

@@ -109,6 +109,15 @@ class Mount:
             self.scanner.by_writer, self.scanner.requested = self.is_read_only, True
         self.wake()
 
+    def forget_verdicts(self) -> None:
+        """They rest on the word of a hook that meant another folder."""
+        old, state = self.verdicts, self.state
+        self.verdicts = self._new_verdicts(type(old), old.settings)
+        self.verdicts.marker = old.marker
+        for path in [path for path, entry in state.entries.items() if entry.verdict]:
+            state.put(path, None)
+            state.suspect(path, time.monotonic())
+
     def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None:
         self.heard = now = time.monotonic()
         self.state.note(path, event, now, window)
