@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import contenders, footprint, growth, hook, ingest
+from bench import contenders, footprint, growth, hook, ingest, mounts
 from bench.results import Effort, Results
 
 GROWTH = {
@@ -17,6 +17,8 @@ GROWTH = {
     "stored-runs": growth.stored_runs,
     "files": growth.files,
     "cycles": growth.cycles,
+    "mounts": mounts.write_cost,
+    "idle-mounts": mounts.idle,
 }
 ROWS = (*ingest.CASES, *footprint.ROWS, "hook", *GROWTH)
 

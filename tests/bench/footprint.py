@@ -15,10 +15,11 @@ from bench.contenders import Sidewatch, cpu_seconds, mebibytes
 from bench.results import percentile
 from bench.traffic import Mix, Traffic
 from memory.by_hand import Wire, append
-from sidewatch.config.memory import Memory
 from sidewatch.config.spans import Runs
+from sidewatch.memory.mounts.pacing import rescan_seconds
 
 STORES, FILES, WRITES, WRITES_PER_SECOND = 8, 10_000, 400, 30
+SCRAPE_SECONDS = 15
 ROWS = ("memory", "idle", "latency")
 
 
@@ -46,15 +47,10 @@ def measure(rows, effort, results):
         stores = f"{STORES} stores of {len(files):,} files"
         time.sleep(effort.of(3))
         if "idle" in rows:
-            share = _idle_share(subject, effort.of(Memory().rescan_seconds), scrapes=4)
+            share = idle_share(subject, STORES * len(files), STORES, effort)
             results.target(
-                f"Idle CPU, {stores}", "under 1% of a core", f"{share:.2%}", share < 0.01
+                f"Idle CPU, {stores}", "under 0.5% of a core", f"{share:.2%}", share < 0.005
             )
-            daemon.reload(memory={"rescan_seconds": 3600})
-            time.sleep(effort.of(1))
-            between = _idle_share(subject, effort.of(10), scrapes=1)
-            results.details.append((f"Idle CPU between rescans, {stores}", f"{between:.2%}"))
-            daemon.reload(memory={"rescan_seconds": Memory().rescan_seconds})
         if "memory" in rows:
             results.target("Memory, idle", "65 MiB", f"{empty:.0f} MiB", empty <= 65)
             results.details.append(
@@ -76,11 +72,13 @@ def measure(rows, effort, results):
             _judge_latency(calm, busy, results)
 
 
-def _idle_share(subject, seconds, scrapes):
+def idle_share(subject, files, mounts, effort):
+    """Over one whole interval between rescans, with a scrape every 15 s."""
+    subject.daemon.wait(lambda: not subject.daemon.value("memory_content_backlog"), seconds=600)
     before, began = cpu_seconds(subject.pid), time.monotonic()
-    for _ in range(scrapes):
+    while (left := began + effort.of(rescan_seconds(files, mounts)) - time.monotonic()) > 0:
         subject.daemon.scrape()
-        time.sleep(seconds / scrapes)
+        time.sleep(min(left, SCRAPE_SECONDS))
     return (cpu_seconds(subject.pid) - before) / (time.monotonic() - began)
 
 

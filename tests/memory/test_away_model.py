@@ -40,7 +40,9 @@ class Host(RuleBasedStateMachine):
         self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         self.worker = self.syncing = self.session = self.link = None
         self.touched, self.owed, self.numbers = set(), set(), itertools.count()
-        clock = SimpleNamespace(**vars(time) | {"monotonic": lambda: time.monotonic() + self.skipped})
+        clock = SimpleNamespace(
+            **vars(time) | {"monotonic": lambda: time.monotonic() + self.skipped}
+        )
         for patch in (
             *(mock.patch.object(module, "time", clock) for module in DAEMONS_MODULES),
             mock.patch.object(monitor, "GATHER_SECONDS", 0),

@@ -18,7 +18,7 @@ MAX_NEW_FOLDERS = 10_000
 
 class Scanner:
     def __init__(self, watcher: Watcher, folder: Folder, state: StoreState, events: Events) -> None:
-        self._watcher, self._folder, self._ledger, self._events = watcher, folder, state, events
+        self._watcher, self._folder, self._state, self._events = watcher, folder, state, events
         self.own_queue = self.by_writer = False
         self.baseline = False
         """What the scan finds was there before sidewatch, and is not a change."""
@@ -58,7 +58,7 @@ class Scanner:
             self.requested = True
 
     def lose_events(self) -> None:
-        self._ledger.lose_events()
+        self._state.lose_events()
         self.fault("events_lost", lasting=False)
         self.requested = True
 
@@ -89,7 +89,7 @@ class Scanner:
 
     def next_to_hash(self, budget: int) -> list[str]:
         """The next share of files to read although `stat` is unchanged, as after an mmap."""
-        entries, share = self._ledger.entries, []
+        entries, share = self._state.entries, []
         if self._hashed >= len(entries):
             self._hashed = 0
         for path, entry in islice(entries.items(), self._hashed, None):
@@ -117,7 +117,7 @@ class Scanner:
                 self.missed_folder_at = time.monotonic()
 
     def _scan_whole(self) -> Iterator[None]:
-        state, began, arrivals = self._ledger, time.monotonic(), list(self.arrivals)
+        state, began, arrivals = self._state, time.monotonic(), list(self.arrivals)
         self.requested, state.overflowed = False, False
         self._folders, self._unreadable, self._new_faults = set(), [], set()
         unseen = set(state.entries)
@@ -140,7 +140,7 @@ class Scanner:
         self.completed_from, self.completed_at = began, time.time()
 
     def _scan(self, top: str, unseen: set[str]) -> Iterator[None]:
-        state = self._ledger
+        state = self._state
         entry_of = state.entries.get
         for listing in self._folder.walk(top, self._watch, self._failed):
             unseen.difference_update(listing)
@@ -164,5 +164,5 @@ class Scanner:
     def _failed(self, folder: str, _: OSError) -> None:
         self._folders.add(folder)
         self._unreadable.append(folder)
-        self.baseline |= not (folder or self._ledger.entries)  # Its download was never seen.
+        self.baseline |= not (folder or self._state.entries)  # Its download was never seen.
         self.fault("unreadable")

@@ -36,10 +36,14 @@ class Pace:
             self.due = time.monotonic() + min(max(pause, self._shortest), self._longest)
 
 
+def rescan_seconds(files: int, mounts: int) -> float:
+    work = files + FILES_LIKE_ONE_MOUNT * mounts
+    return max(SHORTEST_RESCAN_SECONDS, work / RESCAN_FILES_PER_SECOND)
+
+
 def rescans(settings: Memory, mounts: Collection[Mount]) -> Rescans:
-    files = sum(mount.record.files for mount in mounts) + FILES_LIKE_ONE_MOUNT * len(mounts)
     read_only = sum(mount.record.access == "read_only" for mount in mounts)
-    paced = max(SHORTEST_RESCAN_SECONDS, files / RESCAN_FILES_PER_SECOND)
+    paced = rescan_seconds(sum(mount.record.files for mount in mounts), len(mounts))
     return Rescans(
         settings.rescan_seconds or paced, settings.rescan_hash_bytes // max(1, read_only)
     )
