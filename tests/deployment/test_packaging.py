@@ -31,7 +31,7 @@ def git_url(source):
     git = needs.program("git"), "-c", "user.name=test", "-c", "user.email=test@localhost"
     for step in (["init"], ["add", "."], ["commit", "--message", "All"]):
         run(*git, *step, cwd=source)
-    return f"git+{source.as_uri()}"
+    return f"git+file://localhost{source}"  # After a name, pip wants a host.
 
 
 @pytest.mark.parametrize("extras", ["", "[api,fleet]"])
