@@ -21,6 +21,7 @@ MAX_CELL = 400
 _NUMBERS = {"CYCLES", "TOOK", "FILES", "SIZE", "FILL", "BYTES", "GROWTH", "DAYS LEFT"}
 _NUMBERS |= {"COST", "NOW", "BEFORE", "MEAN", "CALLS", "FAILED", "INPUT", "CACHED", "OUTPUT"}
 _PROSE = {"MESSAGE", "CLASS", "WHERE", "TRACE", "TOOLS", "TOKENS", "SESSION", "TOOL CALL", "RISK"}
+_DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 _STYLES = {
     "failure": "red",
     "failed": "red",
@@ -90,6 +91,15 @@ def _aligned(heads: list[str], rows: list[list[str]]) -> list[str]:
     with console.capture() as captured:
         console.print(grid)
     return [each.rstrip() for each in captured.get().splitlines()]
+
+
+def diff(lines: Sequence[str], remark: str) -> None:
+    if lines or remark:
+        line()
+    if remark:
+        line(remark)
+    for each in lines:
+        line(each, fg=_DIFF_COLORS.get(each[:1]))
 
 
 def fields(pairs: dict[str, object]) -> None:

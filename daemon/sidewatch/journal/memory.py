@@ -21,9 +21,6 @@ MAX_ROWS = 200_000
 GROWTH_DAYS = 90
 _PAGE = 1000
 
-Revised = Finding | Change | MountRecord
-_RECORDS: dict[str, type[Revised]] = {"findings": Finding, "changes": Change, "mounts": MountRecord}
-
 
 class MemoryReader:
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -102,23 +99,6 @@ class MemoryReader:
     def last_revision(self) -> int:
         query = "SELECT seq FROM sqlite_sequence WHERE name = 'revisions'"
         return int((self.db.execute(query).fetchone() or [0])[0])
-
-    def count_revised_after(self, number: int) -> int:
-        query = "SELECT count(*) FROM revisions WHERE number > ?"
-        return int(self.db.execute(query, (number,)).fetchone()[0])
-
-    def revised_after(self, number: int) -> list[tuple[int, Revised]]:
-        """The next records that were added or amended, each as it is now."""
-        bodies = " ".join(
-            f"WHEN '{table}' THEN (SELECT body FROM {table} WHERE id = revisions.id)"
-            for table in _RECORDS
-        )
-        query = (
-            f"SELECT number, kind, CASE kind {bodies} END FROM revisions"
-            f" WHERE number > ? ORDER BY number LIMIT {_PAGE}"
-        )
-        rows = self.db.execute(query, (number,))
-        return [(n, msgspec.json.decode(body, type=_RECORDS[kind])) for n, kind, body in rows]
 
     def changes_after(self, seq: int) -> list[tuple[int, Change]]:
         query = f"SELECT seq, body FROM changes WHERE seq > ? ORDER BY seq LIMIT {_PAGE}"

@@ -10,8 +10,6 @@ from sidewatch.findings.records import Change
 from sidewatch.journal.queries import Filter, Records, is_glob
 from sidewatch.review import diffs, survey, tracing, words
 
-_DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
-
 
 @click.command()
 @click.argument("change_id", metavar="[ID]", required=False)
@@ -150,9 +148,4 @@ def _show(
             "findings": ", ".join(f"{finding.id} {finding.rule}" for finding in findings),
         }
     )
-    if diff.lines or diff.note:
-        output.line()
-    if diff.note:
-        output.line(diff.note)
-    for line in diff.lines:
-        output.line(line, fg=_DIFF_COLORS.get(line[:1]))
+    output.diff(*diff)

@@ -20,7 +20,6 @@ from sidewatch.text import shorten
 FOLLOW_SECONDS = 0.5
 LINK_SECONDS, FILTER_LINK_SECONDS = 1.5, 60.0
 MAX_ARGUMENTS = 2000
-_DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
@@ -200,9 +199,4 @@ def show(finding: Finding, diff: diffs.Diff, more: Mapping[str, object] | None =
             **(more or {}),
         }
     )
-    if diff.lines or diff.note:
-        output.line()
-    if diff.note:
-        output.line(diff.note)
-    for line in diff.lines:
-        output.line(line, fg=_DIFF_COLORS.get(line[:1]))
+    output.diff(*diff)
