@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import contenders, footprint, growth, hook, ingest, mounts
+from bench import contenders, fleet, footprint, growth, hook, ingest, mounts
 from bench.results import Effort, Results
 
 GROWTH = {
@@ -21,6 +21,7 @@ GROWTH = {
     "idle-mounts": mounts.idle,
 }
 ROWS = (*ingest.CASES, *footprint.ROWS, "hook", *GROWTH)
+IF_NAMED = {"fleet": fleet.measure}
 
 
 def steps(rows, rivals):
@@ -29,21 +30,21 @@ def steps(rows, rivals):
             yield case, functools.partial(ingest.measure, case, rivals=rivals)
     if shared := set(footprint.ROWS) & set(rows):
         yield ", ".join(sorted(shared)), functools.partial(footprint.measure, shared)
-    yield from (
-        (row, step) for row, step in {"hook": hook.measure, **GROWTH}.items() if row in rows
-    )
+    others = {"hook": hook.measure, **GROWTH, **IF_NAMED}
+    yield from ((row, step) for row, step in others.items() if row in rows)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}")
+    known = (*ROWS, *IF_NAMED)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="tiny sizes: figures mean nothing")
     parser.add_argument("--no-rivals", action="store_true", help="only the plain receiver")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="an earlier sidewatch")
     given = parser.parse_args()
-    if unknown := set(given.rows) - set(ROWS):
-        parser.error(f"there is no row {min(unknown)}; choose from {', '.join(ROWS)}")
+    if unknown := set(given.rows) - set(known):
+        parser.error(f"there is no row {min(unknown)}; choose from {', '.join(known)}")
     if given.rounds < 1:
         parser.error("--rounds must be 1 or more")
     rivals = () if given.no_rivals else ingest.RIVALS
