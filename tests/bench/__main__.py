@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import contenders, fleet, footprint, growth, hook, ingest, mounts
+from bench import contenders, content, fleet, footprint, growth, hook, ingest, mounts, tracing
 from bench.results import Effort, Results
 
 GROWTH = {
@@ -20,8 +20,8 @@ GROWTH = {
     "mounts": mounts.write_cost,
     "idle-mounts": mounts.idle,
 }
-ROWS = (*ingest.CASES, *footprint.ROWS, "hook", *GROWTH)
-IF_NAMED = {"fleet": fleet.measure}
+ROWS = (*ingest.CASES, *footprint.ROWS, "hook", "content", *GROWTH)
+IF_NAMED = {"tracing": tracing.measure, "fleet": fleet.measure}
 
 
 def steps(rows, rivals):
@@ -30,7 +30,7 @@ def steps(rows, rivals):
             yield case, functools.partial(ingest.measure, case, rivals=rivals)
     if shared := set(footprint.ROWS) & set(rows):
         yield ", ".join(sorted(shared)), functools.partial(footprint.measure, shared)
-    others = {"hook": hook.measure, **GROWTH, **IF_NAMED}
+    others = {"hook": hook.measure, "content": content.measure, **GROWTH, **IF_NAMED}
     yield from ((row, step) for row, step in others.items() if row in rows)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import re2
 
-from sidewatch.content import values
+from sidewatch.content import tables, values
 
 SECRET = "secret_in_memory"
 INSTRUCTION = "instruction_in_memory"
@@ -43,6 +43,8 @@ class Rule:
     """The name of the test in `values.CHECKS` that the value must pass."""
     unless: str = ""
     """No match counts if this is found in it, or just before it, outside the value."""
+    column: str = ""
+    """With this, `pattern` finds the head of a table's column, and this the cells to report."""
     hint: str = ""
     """A simpler pattern that is found wherever `pattern` is, to pass over most texts quickly."""
 
@@ -54,8 +56,22 @@ class Rule:
     def _exception(self) -> Any:
         return re2.compile(self.unless.encode(), options())
 
+    @functools.cached_property
+    def _cell(self) -> Any:
+        return re2.compile(self.column.encode(), options())
+
     def spans(self, data: bytes, taken: bytearray | None = None) -> Iterator[tuple[int, int]]:
         """Where each value starts and ends, but for those that touch a 1 in `taken`."""
+        return self._in_columns(data, taken) if self.column else self._in_text(data, taken)
+
+    def _in_columns(self, data: bytes, taken: bytearray | None) -> Iterator[tuple[int, int]]:
+        passes = values.CHECKS[self.check]
+        for start, end in tables.cells_below(self.compiled, data):
+            is_free = not (taken and taken.find(1, start, end) >= 0)
+            if is_free and self._cell.fullmatch(cell := data[start:end]) and passes(cell):
+                yield start, end
+
+    def _in_text(self, data: bytes, taken: bytearray | None) -> Iterator[tuple[int, int]]:
         group = self.compiled.groupindex.get(b"value", 0)
         passes = values.CHECKS[self.check]
         position = 0
@@ -91,15 +107,15 @@ def built_in() -> list[Rule]:
 
 
 def _read(name: str, family: str) -> Iterator[Rule]:
-    tables = tomllib.loads((pkgutil.get_data(__name__, name) or b"").decode())
-    for entry in tables["rule"]:
-        fields = {"rule": family, "mask": family == SECRET, **tables.get("defaults", {}), **entry}
+    file = tomllib.loads((pkgutil.get_data(__name__, name) or b"").decode())
+    for entry in file["rule"]:
+        fields = {"rule": family, "mask": family == SECRET, **file.get("defaults", {}), **entry}
         if "shape" in fields:
             shape = fields.pop("shape")
             fields["pattern"] = f"<start>(?P<value>{shape})<end>"
             # Only how it begins: following all shapes to their ends at once takes too many states.
             fields.setdefault("hint", re.sub(r"\{\d[^|]*", "{3}", shape))
-        for key in fields.keys() & {"pattern", "unless", "hint"}:
-            for part, pattern in reversed(tables["parts"].items()):
+        for key in fields.keys() & {"pattern", "unless", "column", "hint"}:
+            for part, pattern in reversed(file["parts"].items()):
                 fields[key] = fields[key].replace(f"<{part}>", f"(?:{pattern})")
         yield Rule(**fields)

@@ -17,7 +17,7 @@ _REFERENCE = (
     r"|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d|%\w+%|%s)$"
     r"|^(?:~|\.\.?)/|^(?:/[a-z][a-z0-9._-]*){2,}/?$|^[a-z][a-z0-9+]*://|^arn:|^sha\d+[-:]"
     r"|^(?:memstore|memver|mem|sesn|sevt|drm|apikey|toolu|call|req|msg|agent|env|user)_\w{20,30}$"
-    r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$"
+    r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$|\]\(https?:"
 )
 _CODE = (
     r"^[A-Za-z_][A-Za-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]\w*)*"
@@ -27,7 +27,7 @@ _CODE = (
     r"|^[\w.+-]+@[\w-]+(?:\.[a-z]+)+$|^[\w./-]+\.(?:[a-z]{2,4})(?::\d+)?$"
 )
 _TERMS = (
-    r"(?i)^(?:argon2|sha-?\d|pbkdf2|[bs]crypt|base-?\d\d|utf-?\d|oauth-?\d|aes-?\d|rsa-?\d|md5"
+    r"(?i)^(?:argon2|sha-?\d|pbkdf2|[bs]crypt|base-?\d\d|utf-?\d|oauth-?\d|aes-?\d|rsa(?:-?\d|ssa)|md5"
     r"|[hre]s\d{3}|ed25519|x\.?509|1password|2fa|auth0|scram-|varchar|u?int\d|rfc-?\d|iso-?\d|cve-"
     r"|v?\d+(?:\.\d+)+|\d{4}-\d\d|\d+\+?(?:-\d+)?-?(?:char|digit|bit|byte|day|min|hour|month|px))"
     r"|^(?-i:[A-Z]{2,}-\d+)$"
@@ -37,7 +37,7 @@ _STOCK = (
     r"|strong|secure|pass(?:word|wd|phrase)?|pwd?|secret|token|api|key|postgres|mysql|redis|mongo"
     r"|rabbit|minio|foo|bar|baz|x-oauth-basic|x+|1|12|123|1234|123456|[-_.!])*$"
 )
-_PUBLIC_NAMES = b"pk pub public cs cache idempotency".split()
+_PUBLIC_NAMES = b"pk phc pub public cs cache idempotency".split()
 
 
 def _only(kept: str) -> bytes:
