@@ -119,6 +119,11 @@ def rows() -> dict[str, list]:
     decided = series("runs_total", 'status=~"success|failure"')
     failed_calls = series("tool_calls_total", 'status="error"')
     process = '{job="sidewatch", instance=~"$instance"}'
+    missed = series("memory_content_checks_total", 'outcome="missed"')
+
+    def totals(name: str) -> str:
+        return f"sum by (store) ({stored(name)} > 0) or on () {none}"
+
     return {
         "Is anything wrong?": [
             light("Stores bypassed", "read_only stores with a proven bypass in this time range.",
@@ -144,6 +149,27 @@ def rows() -> dict[str, list]:
             listing("Last bypass", "Run `sidewatch findings` there for the path and tool call.",
                     "dateTimeFromNow", "1000 * max by (store, instance)"
                     f" ({last(stored('last_bypass_timestamp_seconds'))})", "when", 12),
+        ],
+        "What memories say": [
+            light("Stores with secrets", "A credential was found in this time range.",
+                  stores_with("secret")).span(6),
+            light("Stores to review", "A line looks like a planted instruction. Only blatant ones"
+                  " are caught.", stores_with("instruction"), "orange").span(6),
+            light("Stores matching your rules", "One of content.rules matched in this time range.",
+                  stores_with("content_match"), "orange").span(6),
+            light("Files not checked", "Gone before they were read, or too large. Since each"
+                  " daemon started.", f"sum({missed})", "orange").span(6),
+            graph("Findings", "Totals. `sidewatch exposure ID` says who has read one.", "short",
+                  {f"{{{{store}}}} {kind}": totals(f"{kind}_total")
+                   for kind in ("secrets", "instructions", "content_matches")}),
+            graph("Changes worth a look", "Totals, and no alarm. `sidewatch changes` lists them"
+                  " with --origin and --new-address.", "short",
+                  {"{{store}} copied from a tool": totals("copied_changes_total"),
+                   "{{store}} new addresses": totals("new_addresses_total")}),
+            graph("Content checks", "Versions of files, and how many wait.", "short",
+                  {"{{outcome}} a minute":
+                   f"60 * {rate(series('memory_content_checks_total'), 'outcome')}",
+                   "waiting": f"sum({series('memory_content_backlog')})"}),
         ],
         "Guards": [
             listing("Guards that hold", "On each store in this time range. 0 means that"
