@@ -25,7 +25,7 @@ test-system: .venv/installed-dev
 	$(BIN)/pytest -m system $(ARGS)
 
 faults: .venv/installed-dev
-	$(BIN)/pytest -m long tests/faults tests/delivery tests/fleet $(ARGS)
+	$(BIN)/pytest -m long tests/faults tests/delivery tests/fleet tests/api $(ARGS)
 
 # The table of verdicts, 20 times in a row with every core kept busy.
 verdicts: .venv/installed-dev

@@ -1,5 +1,6 @@
 """What the API answers, cut down to the fields that the commands use."""
 
+import re
 from datetime import datetime
 from typing import Generic, NamedTuple, TypeVar
 
@@ -52,6 +53,16 @@ class Store(Answer, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.id})"
+
+    @property
+    def folder(self) -> str:
+        """What a worker's folder for it is usually called."""
+        return re.sub(r"[\W_]+", "-", self.name.lower()).strip("-") or self.name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All that the settings may call it."""
+        return self.id, self.name, self.folder
 
 
 class Memory(Answer, frozen=True):

@@ -19,17 +19,13 @@ def find(workspace: Workspace, name: str) -> Store:
         return store
     stores = workspace.stores()
     found = [store for store in stores if name in (store.id, store.name)]
-    found = found or [store for store in stores if _folder(store.name) == name.lower()]
+    found = found or [store for store in stores if store.folder == name.lower()]
     if not found:
         raise SidewatchError(f"the workspace of this key has no store {name}")
     if len(found) > 1:
         listed = ", ".join(f"{store}{', archived' * bool(store.archived_at)}" for store in found)
         raise SidewatchError(f"{len(found)} stores are called {name}; give an id: {listed}")
     return found[0]
-
-
-def _folder(name: str) -> str:
-    return re.sub(r"[\W_]+", "-", name.lower()).strip("-") or name
 
 
 def live_sessions(workspace: Workspace, store: Store) -> list[Session]:

@@ -118,7 +118,7 @@ def _show_diff(workspace: Workspace, terminal: Terminal, step: Step) -> None:
     now = step.memory and workspace.memory(step.store, step.memory.id)
     then = step.target and workspace.version(step.store, step.target.id)
     texts = [(each.content if each else None) or "" for each in (now, then)]
-    scanner = terminal.settings.content.scanner(step.store.name, step.store.id)
+    scanner = terminal.settings.content.scanner(*step.store.names)
     old, new = history.masked(terminal.settings.content.scanner(), texts)
     terminal.diff(unified(old, new, step.path, step.path))
     for match in scanner.scan(texts[1].encode(), before=texts[0].encode()):

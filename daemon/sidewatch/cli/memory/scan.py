@@ -29,7 +29,7 @@ def scan(workspace: Workspace, terminal: Terminal, names: tuple[str, ...], as_js
 
 def report(workspace: Workspace, terminal: Terminal, store: Store, as_json: bool = False) -> int:
     """Scan one store, print what it holds, and return the number of findings."""
-    found = scanning.scan(workspace, store, terminal.settings.content.scanner(store.name, store.id))
+    found = scanning.scan(workspace, store, terminal.settings.content.scanner(*store.names))
     for hit in found.hits:
         if as_json:
             output.record(_record(terminal, store, hit))

@@ -93,7 +93,7 @@ def _literal() -> bytes:
 def _found(
     workspace: Workspace, terminal: Terminal, store: Store, kinds: tuple[str, ...]
 ) -> Secrets | None:
-    scanner = terminal.settings.content.scanner(store.name, store.id)
+    scanner = terminal.settings.content.scanner(*store.names)
     hits = scanning.scan(workspace, store, scanner).hits
     matches = [hit.match for hit in hits if hit.match.rule != INSTRUCTION]
     chosen = {match.value: match.kind for match in matches if not kinds or match.kind in kinds}
