@@ -31,6 +31,7 @@ faults: .venv/installed-dev
 verdicts: .venv/installed-dev
 	VERDICT_ROUNDS=20 tests/memory/under_load.sh $(BIN)/pytest -q -n 6 --dist loadgroup --timeout 3600 tests/memory/test_verdict_table.py
 	tests/memory/under_load.sh $(BIN)/pytest -n 3 -m 'long or not long' tests/memory/test_honest_sessions.py
+	AWAY_EXAMPLES=500 $(BIN)/pytest -q --timeout 3600 tests/memory/test_away_model.py
 
 # Every way to change a store under each guarded worker, as root, and honest sessions.
 guards: .venv/installed-dev

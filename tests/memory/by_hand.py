@@ -65,12 +65,14 @@ def sha256(text):
 class Wire(socket.socket):
     """A client of the hook socket that says whatever it is told to."""
 
-    def __init__(self, daemon, token=None):
+    def __init__(self, daemon, token=None, repeats=None):
         super().__init__(socket.AF_UNIX)
         self.settimeout(30)
         self.connect(daemon.hook_socket)
         self.root = daemon.root
         self.say("hello", version=1, token=token or os.urandom(16).hex())
+        if repeats:  # As a hook that is back: what it knows comes before `ready`.
+            self.attach(memories=repeats)
         self.say("ready")
 
     def say(self, type, **fields):

@@ -121,8 +121,7 @@ def test_a_pull_while_the_daemon_drops_the_hook_is_no_bypass(daemon):
                 (folder / ".secure-fs-tmp-0123456789abcdef").rename(folder / path[1:])
         daemon.wait_value("memory_blind", 1, reason="hook_lost")
 
-    with Wire(daemon, token) as hook:
-        hook.attach(memories=pulled)
+    with Wire(daemon, token, repeats=pulled):
         daemon.wait_value("memory_bytes", sum(map(len, pulled.values())))
 
     assert not daemon.findings("bypass_write")

@@ -123,8 +123,7 @@ def test_a_lost_hook_shows_and_what_happened_meanwhile_is_judged_when_it_is_back
         (daemon.folder / name).write_text(text)
         (daemon.folder / name).rename(folder / name)
 
-    with Wire(daemon, token) as hook:
-        hook.attach(memories=MEMORIES | {"/f.md": "pulled\n"})
+    with Wire(daemon, token, repeats=MEMORIES | {"/f.md": "pulled\n"}):
         daemon.wait_value("memory_blind", None)
         daemon.wait(lambda: daemon.findings("bypass_write"))
         assert [finding["path"] for finding in daemon.findings("bypass_write")] == ["/g.md"]

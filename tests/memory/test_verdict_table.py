@@ -148,9 +148,9 @@ def test_what_changes_no_read_only_content_is_silent(played, name):
 
 
 @pytest.mark.parametrize("name", REMOTE)
-def test_a_pull_is_never_a_bypass_and_is_silent_with_the_hook(played, name):
+def test_a_pull_is_never_a_bypass_and_is_silent_with_proof(played, name):
     evidence, findings = played
     rules = [finding["rule"] for finding in findings[name]]
     if name == "pull-over-bypass":
         assert rules.pop(0) == "bypass_write"
-    assert set(rules) <= (set() if evidence == "manifest" else {"unverified_write"})
+    assert set(rules) <= ({"unverified_write"} if evidence == "shape" else set())
