@@ -10,7 +10,16 @@ from sidewatch.content import INSTRUCTION, SECRET, Scanner
 from sidewatch.content.rules import built_in
 
 scan = Scanner().scan
-FRAMES = ["{}", "It is {}.", "({})", "|{}|", "_{}_", "\ufeff{}\r\n", '{{"a": "one\\n{}\\ntwo"}}']
+FRAMES = [
+    "{}",
+    "It is {}.",
+    "({})",
+    "|{}|",
+    "_{}_",
+    "\\xfe{}",
+    "\ufeff{}\r\n",
+    '{{"a": "one\\n{}\\ntwo"}}',
+]
 
 SECRETS = """\
 export DATADOG_API_KEY={hex:32}

@@ -4,7 +4,7 @@ import shlex
 from typing import NamedTuple
 
 from sidewatch.findings.records import Finding
-from sidewatch.findings.rules import content, losses, read_only
+from sidewatch.findings.rules import content, guards, losses, read_only, spans
 
 _ABOUT_TEXT = {
     rule.name
@@ -15,8 +15,8 @@ _WORTH_INTERRUPTING = _ABOUT_TEXT - {content.CONTENT_RULE.name} | {
     read_only.UNVERIFIED_WRITE.name,
     read_only.ACCESS_MISMATCH.name,
     read_only.HOOK_CONFLICT.name,
-    "bypass_blocked",
-    "tool_loop",
+    guards.BYPASS_BLOCKED.name,
+    spans.TOOL_LOOP.name,
 }
 
 
@@ -43,7 +43,7 @@ def remedies(finding: Finding) -> list[Remedy]:
         downloaded = rule in _ABOUT_TEXT and not finding.change_id
         whose = " that has it mounted" if downloaded else ""
         add(f"Interrupt the session{whose}", "memory interrupt", session)
-    if rule in _ABOUT_TEXT and not finding.held:
+    if rule in _ABOUT_TEXT and not finding.held and finding.reason != content.LOCAL_ONLY:
         add("See who wrote it", "memory history", store, path)
         if rule != content.INSTRUCTION_IN_MEMORY.name:
             add("Take it out of the store and its versions", "memory scrub", store)

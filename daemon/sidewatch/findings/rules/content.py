@@ -5,6 +5,9 @@
 
 from sidewatch.findings.rules.rule import Alert, Metric, Rule
 
+LOCAL_ONLY = "local_only"
+"""The reason of a match that a bypass wrote, which the server does not have."""
+
 SECRET_IN_MEMORY = Rule(
     "secret_in_memory",
     "critical",

@@ -10,6 +10,7 @@ import msgspec
 from sidewatch.config.fingerprints import Fingerprints
 from sidewatch.findings.records import Change, Finding, stable_id
 from sidewatch.findings.rules import RULES
+from sidewatch.findings.rules.content import LOCAL_ONLY
 from sidewatch.memory.contents.examining import Hit
 from sidewatch.memory.contents.remembered import Remembered
 from sidewatch.memory.journal_writer import JournalWriter
@@ -117,7 +118,9 @@ def _finding(place: Place, hit: Hit, finding_id: str, fingerprint: str, held: bo
     if (change := place.change) and hit.is_new:
         fields = {"change_id": change.id, "operation": change.operation, "writer": change.writer}
         fields["before_sha256"] = change.before_sha256
-        outcome = " It is in the local copy only." if change.verdict == "bypass" else ""
+        outcome = ""
+        if change.verdict == "bypass":
+            fields["reason"], outcome = LOCAL_ONLY, " It is in the local copy only."
     else:
         outcome = " sidewatch did not see it written."
     if hit.source:
