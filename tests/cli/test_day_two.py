@@ -1,6 +1,7 @@
 """Marking findings as seen, following them, and finding out which settings apply."""
 
 import json
+import re
 import secrets
 import signal
 import subprocess
@@ -41,19 +42,27 @@ def test_a_finding_that_was_seen_leaves_what_needs_attention(start):
 
 def test_an_accepted_content_finding_outlasts_retention_and_alerts_no_more(tmp_path):
     reporter, reported = Reporter(Catalog(10)), []
-    reporter.is_accepted = acks.Accepted(tmp_path)
+    reporter.is_accepted = acks.Accepted(tmp_path, lambda: ["c"])
     reporter.listeners.append(lambda finding: reported.append(finding.id))
     what = {"rule": "secret_in_memory", "severity": "critical", "message": "", "store": "notes"}
-    accepted, other = (Finding(id=id, time=1, fingerprint=id, **what) for id in "ab")
+    accepted, other, listed = (Finding(id=id, time=1, fingerprint=id, **what) for id in "abc")
     reporter.report(accepted)
 
     old = [acks.Ack(id=id, time=1, by="me", for_good=id == "a") for id in "ab"]
     acks.add(tmp_path, old, kept_since=2)
     reporter.report(accepted)
     reporter.report(other)
+    reporter.report(listed)
 
     assert reported == ["a", "b"]
     assert list(acks.read(tmp_path)) == ["a"]
+
+
+def test_an_empty_list_says_what_it_covers(start):
+    daemon = start(host="pod-1")
+    assert re.search(r"covers only pod-1, from 2.*\d [A-Z+-].* to now\.\n", daemon.cli("findings"))
+    daemon.kill()
+    assert "sidewatch is not running there" in daemon.cli("findings")
 
 
 def test_follow_prints_each_finding_once_until_it_is_interrupted(start, stack):

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import secrets
 import time
 from collections import Counter
 
@@ -15,6 +16,7 @@ from faults.load import Load, check_bypass_is_found, check_nothing_lost, mount_s
 from harness.daemon import Daemon, sidewatch
 from harness.spans import request, run
 from harness.workers import worker
+from memory.by_hand import mount
 from sidewatch.otlp.messages import Request, spans_of
 from worker_rig import Store
 
@@ -195,6 +197,32 @@ def test_a_record_that_the_database_refuses_holds_up_no_other(start, fleet):
     daemon.wait(lambda: len(fleet.records("runs")) == 2)
     daemon.wait_value("dropped_total", 1, reason="fleet_record")
     daemon.wait_value("fleet_backlog_records", 0)
+
+
+def test_a_password_file_that_goes_missing_is_an_outage(start, fleet, tmp_path):
+    (file := tmp_path / "password").write_text(fleet.server.password)
+    bare = fleet.writer.replace(f":{fleet.server.password}", "")
+    daemon = start(fleet=fleet.settings(url=bare, password_file=str(file)))
+    daemon.wait(lambda: fleet.records("fleet", "hosts"))
+    file.rename(away := tmp_path / "away")
+    daemon.export(request(run()))
+
+    assert "cannot read" in daemon.wait(lambda: daemon.events("fleet_failed"))[0]["message"]
+    away.rename(file)
+    daemon.wait(lambda: fleet.records("runs"))
+
+
+def test_a_secret_that_was_accepted_does_not_page_from_the_next_pod(tmp_path, fleet):
+    (key := tmp_path / "key").write_text(secrets.token_hex(16))
+    memories, accepted = {"/a.md": filled("ghp_{alnum:36}", 1)}, []
+    for host in ("pod-1", "pod-2"):
+        content = {"key_file": str(key), "accepted": accepted}
+        with Daemon(tmp_path / host, host=host, content=content, fleet=fleet.settings()) as daemon:
+            mount(daemon, "notes", memories)
+            [found] = daemon.wait(lambda host=host: fleet.records("findings", "--host", host))
+            assert bool(daemon.findings()) == (host == "pod-1")
+        assert "content.accepted" in fleet.run("ack", found["id"]).stderr
+        accepted = [found["id"]]
 
 
 def test_doctor_checks_the_database_and_the_role(tmp_path, fleet):

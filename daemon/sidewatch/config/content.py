@@ -16,6 +16,9 @@ MAX_RULES = 100
 
 _KIND = "up to 64 ASCII letters, digits, _ and -, with a letter first"
 Kind = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$", description=_KIND)]
+FindingId = Annotated[
+    str, Meta(pattern=r"^[0-9a-f]{16}$", description="a finding's whole id, in lower case")
+]
 Stores = Annotated[tuple[Filled, ...], Meta(min_length=1)]
 """Globs for a store's folder name or id, in any case."""
 
@@ -61,6 +64,7 @@ class Content(Table, frozen=True):
     off: tuple[Off, ...] = ()
     redact_spans: bool = False
     key_file: str = ""
+    accepted: tuple[FindingId, ...] = ()
 
     def __post_init__(self) -> None:
         if not (self.rules or self.off):

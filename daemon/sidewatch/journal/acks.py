@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import getpass
 import os
+from collections.abc import Callable, Container
 from pathlib import Path
 
 import msgspec
@@ -66,8 +67,8 @@ def add(state_dir: Path, acks: list[Ack], kept_since: float) -> None:
 class Accepted:
     """Tells the daemon whether a finding was accepted for good."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._state_dir, self._changed = state_dir, 0
+    def __init__(self, state_dir: Path, in_settings: Callable[[], Container[str]]) -> None:
+        self._state_dir, self._in_settings, self._changed = state_dir, in_settings, 0
         self._ids: set[str] = set()
 
     def __call__(self, finding: Finding) -> bool:
@@ -77,4 +78,4 @@ class Accepted:
             if (changed := (self._state_dir / FILE).stat().st_mtime_ns) != self._changed:
                 self._ids = {ack.id for ack in read(self._state_dir).values() if ack.for_good}
                 self._changed = changed
-        return finding.id in self._ids
+        return finding.id in self._ids or finding.id in self._in_settings()

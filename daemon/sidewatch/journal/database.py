@@ -74,7 +74,7 @@ def open_reader(
     if db is None or version == 0:
         raise NoJournal(
             f"there is no journal in {state_dir}. Start `sidewatch run`, or name the daemon's"
-            " folder with --state-dir or --config"
+            " folder with --state-dir or --config, or a fleet's database with --fleet"
         )
     if version < len(format.migrations):
         # An older daemon may still be writing it, so only a temporary copy is upgraded.

@@ -27,7 +27,7 @@ def scope(records: Records, since: float | None = None, until: float | None = No
         host
         for host in known
         if not ((host.state == "stopped" or host.retired) and (host.last_seen or start) < start)
-        and (host.first_seen or 0) < (until or float("inf"))
+        and not (records.is_fleet and (host.first_seen or 0) >= (until or float("inf")))
     ]
     gaps = [*_unsaved(hosts, start), *_unsent(hosts, until)]
     if records.unreadable:
@@ -44,6 +44,18 @@ def scope(records: Records, since: float | None = None, until: float | None = No
     start = max(start, min(host.first_seen or 0 for host in hosts))
     period = f"from {words.moment(start)} to {words.moment(min(until or time.time(), time.time()))}"
     return Scope(hosts, f"This covers {plural(len(names), 'host')} ({_few(names)}) {period}.", gaps)
+
+
+def of_journal(records: Records, since: float | None, until: float | None) -> list[str]:
+    """For an answer that would otherwise read as an all-clear. A fleet's answers all say it."""
+    sentences = []
+    for host in [] if records.is_fleet else records.hosts():
+        start = max(since or 0, records.kept_since, host.first_seen or 0)
+        end = words.moment(until) if until else "now"
+        sentences.append(f"This covers only {host.name}, from {words.moment(start)} to {end}.")
+        if host.state != "running":
+            sentences.append("sidewatch is not running there, so nothing new is seen.")
+    return sentences
 
 
 def _unsaved(hosts: list[Host], start: float) -> list[str]:

@@ -14,7 +14,7 @@ from sidewatch.findings.remedies import remedies
 from sidewatch.journal.acks import Ack
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import diffs, lookup, stories, tracing, words
-from sidewatch.review.scope import scope
+from sidewatch.review.scope import of_journal, scope
 from sidewatch.text import shorten
 
 FOLLOW_SECONDS = 0.5
@@ -76,6 +76,8 @@ def findings(
         hint = newest and f"Try fewer filters; the latest is from {words.moment(newest.time)}."
         none = f"{records.place[0].upper()}{records.place[1:]} has no findings."
         output.note(f"No finding matches. {hint}" if hint else none)
+        for sentence in of_journal(records, wanted["since"], wanted["until"]):
+            output.note(sentence)
 
 
 def _following(

@@ -39,6 +39,8 @@ def stores(
 
     STORE is a folder name, a store id, or the path of a store's folder. No daemon is needed.
     """
+    if {"*", "?"} & set(path_prefix or ""):
+        raise click.BadParameter("give a folder, not a glob", param_hint="--path-prefix")
     if fleet:
         if path_prefix:
             raise click.UsageError("--path-prefix reads a store's folder, so not with --fleet")

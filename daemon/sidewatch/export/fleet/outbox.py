@@ -20,6 +20,8 @@ from sidewatch.traces.convention import Convention
 
 MAX_PARCEL_BYTES = 2 * 1024 * 1024
 MAX_COPY_BYTES = 1024 * 1024
+MAX_CONTENT_BYTES = 16 * 1024 * 1024
+"""A larger batch goes without its content. It has to fit in one call, and in memory four times."""
 
 Positions = dict[str, int]
 Body = dict[str, Any]
@@ -124,9 +126,8 @@ class Outbox:
                 query = "SELECT run_id FROM runs WHERE trace_id = ?"
                 parcel.runs_of[trace] = [each for [each] in self._spans.db.execute(query, (trace,))]
         elif payload := self._spans.payload(item):
-            for trace_id, request in extracts.by_trace(
-                payload, self._reader, self._content
-            ).items():
+            content = self._content and len(payload) <= MAX_CONTENT_BYTES
+            for trace_id, request in extracts.by_trace(payload, self._reader, content).items():
                 masking.mask_request(request, self._scanner)
                 piece = request.SerializeToString()
                 body = {"trace_id": trace_id.hex(), "payload": piece}

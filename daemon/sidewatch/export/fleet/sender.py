@@ -16,6 +16,7 @@ from sidewatch import __version__
 from sidewatch.config import credentials
 from sidewatch.config.export import Fleet
 from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
 from sidewatch.export.courier import Courier
 from sidewatch.export.fleet import connection
 from sidewatch.export.fleet.connection import Address, Connection
@@ -121,6 +122,9 @@ class Sender(Courier):
             except psycopg.Error as error:
                 self._failed(parcel, error)
                 return
+            except SidewatchError as error:  # The password's file, which is read each time.
+                self._pause_for(str(error))
+                return
             self._publish(backlog)
         if not backlog:
             self.finish()
@@ -166,13 +170,14 @@ class Sender(Courier):
         if never_fits and parcel.items == 1:
             self._skip(parcel, error)
         elif not never_fits:
-            self._metrics.fleet_retries.add()
-            why = connection.why(error)
-            message = f"the fleet's database did not take records, which wait in the journal: {why}"
-            self._reporter.notice("fleet_failed", message)
-            self._pause = min(max(self._pause * 2, FIRST_PAUSE), LONGEST_PAUSE)
-            pause = FIRST_PAUSE if self._hurried else self._pause * random.uniform(0.5, 1)
-            self._news.wait(pause)
+            self._pause_for(connection.why(error))
+
+    def _pause_for(self, why: str) -> None:
+        self._metrics.fleet_retries.add()
+        message = f"the fleet's database did not take records, which wait in the journal: {why}"
+        self._reporter.notice("fleet_failed", message)
+        self._pause = min(max(self._pause * 2, FIRST_PAUSE), LONGEST_PAUSE)
+        self._news.wait(FIRST_PAUSE if self._hurried else self._pause * random.uniform(0.5, 1))
 
     def _skip(self, parcel: Parcel, error: psycopg.Error) -> None:
         """The positions alone are sent, or the database would ask for the record again."""
