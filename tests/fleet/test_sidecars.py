@@ -16,7 +16,7 @@ from faults.load import Load, check_bypass_is_found, check_nothing_lost, mount_s
 from harness.daemon import Daemon, sidewatch
 from harness.spans import request, run
 from harness.workers import worker
-from memory.by_hand import mount
+from memory.by_hand import append, mount
 from sidewatch.otlp.messages import Request, spans_of
 from worker_rig import Store
 
@@ -138,14 +138,16 @@ def test_a_crash_a_resend_and_a_restore_lose_and_double_nothing(start, fleet):
 )
 def test_kill_9_under_load_loses_and_doubles_nothing_in_the_fleet(start, fleet, kills, seed):
     daemon = start(memory=WATCHED, fleet=fleet.settings(interval_seconds=0.02))
-    store, chance, counted = mount_store(daemon), random.Random(seed), 0
-    check_bypass_is_found(daemon, store, "first")
-    daemon.wait(lambda: fleet.records("findings"), "the store to be saved")
+    paths, chance, counted = [f"/{n}.md" for n in range(kills)], random.Random(seed), 0
+    store = mount(daemon, "policy", dict.fromkeys(paths, "30 days\n"))
+    daemon.wait(lambda: [s["files"] for s in fleet.records("stores")] == [kills], "the mount")
+    assert daemon.stop() == 0  # So the download is saved, and no append can be a part of it.
+    daemon.start()
     with Load(daemon, seed=seed, pause=0.02) as load:
-        for number in range(kills):
+        for path in paths:
             load.wait_for_more()
             counted += daemon.value("runs_total")
-            (store / f"link-{number}").symlink_to("refunds.md")
+            append(store / path[1:])
             time.sleep(chance.uniform(0, 0.3))
             daemon.kill()
             daemon.start()
@@ -153,17 +155,14 @@ def test_kill_9_under_load_loses_and_doubles_nothing_in_the_fleet(start, fleet, 
 
     check_nothing_lost(daemon, load)
     assert counted + daemon.value("runs_total") <= len(load.tasks)
-    paths = sorted(["/first", *(f"/link-{number}" for number in range(kills))])
-    daemon.wait(
-        lambda: (
-            daemon.value("memory_files") and len(daemon.records("findings", "-n0")) >= len(paths)
-        )
-    )
+    daemon.wait(lambda: len(daemon.records("changes", "-n0")) >= kills, "the last verdicts")
     daemon.reload(drain_seconds=25)
     assert daemon.stop() == 0
     assert sorted(run["task_id"] for run in fleet.records("runs", "-n0")) == sorted(load.tasks)
-    for kind in ("findings", "changes"):
-        assert sorted(each["path"] for each in fleet.records(kind, "-n0")) == paths
+    assert sorted(change["path"] for change in fleet.records("changes", "-n0")) == sorted(paths)
+    findings = fleet.records("findings", "-n0")
+    assert sum(finding.get("files", 1) for finding in findings) == kills
+    print(f"{kills} writes in {len(findings)} findings")
     pieces = fleet.sql("SELECT payload FROM sidewatch.spans")
     kept = Counter(s.span_id for [data] in pieces for s in spans_of(Request.FromString(data)))
     assert kept == Counter(load.acknowledged)

@@ -343,7 +343,7 @@ def test_a_copy_without_content_gives_the_same_run(pipeline):
     spans = agent.end(error=True)
     spans[-1].status.message = "private"
     reader = Reader(pipeline.recorder.traces.convention)
-    [copy] = extracts.by_trace(request(spans).SerializeToString(), reader, content=False).values()
+    [(_, copy)] = extracts.by_trace(request(spans).SerializeToString(), reader, content=False)
 
     assert b"private" not in copy.SerializeToString()
     only = closed(pipeline, copy.SerializeToString())

@@ -1,6 +1,6 @@
 """Copies of spans for places that should not hold everything: one trace each, with less in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sidewatch.otlp.messages import Request
@@ -12,26 +12,33 @@ _OF_RESOURCE = ("service.name", "service.version", "host.name")
 _NO_RUN = (Role.FOREIGN, Role.POLL)
 
 
-def by_trace(payload: bytes, reader: Reader, content: bool) -> dict[bytes, Request]:
-    """One request for each trace that may hold a run. Secrets are the caller's to mask."""
-    batch = reader.read(payload)
-    wanted = {s.trace_id for s in batch.usable if s.parent_id or s.shape.role not in _NO_RUN}
-    requests: dict[bytes, Request] = {}
+def by_trace(payload: bytes, reader: Reader, content: bool) -> Iterator[tuple[bytes, Request]]:
+    """One request for each trace that may hold a run. Secrets are the caller's to mask.
+
+    One at a time, since even the smallest takes kilobytes and a batch can have 100,000.
+    """
+    found: dict[bytes, list[tuple[Any, Any]]] = {
+        span.trace_id: []
+        for span in reader.read(payload).usable
+        if span.parent_id or span.shape.role not in _NO_RUN
+    }
     for resource in Request.FromString(payload).resource_spans:
         if not content:
             _keep(resource.resource.attributes, lambda pair: pair.key in _OF_RESOURCE)
-        copies: dict[bytes, Any] = {}
         for span in (s for scope in resource.scope_spans for s in scope.spans):
-            if span.trace_id not in wanted:
-                continue
-            if span.trace_id not in copies:
-                request = requests.setdefault(span.trace_id, Request())
-                copy = request.resource_spans.add(resource=resource.resource)
-                copies[span.trace_id] = copy.scope_spans.add()
+            if span.trace_id in found:
+                found[span.trace_id].append((resource, span))
+    for trace_id, spans in found.items():
+        request, last = Request(), None
+        for resource, span in spans:
+            if resource is not last:
+                copy = request.resource_spans.add(resource=resource.resource).scope_spans.add()
+                last = resource
             if not content:
                 strip_content(span, reader.vocabulary)
-            copies[span.trace_id].spans.append(span)
-    return requests
+            copy.spans.append(span)
+        spans.clear()
+        yield trace_id, request
 
 
 def strip_content(span: Any, vocabulary: Vocabulary) -> None:

@@ -127,7 +127,7 @@ class Outbox:
                 parcel.runs_of[trace] = [each for [each] in self._spans.db.execute(query, (trace,))]
         elif payload := self._spans.payload(item):
             content = self._content and len(payload) <= MAX_CONTENT_BYTES
-            for trace_id, request in extracts.by_trace(payload, self._reader, content).items():
+            for trace_id, request in extracts.by_trace(payload, self._reader, content):
                 masking.mask_request(request, self._scanner)
                 piece = request.SerializeToString()
                 body = {"trace_id": trace_id.hex(), "payload": piece}

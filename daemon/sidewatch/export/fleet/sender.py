@@ -20,7 +20,7 @@ from sidewatch.errors import SidewatchError
 from sidewatch.export.courier import Courier
 from sidewatch.export.fleet import connection
 from sidewatch.export.fleet.connection import Address, Connection
-from sidewatch.export.fleet.outbox import QUEUES, Outbox, Parcel, Positions
+from sidewatch.export.fleet.outbox import MAX_PARCEL_BYTES, QUEUES, Outbox, Parcel, Positions
 from sidewatch.findings.records import Finding
 from sidewatch.journal import shortfall
 from sidewatch.journal.spans import SpanReader
@@ -154,7 +154,9 @@ class Sender(Courier):
         fields = parcel.fields() | {"host": self._host, "journal": self._journal, "state": state}
         # The password is read each time, so that it can be changed without a restart.
         self._db = self._db or connection.connect(address_of(self._fleet))
-        theirs = add(self._db, fields, self._fleet.timeout_seconds)
+        # One batch of spans cannot be halved, so a large one gets more time.
+        times = min(max(parcel.size // MAX_PARCEL_BYTES, 1), 4)
+        theirs = add(self._db, fields, times * self._fleet.timeout_seconds)
         lacking = {n: theirs.get(n, 0) for n, p in self._positions.items() if theirs.get(n, 0) < p}
         self._positions = parcel.positions | lacking
         self._metrics.fleet_sent.add((), parcel.items)
