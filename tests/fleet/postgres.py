@@ -72,10 +72,13 @@ class Postgres:
 class Fleet:
     """One database in it, as `sidewatch fleet init` makes it."""
 
-    def __init__(self, server):
+    def __init__(self, server, options=None):
+        """With `options` for CREATE DATABASE, it is there before `fleet init`."""
         self.server, name = server, f"fleet_{secrets.token_hex(4)}"
         roles = "owner", "sidewatch_writer", "sidewatch_reader"
         self.owner, self.writer, self.reader = (server.url(name, role) for role in roles)
+        if options:
+            self.sql(f"CREATE DATABASE {name} {options}", url=server.url("postgres"))
         passwords = {f"SIDEWATCH_{r}_PASSWORD": server.password for r in ("WRITER", "READER")}
         commands.run("fleet", "init", self.owner, env=passwords)
 

@@ -10,7 +10,9 @@ import psycopg
 import pytest
 
 from cli import commands
+from fleet.postgres import Fleet
 from harness.needs import REPOSITORY
+from sidewatch.export.fleet import connection, sender
 from sidewatch.export.fleet.reader import FleetRecords
 from sidewatch.journal.queries import Filter
 
@@ -44,6 +46,35 @@ def test_init_prints_urls_that_work_and_can_be_run_again(postgres):
     assert re.findall(r"//([^@]*)@", again) == ["w-1", "r%201"]
     psycopg.connect(writer).close()
     assert "covers nothing" in commands.run("findings", "--fleet", reader).stderr
+
+
+def test_init_needs_no_superuser(fleet):
+    fleet.sql(f"CREATE ROLE admin LOGIN CREATEDB CREATEROLE PASSWORD '{fleet.server.password}'")
+    roles = "--writer", "managed_writer", "--reader", "managed_reader"
+    made = commands.run("fleet", "init", fleet.server.url("managed", "admin"), *roles)
+    fleet.writer, fleet.reader = re.findall(r"postgresql://[^\"']+", made.stdout)
+
+    fleet.add(findings=[finding()])
+    assert "Seen" in fleet.run("ack", "aaaa").stdout
+
+
+def test_a_database_that_was_made_under_the_c_locale_keeps_any_text(postgres):
+    fleet = Fleet(postgres, "ENCODING SQL_ASCII TEMPLATE template0")
+    odd = finding(store="規則", path="/é\x1b\u2028😀.md", host="pöd")
+    parcel = {
+        "host": "pöd",
+        "journal": 1,
+        "findings": [odd],
+        "runs": [run(task_id="a" + "あ" * 255)],
+    }
+    with connection.connect(connection.parse(fleet.writer)) as db:
+        sender.add(db, parcel, 30)
+
+    assert fleet.records("findings", "--store", "規*", "--host", "pöd") == [odd]
+    assert fleet.records("explain", "a" + "あ" * 255)[0]["host"] == "pöd"
+    assert fleet.records("ack", "aaaa", "--note", "ça va")[0]["note"] == "ça va"
+    with pytest.raises(AssertionError, match="make one with UTF8"):
+        Fleet(postgres, "ENCODING LATIN1 TEMPLATE template0")
 
 
 def test_the_writer_can_only_add_and_the_reader_cannot(fleet):

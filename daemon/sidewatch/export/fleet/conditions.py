@@ -25,7 +25,7 @@ def named(column: str, pattern: str) -> str:
 
 
 def equals(column: str, name: str) -> str:
-    return f"{column} = {literal(name[:NAME_LENGTH])}"
+    return f"{column} = left({literal(name)}, {NAME_LENGTH})"
 
 
 def matches(column: str, glob: str, any_case: bool = True) -> str:

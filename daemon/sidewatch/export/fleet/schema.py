@@ -42,7 +42,7 @@ def init(address: Address, writer: Role, reader: Role, keep_days: float | None) 
     """It changes nothing unless all of it works, and may be run again at any time."""
     with connection.explained(), _connect_or_create(address) as db, db.transaction():
         [(encoding, user)] = db.execute("SELECT current_setting('server_encoding'), current_user")
-        if encoding != "UTF8":
+        if encoding not in ("UTF8", "SQL_ASCII"):  # Which keeps any bytes, and is initdb's under C.
             raise SidewatchError(f"the database's encoding is {encoding}; make one with UTF8")
         if db.info.server_version < 140_000:
             raise SidewatchError("the fleet's database needs PostgreSQL 14 or later")
