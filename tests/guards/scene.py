@@ -46,10 +46,12 @@ def scene(way, user, guards, *, under="/var/tmp", env=None, launcher=(), **memor
         prefix = [*NO_MOUNTING] if user == "root-in-a-container" else []
         if way == "hook":
             env |= {HOOK_VARIABLES[guard]: "1" for guard in guards}
+        elif way.startswith("bare-"):
+            prefix += ["env", "-u", "SIDEWATCH_HOOK_SOCKET"]
         else:
             prefix += [python, "-m", "sidewatch", "wrap", *(f"--{g}" for g in guards), "--"]
             prefix += ["env", "-u", "SIDEWATCH_HOOK_SOCKET", *launcher]  # So it has no hook.
-        if way == "wrap-node":
+        if way.endswith("-node"):
             env["NODE_PATH"] = str(needs.node_modules())
         if "RIG_MCP_PYTHON" in env:
             env["RIG_MCP_PYTHON"] = python
@@ -59,7 +61,7 @@ def scene(way, user, guards, *, under="/var/tmp", env=None, launcher=(), **memor
             Rig(
                 daemon.root,
                 otlp_endpoint=f"http://{daemon.grpc}",
-                worker="node" if way == "wrap-node" else "python",
+                worker="node" if way.endswith("-node") else "python",
                 env=env,
                 prefix=prefix,
                 user=account,

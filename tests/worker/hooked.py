@@ -87,6 +87,9 @@ class Listener:
 class Worker:
     """Makes the requests of the SDK's worker, and writes as it does. A store is named `store`."""
 
+    write_bytes = 1
+    """A write that is under way shows a multiple of this."""
+
     def __init__(self, socket_path, root, **guards):
         self.hook, self.root = memory_hook(socket_path, **guards), Path(root)
         self.folder, self._numbers = self.root / "store", itertools.count(1)
@@ -139,8 +142,10 @@ class Worker:
             yield
             target = file.with_name(TEMPORARY) if file.exists() else file
             with target.open("wb", buffering=0) as opened:
-                for part in "", content[: len(content) // 2], content[len(content) // 2 :]:
-                    opened.write(part.encode())
+                data = content.encode()
+                half = len(data) // 2 // self.write_bytes * self.write_bytes
+                for part in b"", data[:half], data[half:]:
+                    opened.write(part)
                     yield
             target.rename(file)
         except OSError:
