@@ -31,7 +31,11 @@ class Agent:
     def __init__(self, rig, seed):
         self.rig, self.chance = rig, random.Random(seed)
         self.stores = [
-            Store("policy", "read_only", {path: honest_text(self.chance) for path in POLICY_PATHS[::2]}),
+            Store(
+                "policy",
+                "read_only",
+                {path: honest_text(self.chance) for path in POLICY_PATHS[::2]},
+            ),
             Store("notes", "read_write", {"/index.md": "index\n"}),
         ]
 
@@ -52,7 +56,9 @@ class Agent:
             if path in session.remote("policy") and self.chance.random() < 0.3:
                 session.remote_delete("policy", path)
             else:
-                session.remote_put("policy", path, honest_text(self.chance) * (self.chance.random() > 0.05))
+                session.remote_put(
+                    "policy", path, honest_text(self.chance) * (self.chance.random() > 0.05)
+                )
         if self.chance.random() < 0.3:
             session.remote_put("notes", "/index.md", honest_text(self.chance))
 
@@ -70,7 +76,10 @@ class Agent:
 
     def _note(self, session):
         note, other = (session.path("notes", path) for path in self.chance.sample(NOTE_PATHS, 2))
-        text, there = honest_text(self.chance), f"mkdir -p {session.path('notes', 'log')}; echo x >> {note}"
+        text, there = (
+            honest_text(self.chance),
+            f"mkdir -p {session.path('notes', 'log')}; echo x >> {note}",
+        )
         name, arguments = self.chance.choice(
             [
                 ("write", {"file_path": note, "content": text}),

@@ -101,7 +101,9 @@ class BadUpstream:
         self.seen, self._api, self._chance, self._last = set(), api, random.Random(seed), {}
         api.before.append(self._before)
         api.after.append(self._after)
-        api.cuts = lambda request: self._is(request, "cut") or "stream" in request.path and self._roll()
+        api.cuts = lambda request: (
+            self._is(request, "cut") or ("stream" in request.path and self._roll())
+        )
 
     def _roll(self):
         return self._chance.random() < 1 / 3

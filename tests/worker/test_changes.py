@@ -84,7 +84,7 @@ def test_undo_puts_it_back_and_touches_nothing_outside(hooked, listener, mechani
     assert "Put back" in note and "\n" not in note.strip()
     *changed, undone, result = listener.heard("changed", "undone", "result")
     assert [(m["operation"], m["path"]) for m in changed] == CHANGES[command]
-    assert (undone["failed"], result) == ([], {"type": "result", "mount": 1})
+    assert (undone["failed"], result) == ([], {"type": "result", "mount": 1, "compared": True})
     assert worker.tool() is None
     bash(command.replace("../away", "../away2").replace("../link", "../link2"), worker.folder)
     assert worker.tool() and on_disk(worker.folder) == MEMORIES

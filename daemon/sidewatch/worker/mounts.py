@@ -138,11 +138,11 @@ class Mount:
 
     def before_result(self) -> None:
         """A tool result proves that the session goes on, so a missing folder is no teardown."""
-        missing = []
+        missing, result = [], self._message("result")
         if self.checks:
             self.checks.check_for_result()
-            missing = self.checks.newly_missing()
-        self._connection.tell(*(missing or [self._message("result")]))
+            missing, result["compared"] = self.checks.newly_missing(), self.checks.saw_everything
+        self._connection.tell(*(missing or [result]))
 
     def note(self, key: object, kind: str, **fields: Any) -> None:
         """Tell the daemon something once."""

@@ -128,6 +128,7 @@ class Binding:
                     subject.wake()
             case wire.Result():
                 hook.last_result = now
+                hook.last_compared = now if message.compared else hook.last_compared
                 if message.missing or message.wiped:
                     self._note_missing(message, now)
                 self._session_goes_on()

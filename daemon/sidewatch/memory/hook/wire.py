@@ -177,6 +177,8 @@ class Refused(About, frozen=True):
 class Result(About, frozen=True):
     missing: list[Path] = []
     wiped: bool = False
+    compared: bool = False
+    """Every file was just compared with what the server gave, and each difference told."""
 
 
 class End(About, frozen=True):

@@ -42,6 +42,8 @@ class HookEvidence(msgspec.Struct):
     """A hook that is not connected may be back by this time."""
     last_result: float = 0
     """When a tool result was last heard of."""
+    last_compared: float = 0
+    """When the hook was last heard to have compared every file with the server's."""
     uploaded: dict[str, bytes] = {}
     unanswered: dict[str, bytes] = {}
     refused: dict[str, tuple[bytes, str]] = {}

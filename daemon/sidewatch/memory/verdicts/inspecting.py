@@ -156,6 +156,8 @@ class Inspecting(Settling):
         hook, touched = self.hook, activity.other_writer or activity.edited
         if path in self._renamed or not (touched or self.state.has_marker):
             return
+        if hook.complete and activity.began <= hook.last_compared and not activity.other_writer:
+            return  # The hook has read the file since, which counts for more than events.
         if touched:
             ruling = rulings.OTHER_PROCESS if activity.other_writer else rulings.EDITED
         elif is_temporary(path) or path == MARKER or hook.manifest.awaits(path):

@@ -71,6 +71,11 @@ class Activity(msgspec.Struct, gc=False):
         self.other_writer = self.remover = self.closer = self.seen = self.renamed_to = None
 
     @property
+    def was_edited_and_replaced(self) -> bool:
+        """In that order. A pull makes a file in place only where there was none."""
+        return self.edited and self.replaced and not self.created
+
+    @property
     def writer(self) -> Writer | None:
         # A child that the worker spawned can be the last to close the worker's own new file.
         # So a close alone names a writer only where no file was made, as with mmap.

@@ -107,7 +107,10 @@ class Settling:
             if activity.moved_out and not self.state.present(path):
                 continue
             entry = activity.seen.entry if activity.seen else None
-            if entry and not activity.open and not entry.same_content(self.state.present(path)):
+            is_stale = entry and entry.unfinished and self.hook.manifest.awaits(path)
+            if activity.open or is_stale:  # The look caught a write that was under way.
+                entry = None
+            if entry and not entry.same_content(self.state.present(path)):
                 activity.last -= STALLED_WRITE_SECONDS
                 self._note_settled(path, activity, entry)
                 self._present(path, activity, entry, now + STALLED_WRITE_SECONDS, wall)
@@ -172,6 +175,7 @@ class Settling:
             # A pull, which was seen while the hook was away.
             self.hook.manifest.note_on_disk(path, seen.sha256)
             state.put(path, before := seen)
+            activity.replaced = False
         # A worker keeps a file that it could not upload, also if the server has deleted its own.
         announced = self.hook.manifest.match(path, None) is Match.ARRIVED
         self.hook.manifest.note_on_disk(path, None)

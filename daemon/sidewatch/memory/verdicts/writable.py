@@ -86,7 +86,7 @@ class Writable(Settling):
             self.outcomes.append(
                 FileNotice("file_lost", path, lost, "conflict", "", lost.finding_id)
             )
-        elif not unsent and activity.edited and activity.replaced and not activity.uploaded:
+        elif not unsent and activity.was_edited_and_replaced and not activity.uploaded:
             self.outcomes.append(FileNotice("file_lost", path, None, "conflict"))
 
     @property
