@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -21,6 +22,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from memory.by_hand import append
 from memory.stepped import Stepped
 from sidewatch.memory import monitor
+from sidewatch.stores.files import PAGE_BYTES
 from sidewatch.worker.connection import Connection
 from worker.hooked import Worker
 
@@ -38,8 +40,9 @@ class Host(RuleBasedStateMachine):
         super().__init__()
         self.stack, self.skipped, self.daemon, self.found = contextlib.ExitStack(), 0, None, []
         self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
+        self.was_killed = False
         self.worker = self.syncing = self.session = self.link = None
-        self.touched, self.owed, self.numbers = set(), set(), itertools.count()
+        self.touched, self.owed, self.numbers = Counter(), set(), itertools.count()
         clock = SimpleNamespace(
             **vars(time) | {"monotonic": lambda: time.monotonic() + self.skipped}
         )
@@ -50,11 +53,11 @@ class Host(RuleBasedStateMachine):
         ):
             self.stack.enter_context(patch)
 
-    @initialize(hooked=st.booleans())
-    def begin(self, hooked):
-        self.hooked, self.socket = hooked, f"{self.folder}/hook.sock"
+    @initialize(hook=st.sampled_from([None, "observes", "undoes"]))
+    def begin(self, hook):
+        self.hooked, self.socket = bool(hook), f"{self.folder}/hook.sock"
         self.the_daemon_starts()
-        self.worker = Worker(self.socket, self.daemon.root)
+        self.worker = Worker(self.socket, self.daemon.root, undo=hook == "undoes")
         self.the_hook_connects()
         self.a_session_starts()
         self.time_passes(3)
@@ -70,6 +73,7 @@ class Host(RuleBasedStateMachine):
     def the_daemon_stops(self, killed):
         self.daemon.close() if killed else self.daemon.finish()
         self.found += self.daemon.found
+        self.was_killed |= killed
         self.daemon = None
         self.lose_link()
 
@@ -84,8 +88,7 @@ class Host(RuleBasedStateMachine):
     @precondition(lambda self: self.daemon and self.link)
     @rule()
     def the_daemon_drops_the_hook(self):
-        for client in list(self.daemon.listener.clients):
-            self.daemon.listener.disconnect(client)
+        self.link.sendall(b"not a message\n")
         self.lose_link()
 
     def lose_link(self):
@@ -113,13 +116,15 @@ class Host(RuleBasedStateMachine):
         self.session = None
 
     @precondition(lambda self: self.session and not self.syncing)
-    @rule(path=PATHS, delete=st.booleans())
-    def the_server_changes(self, path, delete):
+    @rule(path=PATHS, delete=st.booleans(), steps=st.sampled_from([0, 3, 100]))
+    def the_server_changes(self, path, delete, steps):
         if delete:
             self.worker.server.pop(path, None)
         else:
-            self.worker.server[path] = f"version {next(self.numbers)}\n"
+            # Two pages, as one write can be seen half done only at the end of a page.
+            self.worker.server[path] = f"version {next(self.numbers)}".ljust(2 * PAGE_BYTES)
         self.syncing = self.worker.syncing()
+        self.the_worker_syncs(steps)
 
     @precondition(lambda self: self.syncing)
     @rule(steps=st.sampled_from([1, 2, 100]))
@@ -139,7 +144,7 @@ class Host(RuleBasedStateMachine):
                 (self.folder / "new").rename(file)
             else:
                 append(file) if how == "edit" else file.unlink()
-            self.touched.add((self.session, path))
+            self.touched[self.session, path] += 1
             # Without a hook, the rest can look just like a download or a teardown.
             if self.hooked or (how == "edit" and path in worker.synced):
                 self.owed.add((self.session, path))
@@ -171,6 +176,9 @@ class Host(RuleBasedStateMachine):
         found = [(f.rule, f.session_id, f.path, f.message) for f in self.found]
         for finding in (each for each in self.found if each.rule == "bypass_write"):
             assert any(covers(finding, *each) for each in self.touched), found
+        if self.hooked and not self.was_killed:
+            pages = sum(finding.rule == "bypass_write" for finding in self.found)
+            assert pages <= self.touched.total(), found
         for change in self.owed:
             assert any(covers(finding, *change) for finding in self.found), (change, found)
 
