@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ from harness.waiting import wait_for
 from memory.by_hand import Wire, append, frozen, make_store, mount, summary
 from memory.rows import MEMORIES
 from memory.scene import LANGUAGES, scene, wait_until_gone, wait_until_mounted
+from sidewatch.memory.mounts.roots import LATE_SECONDS
 from worker.hooked import Worker
 from worker_rig import Store
 
@@ -88,6 +90,20 @@ def test_without_a_hook_a_session_that_ended_unseen_is_a_gap(start, away, mounte
         assert daemon.value("memory_last_gap_timestamp_seconds")
         daemon.wait(lambda: daemon.records("findings"))
         assert "othing needs attention" not in daemon.cli("report", "-o", "-")
+
+
+@pytest.mark.parametrize(("away", "reason"), [(stopped, "stopped"), (frozen, "behind")])
+def test_without_a_hook_a_session_that_began_unseen_is_a_gap(start, away, reason):
+    daemon = start(memory={"read_only": ["policy", "earlier"]})
+    mount(daemon, "earlier")
+    with away(daemon):
+        append(make_store(daemon.root) / "f.md")
+        late_at = time.time() + LATE_SECONDS
+        wait_for(lambda: time.time() > late_at)
+
+    [gap] = daemon.wait(daemon.findings)
+
+    assert (gap["store"], gap["reason"]) == ("policy", f"mounted_while_{reason}")
 
 
 @pytest.mark.parametrize("meanwhile", ["absent", "an empty mount point"])

@@ -84,6 +84,7 @@ class Host(RuleBasedStateMachine):
             self.skipped += min(seconds, 0.5)
             for _ in range(3):
                 self.daemon.step_now()
+        self.download_is_over = True
 
     @precondition(lambda self: self.daemon and self.link)
     @rule()
@@ -108,6 +109,7 @@ class Host(RuleBasedStateMachine):
         self.session = f"sesn_{next(self.numbers)}"
         memories = dict.fromkeys(["/a.md", "/sub/c.md", "/kept.md"], "served\n")
         self.worker.start(memories, session_id=self.session)
+        self.download_is_over = False
 
     @precondition(lambda self: self.session and not self.syncing)
     @rule()
@@ -146,7 +148,7 @@ class Host(RuleBasedStateMachine):
                 append(file) if how == "edit" else file.unlink()
             self.touched[self.session, path] += 1
             # Without a hook, the rest can look just like a download or a teardown.
-            if self.hooked or (how == "edit" and path in worker.synced):
+            if self.hooked or (how == "edit" and path in worker.synced and self.download_is_over):
                 self.owed.add((self.session, path))
         worker.result(call)
 

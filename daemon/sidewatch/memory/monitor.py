@@ -168,7 +168,8 @@ class Monitor(Loop):
     def _look_around(self, now: float) -> None:
         roots = self.roots
         if settings := self._reloaded:
-            self._reloaded, roots.settings, self._writer.settings = None, settings, settings
+            self._reloaded, self._writer.settings = None, settings
+            roots.configure(settings)
             self._discovery.due = self._upkeep.due = 0
             self._checks.configure(settings)
             for mount in roots.mounts:
@@ -287,7 +288,8 @@ class Monitor(Loop):
         return self._writer.due_at(wanted=bool(waiting) or not self.ready)
 
     def _save(self) -> None:
-        self._writer.note_roots(self.roots.unsaved)
+        if self.roots.gaps.next_due == math.inf:  # Or a crash would lose the gaps that wait.
+            self._writer.note_roots(self.roots.unsaved)
         self._writer.save()
         if self._writer.writable:
             self._bindings.send_receipts()

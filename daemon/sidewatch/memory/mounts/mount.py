@@ -69,6 +69,8 @@ class Mount:
         self.worker_alive = True
         self.heard = now
         """When its hook was last connected, or a file last changed."""
+        self.marked_at = 0.0
+        """The time of day at which its marker was written."""
         self._first_scan_ended = 0.0
         self._found_at_first = self._saw_creates = False
         self._move: tuple[int, str] = (0, "")
@@ -300,7 +302,8 @@ class Mount:
             marker = self.folder.read(MARKER)
         except OSError:
             return  # The scan reports a folder that cannot be read.
-        self.state.has_marker |= marker.entry is not None
+        if marker.entry:
+            self.state.has_marker, self.marked_at = True, marker.changed
         if not self.record.store_id and (store_id := store_id_in(marker.data or b"")):
             self.record.store_id = store_id
             self.configure(self.settings)

@@ -26,6 +26,7 @@ from sidewatch.text import from_path
 log = structlog.get_logger()
 
 MAX_MOUNTS = 8192
+LATE_SECONDS = 2.0
 LIST_SECONDS = 60.0
 """A root is listed this often even if neither an event nor its ctime shows a change."""
 
@@ -47,7 +48,7 @@ class Roots:
     def __init__(
         self, settings: Settings, events: Events, journal: StoreJournal, metrics: Catalog
     ) -> None:
-        self.settings = settings
+        self.configure(settings)
         self._canary = str(Path(settings.state_dir, CANARY_ROOT))
         self._events, self._journal, self._metrics = events, journal, metrics
         self._roots: dict[tuple[int, int], Root] = {}
@@ -62,6 +63,9 @@ class Roots:
         self.saved, self.gaps = Saved(journal), Gaps()
         self.unsaved: dict[str, int] = {}
         """When roots last changed, for the next start to compare with."""
+
+    def configure(self, settings: Settings) -> None:
+        self.settings, self._configured_at = settings, time.time()
 
     @property
     def has_work(self) -> bool:
@@ -220,10 +224,18 @@ class Roots:
             mount.scanner.baseline = True
         if root.is_new and mount.state.has_marker:
             mount.hook.expected_until = time.monotonic() + HOOK_SECONDS
-        if is_new and root.is_new and record.root in self.saved.roots and mount.is_read_only:
-            self.gaps.suspect(record, "mounted_while_stopped")
+        if is_new and mount.is_read_only and (reason := self._why_found_late(root, mount)):
+            self.gaps.suspect(record, reason)
         mount.scanner.advance(deadline=0)  # The sooner it is watched, the fewer events are missed.
         log.info("store_mounted", store=record.store, root=record.root)
+
+    def _why_found_late(self, root: Root, mount: Mount) -> str | None:
+        """What was done to its files before the first look cannot be told from the download."""
+        if root.is_new and mount.record.root in self.saved.roots:
+            return "mounted_while_stopped"
+        late = time.time() - max(self.settings.memory.settle_seconds, LATE_SECONDS)
+        since = self._configured_at if root.is_new else 0
+        return "mounted_while_behind" if since < mount.marked_at < late else None
 
     def _new_record(self, root: Root, name: str, key: str = "") -> MountRecord:
         return MountRecord(

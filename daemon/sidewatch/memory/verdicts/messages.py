@@ -21,6 +21,7 @@ _GAPS = {
     "behind": "came and went faster than sidewatch could read it",
     "stopped": "was torn down while sidewatch was stopped or out of the hook's reach",
     "mounted_while_stopped": "was mounted while sidewatch was stopped",
+    "mounted_while_behind": "was mounted while sidewatch was frozen or far behind",
     "root_changed": "may have come and gone while sidewatch was stopped",
     "forgotten": "came and went while sidewatch was stopped, for longer than its hook remembers",
     "hook_lost": "was torn down while its hook was disconnected",
@@ -202,7 +203,7 @@ def gap_finding(mount: MountRecord, reason: str, wall: float) -> Finding:
     what = f"The read_only store {mount.store}" if mount.store else "A store"
     what += f" in {mount.root}" if mount.root and not mount.store else ""
     cause = _GAPS.get(reason, f"was torn down while sidewatch was blind to it ({reason})")
-    key = stable_id(mount.id, "gap", reason == "mounted_while_stopped")
+    key = stable_id(mount.id, "gap", reason.startswith("mounted_"))
     words = {"what": what, "cause": cause}
     return finding(mount, read_only.COVERAGE_GAP, words, wall, id=key, reason=reason)
 
