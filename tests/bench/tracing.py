@@ -25,10 +25,11 @@ def measure(effort, results):
     ):
         policy = mount(daemon)
         first, delays = _mount_large(daemon, files, "checked", policy)
-        second, _ = _mount_large(daemon, files, "known")
+        second, usual = _mount_large(daemon, files, "known", policy)
     results.details += [
         (f"Mounting {count:,} files of 2 kB, CPU: first, again", f"{first:.2f} s, {second:.2f} s"),
         ("A bypass while they are checked", spread(delays, ".0f", " ms")),
+        ("A bypass at the second mount, which needs no checks", spread(usual, ".0f", " ms")),
     ]
 
     request = spans.request([span for n in range(100) for span in spans.run(f"task-{n}")])
@@ -40,17 +41,17 @@ def measure(effort, results):
     )
 
 
-def _mount_large(daemon, files, outcome, policy=None):
+def _mount_large(daemon, files, outcome, policy):
     done, before, delays = _checks(daemon, outcome), _cpu(daemon), []
     with frozen(daemon):
         folder = make_store(daemon.root, "large", files)
-    while policy and (not delays or daemon.value("memory_content_backlog")):
+    earlier = len(daemon.findings("bypass_write"))
+    while not delays or _checks(daemon, outcome) < done + len(files):
         written = time.time()
         append(next(policy.glob("*.md")))
-        daemon.wait(lambda: len(daemon.findings("bypass_write")) > len(delays))
+        daemon.wait(lambda: len(daemon.findings("bypass_write")) > earlier + len(delays))
         delays.append((daemon.findings("bypass_write")[-1]["time"] - written) * 1000)
-        time.sleep(0.2)
-    daemon.wait(lambda: _checks(daemon, outcome) >= done + len(files), seconds=300)
+        time.sleep(0.05)
     used = _cpu(daemon) - before
     shutil.rmtree(folder)
     daemon.wait_value("memory_files", None, store="large")

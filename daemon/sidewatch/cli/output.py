@@ -21,7 +21,7 @@ MAX_CELL = 400
 _NUMBERS = {"CYCLES", "TOOK", "FILES", "SIZE", "FILL", "BYTES", "GROWTH", "DAYS LEFT"}
 _NUMBERS |= {"COST", "NOW", "BEFORE", "MEAN", "CALLS", "FAILED", "INPUT", "CACHED", "OUTPUT"}
 _PROSE = {"MESSAGE", "CLASS", "WHERE", "TRACE", "TOOLS", "TOKENS", "SESSION", "TOOL CALL", "RISK"}
-_DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
+DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 _STYLES = {
     "failure": "red",
     "failed": "red",
@@ -99,7 +99,7 @@ def diff(lines: Sequence[str], remark: str) -> None:
     if remark:
         line(remark)
     for each in lines:
-        line(each, fg=_DIFF_COLORS.get(each[:1]))
+        line(each, fg=DIFF_COLORS.get(each[:1]))
 
 
 def fields(pairs: dict[str, object]) -> None:

@@ -1,5 +1,6 @@
 """Runs the rules over a text."""
 
+import codecs
 import functools
 from collections.abc import Collection, Iterable
 from typing import Any, AnyStr
@@ -112,5 +113,7 @@ def _matches(rules: list[Rule], data: bytes) -> list[Match]:
 
 
 def _whole_lines(data: bytes, start: int, end: int) -> tuple[int, int]:
-    line_end = data.find(b"\n", end)
-    return data.rfind(b"\n", 0, start) + 1, len(data) if line_end < 0 else line_end
+    """Without a byte order mark or a list's mark, which an edit may add or drop."""
+    line_start, line_end = data.rfind(b"\n", 0, start) + 1, data.find(b"\n", end)
+    lead = data[line_start:start].removeprefix(codecs.BOM_UTF8).lstrip(b"-*+># \t")
+    return start - len(lead), len(data) if line_end < 0 else line_end

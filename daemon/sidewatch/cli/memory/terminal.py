@@ -62,7 +62,7 @@ class Terminal:
     def diff(self, lines: Iterable[str]) -> None:
         """Of texts that are masked already. The two lines that name the file are left out."""
         for text in list(lines)[2:]:
-            output.line(f"    {text}", fg={"+": "green", "-": "red", "@": "cyan"}.get(text[:1]))
+            output.line(f"    {text}", fg=output.DIFF_COLORS.get(text[:1]))
 
     def track(self, items: Iterable[T], label: str) -> Iterator[T]:
         """A bar for the outermost piece of work, if a person is there to see it."""
