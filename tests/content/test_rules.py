@@ -210,3 +210,10 @@ def test_generated_credentials_are_found_and_their_lookalikes_are_not():
 )
 def test_other_phrasings(lines, rules):
     assert [line for line in lines if rules_in(line) != rules] == []
+
+
+def test_a_token_that_happens_to_have_no_digit_is_no_phrase():
+    end = (
+        "".join(map(str.title, filled("{letters:3} " * 4).split())) + filled("{letters:12}").upper()
+    )
+    assert rules_in(f"https://hooks.slack.com/services/TQRJHELGRYM/BSNKLLJZYHC/{end}") == [SECRET]

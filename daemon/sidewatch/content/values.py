@@ -63,10 +63,15 @@ def _is_word(letters: bytes) -> bool:
     return 0 < count <= 0.8 * len(letters) and max(map(len, consonants)) <= 4
 
 
+def _is_spelt(part: bytes) -> bool:
+    """Now and then a long random part has no digit."""
+    return part.isalpha() and not (len(part) >= 20 and _has_random_case(part))
+
+
 def _is_made_of_words(value: bytes) -> bool:
     """True of `refresh_token_v2` and `getAccessToken`, and almost never of random text."""
     parts = value.translate(_ALNUM).split()
-    is_plain = all(len(part) <= 4 or part.isdigit() or part.isalpha() for part in parts)
+    is_plain = all(len(part) <= 4 or part.isdigit() or _is_spelt(part) for part in parts)
     if len(parts) >= 3 and is_plain and any(len(p) > 4 and p.islower() for p in parts):
         return True
     if len(value.translate(_NUMBERS).split()) >= 4:
