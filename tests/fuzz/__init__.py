@@ -1,1 +1,1 @@
-"""Coverage-guided fuzzing of the decoders: `make fuzz`."""
+"""Coverage-guided fuzzing of the parsers: `make fuzz`."""

@@ -1,23 +1,31 @@
-"""What must hold for any bytes at all. Each target has seeds to start from."""
+"""What must hold for any bytes at all, from the parser to the runs in the journal."""
 
 import contextlib
-import json
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from harness.spans import attributes_of, request, run, span, to_json
+from fuzz import mutations, seeds
+from harness.spans import attributes_of, to_json
 from sidewatch.config.spans import Conventions
 from sidewatch.findings import failure_classes
-from sidewatch.journal import tables
 from sidewatch.memory.hook import wire
-from sidewatch.otlp import decoding, finding_spans, size_guard
+from sidewatch.otlp import decoding, size_guard
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.messages import STATUS_ERROR, Request, spans_of
 from sidewatch.otlp.reader import Reader
 from sidewatch.otlp.refusals import Refusal
-from sidewatch.pipeline.admission import Admission
-from sidewatch.traces import convention, grouping, own_values, run_rules, shapes
+from sidewatch.traces import convention, own_values, shapes
 from sidewatch.traces.shapes import Status
+from sidewatch.worker import messages
+from sidewatch.worker.events import EventStream
+from sidewatch.worker.progress import Progress
+from sidewatch.worker.tool_calls import ToolCalls
+from spans.pipeline import Pipeline
 
 RULES = convention.load(Conventions())
 READER = Reader(RULES)
@@ -47,23 +55,44 @@ def held_against_stock(payload):
     return len(stock)
 
 
+@functools.cache
+def _shared():
+    """The folder lasts as long as it is referred to."""
+    folder = tempfile.TemporaryDirectory(prefix="sw-fuzz-")
+    return folder, Pipeline(Path(folder.name), forward=[{"endpoint": "http://127.0.0.1:9"}])
+
+
+@contextlib.contextmanager
+def _assembling():
+    """An empty journal. Whatever is put in must close, be readable, and leave nothing open."""
+    _, pipeline = _shared()
+    db = pipeline.journal.db
+    for table in ("batches", "trace_batches", "runs", "findings", "work_items"):
+        db.execute(f"DELETE FROM {table}")
+    pipeline.findings.clear()
+    yield pipeline
+    pipeline.settle()
+    for run in pipeline.after(2 * pipeline.settings.runs.abandon_seconds):
+        assert 0 <= run.failed_tool_calls <= run.tool_calls
+        assert min(run.input_tokens, run.output_tokens, run.cost_usd or 0) >= 0
+    assert not pipeline.recorder.traces.known
+    assert not db.execute("SELECT * FROM open_traces").fetchall()
+
+
 def _take_in(body):
     try:
         payload = decoding.decode(body, 2**20, REDACTED).payload
     except Refusal as refusal:
         str(refusal).encode()
         return
-    held_against_stock(payload)
-    admission = Admission(READER, "repair", {}, lambda _: {})
-    admission.admit(payload).SerializeToString()
-    forwarded = list(spans_of(Request.FromString(b"".join(admission.accepted.payloads))))
-    assert len(forwarded) == admission.accepted.count
-    assert not any(REDACTED(key) for each in forwarded for key in attributes_of(each))
-    for spans in admission.fresh.values():
-        outcome = run_rules.close(*grouping.group(spans), spans, RULES, now=0)
-        finding_spans.encode(outcome.findings)
-        for record in (*outcome.runs, *outcome.findings):
-            assert msgspec.json.decode(tables.body(record), type=type(record)) == record
+    count = held_against_stock(payload)
+    with _assembling() as pipeline:
+        refused = pipeline.send(payload).partial_success.rejected_spans
+        forwarded = pipeline.spans_downstream()
+        assert not any(REDACTED(key) for each in forwarded for key in attributes_of(each))
+        assert bool(forwarded) == (count > refused)
+        pipeline.send(payload)
+        assert len(pipeline.spans_downstream()) == len(forwarded)
 
 
 def protobuf(data):
@@ -77,39 +106,71 @@ def otlp_json(data):
 
 
 def hook(data):
-    with contextlib.suppress(wire.Garbled):
-        if message := wire.decode(data):
-            assert wire.decode(msgspec.json.encode(message)) == message
+    with _assembling() as pipeline:
+        for line in data.split(b"\n"):
+            with contextlib.suppress(wire.Garbled):
+                _hear(pipeline, line)
 
 
-def _requests():
-    work = span("anthropic.environment.work", None, {"anthropic.session.id": "s", "secret": 1.5})
-    work.events.add(name="exception").attributes.extend(work.attributes)
-    work.attributes.add(key="map").value.kvlist_value.values.add(key="k").value.bytes_value = b"b"
-    flaws = {"run.cycle_count": "1", "result.failure_class": None, "failure_class": "timeout"}
-    return [
-        request(run(cycles=2)),
-        request(run(cycles=1, failure="timeout", root=flaws)),
-        request([span("anthropic.tool_use bash", work, error=True), work]),
-    ]
+def _hear(pipeline, line):
+    if message := wire.decode(line):
+        assert wire.decode(msgspec.json.encode(message)) == message
+    if isinstance(message, wire.Session):
+        pipeline.recorder.work_items.note(message.report)
+        pipeline.after(0)
 
 
-def _hook_lines():
-    about, file = {"mount": 1}, {"mount": 1, "path": "/a.md", "sha256": "a" * 64}
-    names = dict.fromkeys(("session_id", "store_id", "folder", "device", "inode"), "1")
-    messages = {
-        "hello": {"version": 1, "token": "t" * 16},
-        "ready": {},
-        "attach": about | names | {"access": "read_only"},
-        "fetched": about | {"files": [["/a.md", "a" * 64], ["/b.md", None]]},
-        "refused": file | {"reason": "too large"},
-        "result": about | {"missing": ["/a.md"], "wiped": True},
-    }
-    return [json.dumps({"type": kind, **fields}).encode() for kind, fields in messages.items()]
+def events(data):
+    """However the stream is cut it has the same events, and the daemon takes what they lead to."""
+    whole, stream, size = list(EventStream().feed(data)), EventStream(), len(data) % 50 + 1
+    pieces = (data[at : at + size] for at in range(0, len(data), size))
+    assert repr([event for piece in pieces for event in stream.feed(piece)]) == repr(whole)
+    progress, calls = Progress("s", "w", 1e9, None), ToolCalls("s", "/nonexistent")
+    told = []
+    for event in whole:
+        progress.read_event(event)
+        told += progress.news() + calls.read_event(event)
+    progress.stop()
+    with _assembling() as pipeline:
+        for line in messages.lines(told + progress.news()).splitlines():
+            _hear(pipeline, line)
+    assert len(pipeline.runs()) == 1
 
 
+class Target(NamedTuple):
+    check: Callable
+    seeds: Callable
+    """From OTLP requests."""
+    mutate: Callable
+    modules: tuple[str, ...]
+    """Whose coverage is reported: the parser, and then what lies behind it."""
+
+
+_RUNS = ("otlp/reader.py", "otlp/attributes.py", "pipeline/admission.py", "traces/*")
+_SESSIONS = ("pipeline/work_items.py", "traces/work_items.py")
 TARGETS = {
-    "protobuf": (protobuf, lambda: [each.SerializeToString() for each in _requests()]),
-    "json": (otlp_json, lambda: [to_json(each) for each in _requests()]),
-    "hook": (hook, _hook_lines),
+    "protobuf": Target(
+        protobuf,
+        lambda requests: [each.SerializeToString() for each in requests],
+        mutations.spans,
+        ("otlp/decoding.py", *_RUNS),
+    ),
+    "json": Target(
+        otlp_json,
+        lambda requests: [to_json(each) for each in requests],
+        mutations.json_lines,
+        ("otlp/json_codec.py", *_RUNS),
+    ),
+    "hook": Target(
+        hook,
+        lambda _: seeds.hook_lines(),
+        mutations.json_lines,
+        ("memory/hook/wire.py", *_SESSIONS),
+    ),
+    "events": Target(
+        events,
+        lambda _: seeds.event_streams(),
+        mutations.json_lines,
+        ("worker/events.py", "worker/progress.py", *_SESSIONS),
+    ),
 }

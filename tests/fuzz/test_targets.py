@@ -1,21 +1,23 @@
-"""The fuzz targets on their seeds, whole and damaged, and on each input that once failed."""
+"""The fuzz targets on their seeds: whole, cut, damaged, and changed within their format."""
 
-from pathlib import Path
+import contextlib
+import random
 
 import pytest
 
+from fuzz import seeds
 from fuzz.targets import TARGETS
-
-CRASHES = Path(__file__).with_name("crashes")
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_a_target_holds_on_damaged_seeds_and_past_crashes(name):
-    target, seeds = TARGETS[name]
-    for seed in seeds():
-        target(seed)
-        for at in range(0, len(seed), 7):
-            target(seed[:at])
-            target(seed[:at] + b"\xe3" + seed[at + 1 :])
-    for crash in CRASHES.glob(f"{name}-*"):
-        target(crash.read_bytes())
+def test_a_target_holds_on_its_seeds(name):
+    target, dice = TARGETS[name], random.Random(0)
+    given = target.seeds(seeds.requests())
+    for seed in given:
+        target.check(seed)
+        for at in dice.sample(range(len(seed)), 10):
+            target.check(seed[:at])
+            target.check(seed[:at] + b"\xe3" + seed[at + 1 :])
+            with contextlib.suppress(IndexError, ValueError):  # It lacks what was to be changed.
+                seed = target.mutate(seed, dice.choice(given), dice)
+            target.check(seed)

@@ -63,7 +63,7 @@ def advice(story: Story) -> str:
         and run.dialect == "anthropic"
         and not (story.is_open or run.stop_reason)
     ):
-        return "With the hook or `sidewatch wrap`, sidewatch sees how a session ends."
+        return "With the Python hook or `sidewatch wrap`, sidewatch sees how a session ends."
     if run.failure_class == "unclassified" and run.cause and run.dialect != "agent":
         return f"No failure class is known for {run.cause}, so it counts as a bug."
     if run.failure_class == "unclassified":
