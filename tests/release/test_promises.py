@@ -1,6 +1,7 @@
 """A program written against a release keeps working, and what it stored opens whole."""
 
 import re
+import json
 import shutil
 import sqlite3
 
@@ -66,11 +67,17 @@ def test_the_daemon_opens_its_journal_whole(release, tmp_path, start):
     for name, tables in KEPT_TABLES.items():
         for table in tables:
             columns = [each[0] for each in rows(old, name, table).description]
-            kept = (
-                "id" if table == "mounts" else ", ".join(columns)
-            )  # A mount may have ended since.
-            before, after = (set(rows(each, name, table, kept)) for each in (old, state_dir))
+            # A mount may have ended since, and a record may have gained fields.
+            kept = ["id"] if table == "mounts" else [each for each in columns if each != "body"]
+            selected = ", ".join(kept)
+            before, after = (set(rows(each, name, table, selected)) for each in (old, state_dir))
             assert before and (before <= after or table == "growth"), table
+            if "body" in columns and table != "mounts":
+                before, after = (
+                    [json.loads(body) for [body] in rows(each, name, table, "body")]
+                    for each in (old, state_dir)
+                )
+                assert pinned.still_has(before, after[: len(before)]) == before, table
     for line, recorded in outputs(release).items():
         if line.startswith(("runs", "changes", "explain", "findings ")):
             new = answer(line, state_dir, 0)
