@@ -9,7 +9,20 @@ import sys
 import time
 from pathlib import Path
 
-from bench import contenders, content, fleet, footprint, growth, hook, ingest, mounts, tracing
+from bench import (
+    contenders,
+    content,
+    fleet,
+    footprint,
+    growth,
+    guards,
+    hook,
+    ingest,
+    mounts,
+    sessions,
+    tracing,
+    undo,
+)
 from bench.results import Effort, Results
 
 GROWTH = {
@@ -20,7 +33,13 @@ GROWTH = {
     "mounts": mounts.write_cost,
     "idle-mounts": mounts.idle,
 }
-ROWS = (*ingest.CASES, *footprint.ROWS, "hook", "content", *GROWTH)
+WORKER = {
+    "sessions": sessions.measure,
+    "hook": hook.measure,
+    "guards": guards.measure,
+    "undo": undo.measure,
+}
+ROWS = (*ingest.CASES, *footprint.ROWS, *WORKER, "content", *GROWTH)
 IF_NAMED = {"tracing": tracing.measure, "fleet": fleet.measure}
 
 
@@ -30,7 +49,7 @@ def steps(rows, rivals):
             yield case, functools.partial(ingest.measure, case, rivals=rivals)
     if shared := set(footprint.ROWS) & set(rows):
         yield ", ".join(sorted(shared)), functools.partial(footprint.measure, shared)
-    others = {"hook": hook.measure, "content": content.measure, **GROWTH, **IF_NAMED}
+    others = {**WORKER, "content": content.measure, **GROWTH, **IF_NAMED}
     yield from ((row, step) for row, step in others.items() if row in rows)
 
 
