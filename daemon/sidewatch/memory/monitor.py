@@ -35,8 +35,10 @@ from sidewatch.stores.sessions import SessionReport
 log = structlog.get_logger()
 
 SCAN_SLICE_SECONDS = 0.01
-GATHER_SECONDS = 0.004
-"""In a stream of events, a pause this long turns many small steps into a few."""
+GATHER_SECONDS, MAX_GATHER_SECONDS = 0.001, 0.015
+"""In a stream of events, a pause that grows with each step turns many small ones into a few."""
+STREAM_SECONDS = 0.025
+"""News that follows other news this soon is part of a stream."""
 FROZEN_SECONDS = 0.5
 
 
@@ -73,7 +75,7 @@ class Monitor(Loop):
         self._rescans = pacing.rescans(settings.memory, [])
         self._departing: set[Mount] = set()
         """Gone, with findings still held."""
-        self._streak = 0
+        self._streak, self._stirred_at = 0, 0.0
         self._awake_by = math.inf
         for reason in ("overflow", "root_replaced", "error"):
             metrics.recoveries.add((reason,), 0)
@@ -108,7 +110,10 @@ class Monitor(Loop):
             # The worker may have been frozen too, and its teardown must not look stalled.
             for mount in self.roots.mounts:
                 mount.state.last_removal = max(mount.state.last_removal, now - 0.25)
-        self._streak = self._streak + 1 if stirred and self._catch_up() else 0
+        if now > self._stirred_at + STREAM_SECONDS:
+            self._streak = 0
+        if stirred and self._catch_up():
+            self._streak, self._stirred_at = self._streak + 1, now
         self._look_around(now)
         self._advance(sorted(self.roots.schedule.take(now), key=lambda m: not m.is_read_only), now)
         self._report_gaps(now)
@@ -149,7 +154,7 @@ class Monitor(Loop):
         if due <= now:
             return True
         if self._streak > 2:
-            time.sleep(GATHER_SECONDS)
+            time.sleep(min(self._streak * GATHER_SECONDS, MAX_GATHER_SECONDS))
         ready = self._poll.poll(max(0, due - time.monotonic()) * 1000)
         if not ready:
             self._events.note_quiet()

@@ -33,7 +33,7 @@ class Progress:
         # The first work item owns what the model spent before a worker claimed it.
         if self._first_usage and not self._is_first:
             report["usage_before"] = self._first_usage
-        if report | {"time": self._sent.get("time")} == self._sent:
+        if _gist(report) == _gist(self._sent):
             return []
         self._sent = report | {"time": time.time()}
         return [self.message]
@@ -107,6 +107,15 @@ def seconds(timestamp: object) -> float | None:
         return datetime.fromisoformat(str(timestamp)).timestamp()
     except ValueError:
         return None
+
+
+def _gist(report: Json) -> Json:
+    """A session waits at each tool call, and runs again. That is not worth waking the daemon."""
+    gist = {name: value for name, value in report.items() if name != "time"}
+    if (gist.get("status"), gist.get("stop_reason")) == ("idle", _WAITING):
+        del gist["stop_reason"]
+        gist["status"] = "running"
+    return gist
 
 
 def _shows_work(event: Json) -> bool:
