@@ -148,7 +148,9 @@ def test_kill_9_under_load_loses_and_doubles_nothing_in_the_fleet(start, fleet, 
             load.wait_for_more()
             counted += daemon.value("runs_total")
             append(store / path[1:])
-            time.sleep(chance.uniform(0, 0.3))
+            # From the log line on, the finding is on its way to the journal and the database.
+            daemon.wait(lambda path=path: f'"path": "{path}"' in daemon.log(), path)
+            time.sleep(chance.uniform(0, 0.2))
             daemon.kill()
             daemon.start()
         load.finish()

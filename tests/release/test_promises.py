@@ -1,7 +1,7 @@
 """A program written against a release keeps working, and what it stored opens whole."""
 
-import re
 import json
+import re
 import shutil
 import sqlite3
 
