@@ -155,6 +155,8 @@ class JournalWriter:
                     self._noticed(record, outcome, wall)
                 case Flood():
                     self._flooded(record, outcome, undone, wall)
+                case Overwritten() if record.guards.undo:
+                    pass  # That is the repair, which the hook reports itself.
                 case Overwritten() if self.has_finding(outcome.finding_id):
                     log.info("finding_overwritten", id=outcome.finding_id, store=record.store)
                     self.amend("findings", outcome.finding_id, overwritten_at=wall)
