@@ -289,6 +289,26 @@ def test_a_second_download_is_a_wipe_only_within_one_work_item(hooked, listener,
     assert changes(listener) == ([] if is_next_work_item else [("delete", "/")])
 
 
+def test_a_write_between_two_calls_is_undone_before_the_second_runs(hooked, listener, mechanism):
+    worker = hooked(undo=True).start({"/f.md": "one", "/g.md": "two"})
+    worker.tool()
+    (worker.folder / "f.md").write_text("planted")
+
+    call = worker.event("agent.tool_use", name="bash")
+    assert on_disk(worker.folder) == worker.server
+    (worker.folder / "scratch").touch()
+    second = worker.event("agent.tool_use", name="read")
+    assert (worker.folder / "scratch").exists(), "the first call may be at work on it"
+
+    assert "f.md" in worker.result(call) and on_disk(worker.folder) == worker.server
+    assert [m["path"] for m in listener.heard("changed")] == ["/f.md", "/scratch"]
+
+    worker.result(second)
+    (worker.folder / "g.md").unlink()
+    worker.event("agent.tool_use", name="bash")
+    assert not (worker.folder / "g.md").exists(), "it may be the teardown"
+
+
 def test_a_teardown_is_neither_reported_nor_undone(hooked, listener):
     worker = hooked(undo=True).start(MEMORIES)
     bash(f"rm f.md {MARKER}", worker.folder)

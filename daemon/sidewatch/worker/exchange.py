@@ -148,7 +148,7 @@ class Exchange:
             tell(*session.progress.news())
         if session.mounts:
             tell(*session.tool_calls.read_history(page["data"]))
-        if session.tool_calls.are_open:
+        if session.tool_calls.open:
             _tool_begins(session)
 
     def _before_results(self, session: Session, call: Call, results: list[Json]) -> None:
@@ -203,7 +203,7 @@ class Exchange:
 def _tool_begins(session: Session) -> None:
     for mount in session.mounts.values():
         if mount.checks and session.is_followed:
-            mount.checks.tool_begins()
+            mount.checks.tool_begins(session.tool_calls.open == 1 and not mount.is_shared)
 
 
 def _undo_note(undone: dict[str, bool]) -> str:

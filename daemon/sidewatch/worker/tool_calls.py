@@ -46,8 +46,8 @@ class ToolCalls:
         self._refused_writes = RefusedWrites(workdir)
 
     @property
-    def are_open(self) -> bool:
-        return bool(self._calls)
+    def open(self) -> int:
+        return len(self._calls)
 
     def ran_shell(self, result: Json) -> bool:
         call = self._calls.get(call_id(result), _ToolCall())
@@ -64,7 +64,7 @@ class ToolCalls:
     def read_event(self, event: Json) -> list[Message]:
         """Results come this way from the tools that the service runs, such as `web_fetch`."""
         kind = str(event.get("type"))
-        if kind.endswith("tool_use"):
+        if kind.endswith("tool_use") and event.get("evaluated_permission") != "deny":
             given = event["input"] if isinstance(event.get("input"), dict) else {}
             argument = given.get("file_path") or given.get("path") or given.get("command") or ""
             name, is_built_in = short(event.get("name")), kind == "agent.tool_use"

@@ -44,9 +44,12 @@ class Checks:
         is_whole = self.comparison.was_whole and not self._is_stale and not self._dropped_some
         return is_whole or not (self._has_run_tools or self._kept)
 
-    def tool_begins(self) -> None:
+    def tool_begins(self, is_alone: bool) -> None:
+        """Undo keeps it from reading what a background job has written since the last result."""
         self._has_run_tools = self._is_stale = True
         self.comparison.follow_pulls()
+        if self._undo and is_alone:
+            self._handle(self.comparison.writes(self._content_bytes))
 
     def known(self) -> list[Message]:
         return [*self._kept, *self._missing(self._told_missing)]

@@ -87,10 +87,24 @@ class Comparison:
         else:
             self.was_whole = True
             try:
-                paths |= self._suspects(found)
+                paths = paths.union(*self._suspects(found))
             except OSError:
                 self._look_again()
         return found + self._examine_all(sorted(paths))
+
+    def writes(self, content_bytes: int) -> list[Difference]:
+        """As `differences`, but none if a file is gone, since that may be the teardown."""
+        self._content_left, found = content_bytes, list[Difference]()
+        if self._is_untouched():
+            return []
+        with contextlib.suppress(OSError):
+            suspects, absent = self._suspects(found)
+            if absent:
+                self._look_again()
+            if absent.isdisjoint(self._right):
+                return found + self._examine_all(sorted(suspects), deletes=False)
+        self._look_again()
+        return []
 
     def differences_at(self, path: str, content_bytes: int) -> list[Difference]:
         self._content_left = content_bytes
@@ -125,7 +139,7 @@ class Comparison:
         except OSError:
             self._root_inode = None
         if self._watches:
-            return self._watches.were_quiet() and before == self._root_inode
+            return self._watches.were_quiet() and before is not None and before == self._root_inode
         if len(served.versions) + len(served.folders) > LARGE_STORE:
             self._watches = Watches(len(served.folders) + self._strict * len(served.versions))
             if self._strict:  # A file gets its watch when it is read.
@@ -137,8 +151,8 @@ class Comparison:
         swept, self._unswept[-SWEPT_FILES:] = self._unswept[-SWEPT_FILES:], []
         return set(swept)
 
-    def _suspects(self, found: list[Difference]) -> set[str]:
-        """The paths that are not provably as they were. What is wrong with folders is `found`."""
+    def _suspects(self, found: list[Difference]) -> tuple[set[str], set[str]]:
+        """The paths that may have changed, and those not met. Faults of folders are `found`."""
         served, strays = self._served, 0
         watch = self._watches.add if self._watches else None
         unseen, suspects = {*served.versions, *self._wrong}, set()
@@ -156,7 +170,7 @@ class Comparison:
                 if strays >= MAX_STRAYS:
                     self._look_again()
                     break
-        return suspects | unseen
+        return suspects, unseen
 
     def _examine_folder(self, path: str, status: os.stat_result) -> list[Difference]:
         if not self._strict:
@@ -174,7 +188,7 @@ class Comparison:
             path, self._watches.add if self._watches and self._strict else None
         )
 
-    def _examine_all(self, paths: list[str]) -> list[Difference]:
+    def _examine_all(self, paths: list[str], deletes: bool = True) -> list[Difference]:
         found = []
         for path in paths:
             try:
@@ -184,6 +198,8 @@ class Comparison:
                 continue
             if entry and stat.S_ISDIR(entry.status.st_mode) and path in self._served.versions:
                 entry = None
+            if entry is None and not deletes:
+                continue
             if (difference := self._examine(path, entry)) is None:
                 self._wrong.pop(path, None)
             elif self._is_new(difference, entry):
