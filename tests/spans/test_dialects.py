@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 
 import pytest
 
@@ -255,6 +256,62 @@ def test_only_the_outermost_chain_is_a_run_and_it_waits_for_what_is_above_it(pip
 
     only = closed(pipeline, [top, server])
     assert (only.task_kind, only.cycles, only.input_tokens) == ("Workflow.run", 2, 200)
+
+
+def inferred(kind, name, parent, start, seconds=1, more=None, **options):
+    facts = {"openinference.span.kind": kind} | (more or {})
+    return span(name, parent, facts, start=time.time() - 500 + start, seconds=seconds, **options)
+
+
+def asked(name, parent, start, seconds=1, tokens=100):
+    return inferred("LLM", name, parent, start, seconds, {"llm.token_count.prompt": tokens})
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+@pytest.mark.parametrize("calls_a_tool", [False, True])
+def test_a_chain_in_a_tool_is_a_sub_agent_if_it_calls_tools(pipeline, calls_a_tool, one_by_one):
+    root = inferred("CHAIN", "FunctionAgent.run", None, 0, 20)
+    tool = inferred("TOOL", "delegate", root, 4, 10)
+    chain = inferred("CHAIN", "helper", tool, 5, 8)
+    spans = [inferred("LLM", "OpenAI._prepare_chat_with_tools", root, 0), asked("chat", root, 2)]
+    spans += [asked("chat", chain, 6), *[inferred("TOOL", "lookup", chain, 8)] * calls_a_tool]
+    spans += [chain, tool, root]
+    for some in [[each] for each in spans] if one_by_one else [spans]:
+        assert pipeline.judge(some) == []
+
+    found = {r.task_kind: (r.status, r.cycles, r.input_tokens) for r in pipeline.runs()}
+    apart = dict.fromkeys(("helper", "FunctionAgent.run"), ("success", 1, 100))
+    assert found == (apart if calls_a_tool else {"FunctionAgent.run": ("success", 1, 200)})
+
+
+@pytest.mark.parametrize(
+    ("start", "tokens", "counted"), [(2, 100, 100), (2, 7, 107), (9, 100, 200)]
+)
+def test_a_clients_span_outside_the_frameworks_trace_counts_once(pipeline, start, tokens, counted):
+    root = inferred("CHAIN", "LangGraph", None, 0, 20)
+    pipeline.judge([asked("ChatOpenAI", root, 1, 3), asked("Client", None, start, 1, tokens), root])
+
+    assert pipeline.value("tokens_total", kind="input") == counted
+
+
+@pytest.mark.parametrize("sums_up", [False, True])
+def test_smolagents_shows_its_limit_by_a_call_after_the_last_step(pipeline, sums_up):
+    root = inferred("AGENT", "billing.run", None, 0, 20, {"smolagents.max_steps": 1})
+    step = inferred("CHAIN", "Step 1", root, 1, 3)
+    spans = [asked("generate", step, 2), step, *[asked("generate", root, 5)] * sums_up, root]
+
+    assert closed(pipeline, spans).failure_class == ("cycle_budget_exceeded" if sums_up else None)
+
+
+def test_reasons_may_come_as_json_and_errors_under_a_librarys_own_name(pipeline):
+    pipeline.send(Agent().end({"gen_ai.response.finish_reasons": '["content_filter"]'}))
+    pipeline.send(Agent().end({"error.type": "ModelRateLimitError"}, error=True))
+    limited = Agent().end(error=True)
+    limited[0].status.message = "WorkflowRuntimeError: Max iterations of 9 reached! Either"
+    pipeline.send(limited)
+
+    classes = sorted(run.failure_class for run in pipeline.settle())
+    assert classes == ["cycle_budget_exceeded", "rate_limit", "refusal"]
 
 
 def test_a_graphs_node_is_no_run_though_it_is_called_an_agent(pipeline):

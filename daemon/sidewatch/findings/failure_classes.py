@@ -48,10 +48,12 @@ _BY_NAME = {name: found for found, names in _NAMES.items() for name in names.spl
 
 # For a framework that raises one exception for several causes, or records only a message.
 _PHRASES = {
-    CYCLE_BUDGET_EXCEEDED: r"^Max turns exceeded",
+    CYCLE_BUDGET_EXCEEDED: r"^(?:\w+: )?Max (?:turns exceeded|iterations of \d+ reached)",
     BUDGET_REACHED: r"[Ee]xceed\w* the `?(?:\w+_tokens|cost)_limit",
     "context_overflow": r"prompt is too long|maximum context length|context_length_exceeded",
 }
+# Libraries put their own word in front, as in `ModelRateLimitError`.
+_ENDING = re.compile(r"(?:RateLimit|Timeout|Connection|Overloaded|ContextOverflow)Error$")
 _HTTP_STATUS = re.compile(r"(?:status_code|Error code): ([45]\d\d)\b")
 _LEADING_NAME = re.compile(r"[\w.]{1,100}(?=[:(]|$)")
 _SEARCHED_CHARACTERS = 300
@@ -61,6 +63,8 @@ def of_name(name: str) -> str | None:
     """For an exception's name, with or without its module, an error code or an HTTP status."""
     if found := _BY_NAME.get(name.strip().rpartition(".")[2]):
         return found
+    if ending := _ENDING.search(name):
+        return _BY_NAME[ending[0]]
     return "unavailable" if re.fullmatch(r"5\d\d", name) else None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 import grpc
-from grpc._cython import cygrpc  # type: ignore[import-untyped]
+from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
 _INVITED = 16
 """The calls that the core may hand over before it is asked for more."""

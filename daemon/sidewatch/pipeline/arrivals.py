@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from sidewatch.traces import calls, run_rules
-from sidewatch.traces.calls import Repeats
+from sidewatch.traces.calls import Repeats, Twins
 from sidewatch.traces.loops import Loop, SessionWatch, TraceWatch
-from sidewatch.traces.spans import Role, Shape, Span
+from sidewatch.traces.spans import Role, Shape, Span, end_order
 from sidewatch.traces.trace import Trace
 
 Fresh = Mapping[bytes, dict[bytes, Span]]
@@ -14,7 +14,7 @@ Fresh = Mapping[bytes, dict[bytes, Span]]
 Groups = Mapping[Shape, list[Span]]
 
 
-def repeats(fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace]) -> set[int]:
+def repeats(fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace], twins: Twins) -> set[int]:
     """The `id()` of each span that must not be counted, as another tells of the same call."""
     found: set[int] = set()
     inner = {s.trace_id for shape in groups if calls.may_repeat(shape) for s in groups[shape]}
@@ -22,6 +22,10 @@ def repeats(fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace]) -> set[
         if (trace := traces.get(trace_id)) and (trace.repeats or trace_id in inner):
             trace.repeats = trace.repeats or Repeats()
             found.update(id(spans[each]) for each in trace.repeats.among(spans, trace.spans))
+    apart = [s for shape in groups if calls.may_have_twin(shape) for s in groups[shape]]
+    for span in sorted(apart, key=end_order):
+        if id(span) not in found and span.has_usage and twins.is_second(span):
+            found.add(id(span))
     return found
 
 

@@ -24,6 +24,7 @@ from sidewatch.pipeline.linking import Linking
 from sidewatch.pipeline.work_items import WorkItems
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces.attribution import Attribution
+from sidewatch.traces.calls import Twins
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.loops import SessionWatch
 from sidewatch.traces.open_traces import Closed, OpenTraces
@@ -56,7 +57,7 @@ class Recorder:
         self._counting = Counting(metrics, convention)
         self._unsaved: list[Closed] = []
         self._loops: list[Finding] = []
-        self._sessions = SessionWatch()
+        self._sessions, self._twins = SessionWatch(), Twins()
         # Traces that came together are read back together, so their batch is parsed once.
         self._parsed = functools.lru_cache(4)(
             lambda batch_id: by_trace(journal.payload(batch_id) or b"")
@@ -189,7 +190,7 @@ class Recorder:
         for trace in traces:
             self.traces.add(trace, fresh[trace.id], now)
         self.traces.settle(groups, now)
-        repeats = arrivals.repeats(fresh, groups, known)
+        repeats = arrivals.repeats(fresh, groups, known, self._twins)
         if any(shape.outcome_below for shape in groups):  # These may have been marked as failed.
             groups = by_shape(chain.from_iterable(groups.values()))
         if metered := self.work_items.metered:

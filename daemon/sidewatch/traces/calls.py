@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from sidewatch.traces.dialects import openinference
 from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, ancestors
 
+MAX_TWINS = 1000
 _CYCLE, _MODEL, _TOOL, _OUTCOME = Role.CYCLE, Role.MODEL, Role.TOOL, Role.TOOL_OUTCOME
 _STORE = Role.STORE
 _TOLD_TWICE = (_MODEL, _TOOL, _OUTCOME)
@@ -116,6 +118,30 @@ class Repeats:
                 repeats.add(inner.span_id)
                 return
             span_id = above.parent_id
+
+
+class Twins:
+    """A framework that does not pass its context on leaves the client's span outside its own."""
+
+    def __init__(self) -> None:
+        self._recent: dict[tuple[object, ...], Span] = {}
+
+    def is_second(self, call: Span) -> bool:
+        """Whether a call that was counted had the same tokens, within this one's time or around."""
+        key = call.service, call.count("input"), call.count("output")
+        first = self._recent.pop(key, None)
+        if first and first.shape.name != call.shape.name:
+            inner, outer = sorted((first, call), key=lambda span: span.end_ns - span.start_ns)
+            if outer.start_ns <= inner.start_ns and inner.end_ns <= outer.end_ns:
+                return True
+        self._recent[key] = call
+        if len(self._recent) > MAX_TWINS:
+            del self._recent[next(iter(self._recent))]
+        return False
+
+
+def may_have_twin(shape: Shape) -> bool:
+    return shape.role is _MODEL and shape.dialect == openinference.DIALECT.name
 
 
 def may_repeat(shape: Shape) -> bool:

@@ -1,16 +1,18 @@
 """Sort the spans of one trace into runs. Arrival order plays no part."""
 
+import functools
 from collections import Counter, defaultdict
 
 import msgspec
 
 from sidewatch.traces.dialects import anthropic
-from sidewatch.traces.spans import OWN, Role, Span, Spans, ancestors
+from sidewatch.traces.spans import OWN, Role, Shape, Span, Spans, ancestors
 
 MAX_HOMES = 64
 """The runs tried for a span that lost its parent: its trace's shortest, then the longest."""
 _RUN, _CHAIN, _CYCLE, _FOREIGN = Role.RUN, Role.CHAIN, Role.CYCLE, Role.FOREIGN
-_WORK = (Role.CYCLE, Role.MODEL, Role.TOOL)
+_CALLS = (Role.MODEL, Role.TOOL)
+_WORK = (_CYCLE, *_CALLS)
 
 
 class Group(msgspec.Struct, eq=False):
@@ -43,6 +45,7 @@ def group(spans: Spans) -> tuple[list[Group], list[Span]]:
     """Returns the runs, and the spans that belong to none."""
     if only := _only_run(spans):
         return [only], []
+    _mark_agents_in_tools(spans)
     roots = {span.span_id for span in spans.values() if span.shape.role is _RUN}
     roots |= _chains_that_are_runs(spans)
     tops = {b"": b""} | {root: root for root in roots}
@@ -79,12 +82,39 @@ def _only_run(spans: Spans) -> Group | None:
     names, in_place = {root.span_id: root.shape.name}, True
     for span in reversed(members):
         shape, above = span.shape, names.get(span.parent_id)
-        if above is None or shape.role is _RUN:
+        if above is None or shape.role is _RUN or shape.holds_steps:
             return None
         if shape.parent != above and shape.parent:
             in_place = False
         names[span.span_id] = shape.name
     return Group(root.span_id, root, members, in_place=in_place)
+
+
+def _mark_agents_in_tools(spans: Spans) -> None:
+    """Some frameworks mark an agent only as a chain. What it does shows that it is one."""
+    in_tools = {
+        span.span_id: span
+        for span in spans.values()
+        if span.shape.holds_steps
+        and (parent := spans.get(span.parent_id))
+        and parent.shape.role is Role.TOOL
+    }
+    called: defaultdict[bytes, set[Role]] = defaultdict(set)
+    for span in spans.values() if in_tools else ():
+        for above in ancestors(span, spans) if span.shape.role in _CALLS else ():
+            if above.shape.role in (_RUN, *_CALLS):
+                break
+            if above.span_id in in_tools:
+                called[above.span_id].add(span.shape.role)
+    for span_id, roles in called.items():
+        if len(roles) == len(_CALLS):
+            in_tools[span_id].shape = _as_run(in_tools[span_id].shape)
+
+
+@functools.lru_cache(1000)
+def _as_run(chain: Shape) -> Shape:
+    ended_well = not (chain.failed or chain.stop_reason)
+    return msgspec.structs.replace(chain, role=_RUN, task_kind=chain.name, succeeded=ended_well)
 
 
 def _chains_that_are_runs(spans: Spans) -> set[bytes]:

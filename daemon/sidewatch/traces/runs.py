@@ -178,6 +178,8 @@ def _outcome(parts: Parts, convention: Convention) -> dict[str, Any]:
     failure_class = (ending.failure_class or UNCLASSIFIED) if ending.failed else None
     if reason and not failure_class and endings.wants_tools(reason) and _ran_last_tools(parts):
         failure_class = CYCLE_BUDGET_EXCEEDED
+    if ending.sums_up_at_limit and not failure_class and _called_after_cycles(parts):
+        failure_class, reason = CYCLE_BUDGET_EXCEEDED, "max_steps"
     if not failure_class:
         return {"status": "success" if ending.succeeded else "unknown", "stop_reason": reason}
     cycle = parts.cycles.decisive
@@ -224,6 +226,11 @@ def _ran_last_tools(parts: Parts) -> bool:
     """If the tools that the model last asked for did not run, the caller is to run them."""
     last, cycles = parts.cycles.all[-1:], parts.cycles
     return not last or any(cycles.holding(call) is last[0] for call in reversed(parts.calls.tools))
+
+
+def _called_after_cycles(parts: Parts) -> bool:
+    last = max(parts.calls.models, key=end_order, default=None)
+    return last is not None and parts.cycles.holding(last) is None
 
 
 def _failed_call(parts: Parts, cycle: Span | None) -> Span | None:

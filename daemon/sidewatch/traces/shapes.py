@@ -107,7 +107,8 @@ def _read_names(shape: Shape, reading: _Reading) -> None:
         case Role.RUN | Role.CHAIN:
             shape.succeeded = not shape.failed
             shape.task_kind, shape.model = reading.text("task_kind"), reading.text("model")
-            shape.stop_reason = reading.text("stop_reason")
+            # It may be the last string of a piece of JSON.
+            shape.stop_reason = reading.text("stop_reason").rstrip('"]').rpartition('"')[2]
         case Role.CYCLE:
             shape.model = reading.text("model")
         case Role.MODEL:

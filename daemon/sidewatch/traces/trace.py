@@ -145,4 +145,6 @@ class Trace:
 
     def _stop_settling(self, group: Group) -> bool:
         """Returns whether the run was settling, and so has not been closed as it is now."""
-        return sum(self.settling.pop(s.span_id, None) is not None for s in group.layers) > 0
+        settling = sum(self.settling.pop(s.span_id, None) is not None for s in group.layers)
+        # A chain in a tool call was not known to be a run when it came.
+        return settling > 0 or any(s.shape.holds_steps and s.parent_id for s in group.layers)

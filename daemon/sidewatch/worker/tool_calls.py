@@ -68,7 +68,8 @@ class ToolCalls:
             given = event["input"] if isinstance(event.get("input"), dict) else {}
             argument = given.get("file_path") or given.get("path") or given.get("command") or ""
             name, is_built_in = short(event.get("name")), kind == "agent.tool_use"
-            self._calls[event["id"]] = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT])
+            call = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT])
+            self._calls[short(event.get("id"))] = call
             _trim(self._calls)
         return self._output(event) if kind.endswith("tool_result") else []
 

@@ -99,7 +99,6 @@ def _adjust(shape: Shape, values: Attributes) -> None:
     if shape.role is Role.RUN and values.get(OPERATION, operation) == "invoke_agent":
         in_name = subject if operation == "invoke_agent" and subject != shape.model else ""
         shape.agent = shape.task_kind or in_name
-        shape.stop_reason = shape.stop_reason.rstrip('"').rpartition('"')[2]  # From an excerpt.
     elif shape.role is Role.TOOL and values.get("gen_ai.tool.status") == "error":
         shape.failed = True
 

@@ -8,6 +8,7 @@ from sidewatch.traces.dialects.dialect import Attributes, Dialect
 from sidewatch.traces.spans import Role, Shape
 
 _KIND = "openinference.span.kind"
+_MAX_STEPS = "smolagents.max_steps"
 _ROLES = {"AGENT": Role.RUN, "CHAIN": Role.CHAIN, "LLM": Role.MODEL, "TOOL": Role.TOOL}
 _STEP_NAME = re.compile(r"turn|Step( \d+)?")
 """The steps of the OpenAI Agents SDK and of smolagents."""
@@ -27,6 +28,8 @@ def _role(name: str, attributes: Attributes) -> Role | None:
     role = _ROLES.get(kind.upper())
     if role is Role.TOOL and genai.role(name, attributes) is Role.STEP:
         return Role.STEP
+    if role is Role.MODEL and "._prepare_" in name:  # LlamaIndex only puts a request together.
+        return Role.STEP
     if role not in (Role.RUN, Role.CHAIN):
         return role or genai.role(name, attributes) or Role.FOREIGN
     # LangChain's instrumentation says AGENT of whatever has "agent" in its name, and of no other.
@@ -40,7 +43,9 @@ def _role(name: str, attributes: Attributes) -> Role | None:
 
 
 def _adjust(shape: Shape, values: Attributes) -> None:
+    shape.holds_steps = shape.role in (Role.CHAIN, Role.STEP)
     if shape.role in (Role.RUN, Role.CHAIN):
+        shape.sums_up_at_limit = _MAX_STEPS in values
         shape.agent = shape.task_kind if "agent.name" in values else ""
         shape.task_kind = shape.task_kind or shape.name
     elif shape.role is Role.TOOL and values.keys().isdisjoint(genai.FIELDS.tool):
@@ -64,7 +69,7 @@ DIALECT = Dialect(
         arguments=("input.value",),
         result=("output.value",),
     ),
-    reads=(_KIND,),
+    reads=(_KIND, _MAX_STEPS),
     adjust=_adjust,
     excerpts={"metadata": _graph_facts},
 )
