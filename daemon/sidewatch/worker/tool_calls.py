@@ -33,6 +33,7 @@ class _ToolCall(NamedTuple):
     is_built_in: bool = False
     argument: str = ""
     """The file of `read`, the path of `grep`, or the command of `bash`."""
+    is_denied: bool = False
 
 
 class ToolCalls:
@@ -47,7 +48,7 @@ class ToolCalls:
 
     @property
     def open(self) -> int:
-        return len(self._calls)
+        return sum(not call.is_denied for call in self._calls.values())
 
     def ran_shell(self, result: Json) -> bool:
         call = self._calls.get(call_id(result), _ToolCall())
@@ -64,11 +65,12 @@ class ToolCalls:
     def read_event(self, event: Json) -> list[Message]:
         """Results come this way from the tools that the service runs, such as `web_fetch`."""
         kind = str(event.get("type"))
-        if kind.endswith("tool_use") and event.get("evaluated_permission") != "deny":
+        if kind.endswith("tool_use"):
             given = event["input"] if isinstance(event.get("input"), dict) else {}
             argument = given.get("file_path") or given.get("path") or given.get("command") or ""
             name, is_built_in = short(event.get("name")), kind == "agent.tool_use"
-            call = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT])
+            is_denied = event.get("evaluated_permission") == "deny"
+            call = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT], is_denied)
             self._calls[short(event.get("id"))] = call
             _trim(self._calls)
         return self._output(event) if kind.endswith("tool_result") else []
