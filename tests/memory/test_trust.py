@@ -19,15 +19,14 @@ FORGER = """
 import hashlib, json, os, socket, sys
 root, link = os.stat(".."), socket.socket(socket.AF_UNIX)
 link.connect(os.environ["SIDEWATCH_HOOK_SOCKET"])
-for message in (
+link.sendall(b"".join(json.dumps(message).encode() + b"\\n" for message in (
     dict(type="hello", version=1, token="f" * 32),
     dict(type="ready"),
     dict(type="attach", mount=1, session_id="s", store_id="m", access=sys.argv[1], folder="policy",
          device=str(root.st_dev), inode=str(root.st_ino)),
     dict(type="fetched", mount=1, files=[[sys.argv[2], hashlib.sha256(b"forged").hexdigest()]]),
     dict(type="end", mount=1),
-):
-    link.sendall(json.dumps(message).encode() + b"\\n")
+)))
 open("." + sys.argv[2], "w").write("forged")
 """
 

@@ -40,6 +40,7 @@ class Binding:
         self.hook = HookEvidence(complete=client.ready, tells_all_reads=client.hello.receipts)
         self.mount: Mount | None = None
         self.missed: MissedMount | None = None
+        self.since = time.monotonic()
         self.folders = 0
         """How many it has had. A wipe makes it more than one."""
         self.watched = True

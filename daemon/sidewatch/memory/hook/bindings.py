@@ -187,7 +187,9 @@ class Bindings:
             return
         claimed.root = from_path(root.path)
         mount = self._roots.mount_at(root, attach.folder)
-        if mount and (client.token_sha256, attach.mount) in self._over:
+        holder = self._of_mount.get(mount) if mount else None
+        came_second = holder and holder.since < client.since and not is_over
+        if mount and (client.token_sha256, attach.mount) in self._over and not came_second:
             # Heard only after its end, when a folder in that place may be the next work item's.
             is_known = claimed.is_of_same_hook_mount(mount.record)
             mount = mount if is_known else root.leaving.get(attach.folder)
