@@ -74,10 +74,11 @@ def measure(rows, effort, results):
 
 def idle_share(subject, files, mounts, effort):
     """Over one whole interval between rescans, with a scrape every 15 s."""
-    subject.daemon.wait(lambda: not subject.daemon.value("memory_content_backlog"), seconds=600)
+    daemon = subject.daemon
+    daemon.wait(lambda: daemon.value("memory_content_checks_total") >= files, seconds=600)
     before, began = cpu_seconds(subject.pid), time.monotonic()
     while (left := began + effort.of(rescan_seconds(files, mounts)) - time.monotonic()) > 0:
-        subject.daemon.scrape()
+        daemon.scrape()
         time.sleep(min(left, SCRAPE_SECONDS))
     return (cpu_seconds(subject.pid) - before) / (time.monotonic() - began)
 

@@ -75,8 +75,9 @@ class Following:
         self._take_news(watch)
 
     def call_those_behind(self) -> None:
-        while self._behind and not self.backlog:
-            self._behind.pop().wake()
+        """The first may take all the room, so each stays behind until its files are in."""
+        for mount in () if self.backlog else self._behind:
+            mount.wake()
 
     def start_over(self) -> None:
         """The rules have changed, so all that is mounted is to be checked again."""
@@ -109,6 +110,7 @@ class Following:
         state = mount.state
         paths = state.unsaved if mount in self._listed and not watch.is_behind else state.entries
         self._listed.add(mount)
+        self._behind.discard(mount)
         watch.is_behind = False
         for path in paths:
             if self.backlog.is_crowded and not watch.record.ended:
