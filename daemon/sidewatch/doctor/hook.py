@@ -11,9 +11,9 @@ from sidewatch.config.settings import Settings
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import ANSWER_SECONDS, Daemon
 from sidewatch.doctor.state import can_make_files_in
+from sidewatch.hook_socket import default_sockets
 from sidewatch.memory.hook.listener import socket_path
 from sidewatch.text import plural
-from sidewatch.worker.connection import default_sockets
 
 MAX_PATH_BYTES = 107
 

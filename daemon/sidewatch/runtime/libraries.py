@@ -15,10 +15,11 @@ if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none.
     mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
     mallopt(_M_ARENA_MAX, 1)
 
-# structlog loads rich if it can, for tracebacks in colour. None in sys.modules fails an import.
-if "rich" not in sys.modules:
-    sys.modules["rich"] = None  # type: ignore[assignment]
-    try:
-        importlib.import_module("structlog")
-    finally:
-        del sys.modules["rich"]
+# These load the other module if they can, for colour. None in sys.modules fails an import.
+for library, for_colour in ("structlog", "rich"), ("tornado.log", "curses"):
+    if for_colour not in sys.modules:
+        sys.modules[for_colour] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module(library)
+        finally:
+            del sys.modules[for_colour]

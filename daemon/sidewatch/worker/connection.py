@@ -29,11 +29,6 @@ MAX_BACKLOG_BYTES = 16 * 1024 * 1024
 MAX_ANSWER_BYTES = 64 * 1024
 
 
-def default_sockets() -> tuple[str, str]:
-    """The system's socket, and the one that a daemon without privilege falls back to."""
-    return "/run/sidewatch/hook.sock", f"/tmp/sidewatch-{os.geteuid()}/hook.sock"
-
-
 class Connection:
     """Hold `lock` to change what `known` reports, until `flush` has sent the news of it."""
 

@@ -6,8 +6,8 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
+from sidewatch.hook_socket import default_sockets
 from sidewatch.worker.calls import Call, Json
-from sidewatch.worker.connection import default_sockets
 from sidewatch.worker.exchange import Exchange, State
 from sidewatch.worker.messages import short
 from sidewatch.worker.mounts import Guards

@@ -13,11 +13,11 @@ from pathlib import Path
 import msgspec
 
 from sidewatch.errors import SidewatchError
+from sidewatch.hook_socket import default_sockets
 from sidewatch.memory.hook import wire
 from sidewatch.memory.hook.wire import Garbled, Hello, Message
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
-from sidewatch.worker.connection import default_sockets
 
 MAX_CONNECTIONS = 4096
 HELLO_SECONDS = 10
