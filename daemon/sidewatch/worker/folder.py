@@ -38,8 +38,8 @@ def opened(name: str, flags: int, parent: int | None = None) -> Iterator[int]:
 
 def mount_id(descriptor: int) -> bytes | None:
     """Unlike the device number, this also tells a bind mount from the folder around it."""
-    with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{descriptor}", "rb") as facts:
-        return next((line for line in facts if line.startswith(b"mnt_id")), None)
+    with contextlib.suppress(OSError), opened(f"/proc/self/fdinfo/{descriptor}", os.O_RDONLY) as fd:
+        return os.read(fd, 4096).partition(b"mnt_id")[2].partition(b"\n")[0]
     return None
 
 
@@ -86,7 +86,7 @@ class Folder:
         try:
             with opened(self.root, os.O_PATH | os.O_DIRECTORY) as root:
                 status = os.lstat(self.name, dir_fd=root)
-                yield from _walk(root, self.name, "", status, watch)
+                yield from _walk(root, mount_id(root), self.name, "", status, watch)
         except OSError as error:
             if error.errno not in ABSENT:
                 raise
@@ -109,14 +109,19 @@ def _read(parent: int, name: str, watch: Callable[[int], None] | None) -> Entry:
 
 
 def _walk(
-    parent: int, name: str, path: str, status: os.stat_result, watch: Callable[[int], None] | None
+    parent: int,
+    mount: bytes | None,
+    name: str,
+    path: str,
+    status: os.stat_result,
+    watch: Callable[[int], None] | None,
 ) -> Iterator[tuple[str, os.stat_result, bool]]:
     with contextlib.ExitStack() as stack:
         names = None
         if stat.S_ISDIR(status.st_mode) and path.count("/") < MAX_DEPTH:
             with contextlib.suppress(OSError):
                 folder = stack.enter_context(opened(name, FOLDER_FLAGS, parent))
-                if mount_id(folder) == mount_id(parent):
+                if mount_id(folder) == mount:
                     if watch:
                         watch(folder)
                     names = os.listdir(folder)
@@ -127,6 +132,6 @@ def _walk(
             except OSError:
                 continue
             if stat.S_ISDIR(found.st_mode):
-                yield from _walk(folder, each, f"{path}/{each}", found, watch)
+                yield from _walk(folder, mount, each, f"{path}/{each}", found, watch)
             else:
                 yield f"{path}/{each}", found, False
