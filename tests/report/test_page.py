@@ -76,7 +76,7 @@ def test_no_kind_of_finding_is_passed_over(journal):
     page = journal.report()
 
     assert [finding.rule for finding in found if finding.id not in page] == []
-    assert "critical A store that must not change was attached" in page.text("attention")
+    assert "critical A store in memory.read_only was attached" in page.text("attention")
     assert "2 convention violations" in page.text("attention")
     assert "says run.cycle_count=9, but has 3 cycles" in page.text("violations")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sidewatch.findings.records import Severity
-from sidewatch.findings.rules import SPAN_RULES
+from sidewatch.findings.rules import RULES, SPAN_RULES
 from sidewatch.report.contents import NOUNS, Contents
 from sidewatch.report.coverage import SOON_DAYS, Coverage
 from sidewatch.report.findings import Findings
@@ -17,12 +17,6 @@ MAX_NAMES = 3
 _DOCTOR = "sidewatch doctor"
 _WEAKER_SIGHT = {"weak_evidence", "events_lost", "watch_limit"}
 """Rescans still find each change, so as in the alert rules these do not page."""
-_TITLES = {
-    "access_mismatch": "A store that must not change was attached as read_write",
-    "hook_conflict": "Another process tried to speak for a worker's hook",
-    "upload_refused": "The server refused to save a memory",
-    "run_too_large": "A run had too many spans to check in full",
-}
 
 
 class Concern(NamedTuple):
@@ -89,7 +83,9 @@ def _writes(findings: Findings) -> Iterator[Concern]:
     if count := findings.total("bypass_write"):
         latest = findings.bypasses[0].finding
         doer = f", by {words.doer(latest)}" if latest.link == "tool_call" else ""
-        detail = f"{latest.path} in {latest.store}{doer}."
+        detail = f"{latest.path} in {latest.store}{doer}." + " It was put back." * bool(
+            latest.undone
+        )
         if count > 1:
             detail = f"In {_by_store(findings, 'bypass_write')}. The latest: {detail}"
         yield Concern(
@@ -144,7 +140,9 @@ def _others(findings: Findings) -> Iterator[Concern]:
     for rule, latest in findings.others.items():
         if rule != "mount_stuck":  # It may be gone by now, so the folder decides.
             count = findings.total(rule)
-            title = _TITLES.get(rule, rule) + (f", {count:,} times" if count > 1 else "")
+            # A newer sidewatch may have sent the fleet a rule that this one does not know.
+            title = RULES[rule].meaning.replace("`", "").rstrip(".") if rule in RULES else rule
+            title += f" ({count:,} times)" if count > 1 else ""
             yield Concern(latest[0].severity, title, latest[0].message, "others")
     if count := findings.total(*SPAN_RULES):
         rules = dict.fromkeys(violation.latest.rule for violation in findings.violations)

@@ -49,7 +49,10 @@ class Checks:
         self._has_run_tools = self._is_stale = True
         self.comparison.follow_pulls()
         if self._undo and is_alone:
+            began = time.time()
             self._handle(self.comparison.writes(self._content_bytes))
+            if self.comparison.was_whole:  # So the call before is no candidate for what follows.
+                self._checked = began
 
     def known(self) -> list[Message]:
         return [*self._kept, *self._missing(self._told_missing)]
