@@ -90,7 +90,9 @@ class Agent:
                 ("bash", {"command": f"rm -f {note}"}),
             ]
         )
-        result = self._call(session, name, **arguments)
+        for _ in range(5):  # With or without sidewatch, a bad upstream can use up a worker's tries.
+            if "did not confirm" not in (result := self._call(session, name, **arguments)).text:
+                break
         assert not result.is_error, result
 
     def _call(self, session, name, /, **arguments):
