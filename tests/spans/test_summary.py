@@ -55,3 +55,36 @@ def test_chance_is_no_news(pipeline):
 
 def test_a_period_that_ends_before_it_begins_is_refused(pipeline):
     assert "must be earlier" in summary(pipeline, "--since", "1h", "--until", "2h", status=2)
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "lead"),
+    [
+        (
+            (80, 20),
+            (10, 10),
+            "The share of runs that failed rose from 25% to 100% (20 of 80",
+        ),
+        ((12, 4), (12, 12), "Failures rose from 4 to 12 (33% to 100% of runs): 8 more as timeout"),
+        ((60, 30), (60, 45), "Failures rose from 30 to 45 (50% to 75% of runs)"),
+        ((40, 30), (40, 5), "Failures fell from 30 to 5 (75% to 12% of runs)."),
+        ((80, 40), (10, 5), "Runs fell from 80 to 10.\n\n"),
+    ],
+)
+def test_failures_are_judged_by_their_share_too(pipeline, before, now, lead):
+    day(pipeline, 30, *before, 1)
+    day(pipeline, 6, *now, 1)
+
+    assert summary(pipeline).startswith(lead)
+
+
+def test_a_model_with_no_price_is_no_saving_and_a_stopped_daemon_no_calm(pipeline):
+    for hours, models in (30, ["gpt-4o"] * 9), (6, ["gpt-4o", *["unheard-of"] * 8]):
+        for model in models:
+            agent = Agent(start=time.time() - hours * 3600)
+            agent.chat(model, {"gen_ai.usage.input_tokens": 100_000})
+            pipeline.judge(agent.end())
+
+    said = summary(pipeline)
+    assert said.startswith("Runs with a model that has no price rose from 0 to 8.\n\n")
+    assert "sidewatch is not running there" in said

@@ -15,6 +15,7 @@ from sidewatch.traces.usage import Usage
 
 MAX_CHANGES_OF_A_KIND = 3
 NOTABLE_RATIO = 1.5
+NOTABLE_SHARE = 0.1
 NOTABLE_SECONDS = 0.25
 NOTABLE_DOLLARS = 0.10
 
@@ -50,6 +51,10 @@ class Period(msgspec.Struct, kw_only=True):
     """By tool, with those of runs that are still going."""
     findings: Counter[str] = field(default_factory=Counter)
     critical_rules: set[str] = set()
+
+    @property
+    def failure_share(self) -> float:
+        return self.failures / self.runs if self.runs else 0
 
     def add(self, run: Run) -> None:
         self.runs += 1
@@ -124,13 +129,15 @@ def _without_comparison(now: Period) -> Iterator[str]:
 
 
 def _worse(now: Period, before: Period) -> Iterator[str]:
-    if _rose(before.failures, now.failures):
-        yield _failures("rose", now, before) + _driver(now, before)
+    more_fail = _share_rose(before, now) or _rose(before.failures, now.failures)
+    if more_fail:
+        yield _failures(now, before) + _driver(now, before)
     yield from _tool_times(now, before, slower=True)
     for rule in sorted(now.critical_rules):
-        if now.findings[rule] > before.findings[rule]:
-            yield f"Findings of {rule} {_counts(before.findings[rule], now.findings[rule])}."
-    if not _rose(before.failures, now.failures):
+        old, new = before.findings[rule], now.findings[rule]
+        more = f" {_counts(old, new)}" if new > old else f": {new:,}, after {old:,}"
+        yield f"Findings of {rule}{more}."
+    if not more_fail:
         yield from _rises("Failures as {}", before.failures_by_class, now.failures_by_class)
     yield from _rises("Loops in {}", before.loops, now.loops)
     yield from _rises("Failed calls of {}", _failed_calls(before), _failed_calls(now))
@@ -143,8 +150,8 @@ def _worse(now: Period, before: Period) -> Iterator[str]:
 
 
 def _better(now: Period, before: Period) -> Iterator[str]:
-    if now.runs and _rose(now.failures, before.failures):
-        yield _failures("fell", now, before) + "."
+    if _share_rose(now, before) and not _rose(before.failures, now.failures):
+        yield _failures(now, before) + "."
     yield from _tool_times(now, before, slower=False)
 
 
@@ -154,17 +161,34 @@ def _rose(old: int, new: int) -> bool:
     return new > old and (not old or (new >= old * NOTABLE_RATIO and new - old > by_chance))
 
 
+def _share_rose(old: Period, new: Period) -> bool:
+    """Of the runs that failed. In an outage their count may well fall, as fewer runs start."""
+    if not (old.runs and new.runs):
+        return False
+    pooled = (old.failures + new.failures) / (old.runs + new.runs)
+    by_chance = 2 * math.sqrt(pooled * (1 - pooled) * (1 / old.runs + 1 / new.runs))
+    notable = min(NOTABLE_SHARE, old.failure_share * (NOTABLE_RATIO - 1))
+    return new.failure_share - old.failure_share > max(by_chance, notable)
+
+
 def _counts(old: int, new: int) -> str:
     return f"{'rose' if new > old else 'fell'} from {old:,} to {new:,}"
 
 
-def _failures(verb: str, now: Period, before: Period) -> str:
-    old, new = (period.failures / period.runs if period.runs else 0 for period in (before, now))
-    shares = f"{old:.0%} to {new:.0%} of runs"
-    return f"Failures {verb} from {before.failures:,} to {now.failures:,} ({shares})"
+def _failures(now: Period, before: Period) -> str:
+    old, new = before.failure_share, now.failure_share
+    shares = f"{old:.0%} to {new:.0%}"
+    if (now.failures - before.failures) * (new - old) > 0 or _rose(before.failures, now.failures):
+        return f"Failures {_counts(before.failures, now.failures)} ({shares} of runs)"
+    counts = " to ".join(f"{period.failures:,} of {period.runs:,}" for period in (before, now))
+    return (
+        f"The share of runs that failed {'rose' if new > old else 'fell'} from {shares} ({counts})"
+    )
 
 
 def _driver(now: Period, before: Period) -> str:
+    if now.failures <= before.failures:
+        return f", most often as {now.failures_by_class.most_common(1)[0][0]}."
     [(failure_class, more)] = (now.failures_by_class - before.failures_by_class).most_common(1)
     tools = (now.failures_by_tool - before.failures_by_tool).most_common(1)
     in_tool = "".join(f", and {count:,} more in the tool {tool}" for tool, count in tools)
@@ -195,7 +219,11 @@ def _tool_times(now: Period, before: Period, slower: bool) -> Iterator[str]:
 
 def _spending(now: Period, before: Period) -> Iterator[str]:
     old, new = before.cost_usd, now.cost_usd
-    if old is not None and new is not None:
+    unpriced = before.unpriced_runs, now.unpriced_runs
+    if old is not None and _rose(*unpriced):
+        yield f"Runs with a model that has no price {_counts(*unpriced)}."
+    # A move to or from a model with no price would pass for a change in cost.
+    if old is not None and new is not None and (new - old) * (unpriced[1] - unpriced[0]) >= 0:
         if max(old, new) >= min(old, new) * NOTABLE_RATIO and abs(new - old) >= NOTABLE_DOLLARS:
             verb = "rose" if new > old else "fell"
             yield f"Cost {verb} from {words.dollars(old)} to {words.dollars(new)}."

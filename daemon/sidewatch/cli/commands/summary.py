@@ -7,6 +7,7 @@ from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import summary_tables, words
+from sidewatch.review.scope import of_journal
 from sidewatch.review.summary import compare
 
 DEFAULT_SECONDS = 86_400
@@ -47,3 +48,5 @@ def summary(settings: Settings, records: Records, as_json: bool, **wanted: Any) 
         output.table(heads, rows)
     if found.before.runs and found.before.since < records.kept_since:
         output.note("Retention has removed a part of the period before, so its counts are low.")
+    for sentence in of_journal(records, since, until):
+        output.note(sentence)
