@@ -192,6 +192,30 @@ def test_follow_prints_what_arrives_and_names_a_host_that_falls_silent(fleet, mo
     assert "without a clean stop: pod-1" in done.stderr
 
 
+def test_follow_outlasts_a_lost_connection(fleet, monkeypatch):
+    fleet.add()
+    others = "datname = current_database() AND pid <> pg_backend_pid()"
+    cut = f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}"
+    steps = [lambda: fleet.sql(cut), lambda: fleet.add(findings=[finding()]), lambda: None]
+
+    def pause(_):
+        if not steps:
+            raise KeyboardInterrupt
+        steps.pop(0)()
+
+    monkeypatch.setattr(time, "sleep", pause)
+    done = fleet.run("findings", "--follow", "--json", status=130)
+
+    assert len(done.stdout.splitlines()) == 1
+    assert "cannot be read" in done.stderr and "answer again" in done.stderr
+
+
+def test_an_old_record_does_not_make_a_host_cover_its_time(fleet):
+    fleet.add(findings=[finding(time=NOW - 5 * 86_400)], state={"since": NOW - 60})
+
+    assert [host["first_seen"] for host in fleet.records("fleet", "hosts")] == [NOW - 60]
+
+
 def test_a_finding_that_was_seen_needs_no_attention_on_any_host(fleet):
     fleet.add("first", findings=[finding(fingerprint="f")])
     fleet.add("second", findings=[finding(fingerprint="f", time=NOW + 1)])

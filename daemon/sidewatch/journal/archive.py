@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sidewatch.findings.records import Change, Finding, Linkable
-from sidewatch.journal import acks, shortfall, tables
+from sidewatch.journal import acks, database, shortfall, tables
 from sidewatch.journal.acks import Ack
 from sidewatch.journal.filtering import (
     HOST,
@@ -164,7 +164,7 @@ class Archive(Records):
         own = Host(
             name=self._own_host,
             state="running" if daemon_runs(self._state_dir) else "stopped",
-            first_seen=_made(self._state_dir / "lock"),
+            first_seen=database.first_claimed(self._state_dir),
             shortfall=shortfall.read(self._state_dir) or shortfall.Shortfall(),
         )
         return [own] if matches(self._hosts or "*", own.name) else []
@@ -203,13 +203,6 @@ class Archive(Records):
         own = {"trace_id = ?": finding.trace_id or "", "run_id = ?": finding.run_id}
         where, values = tables.where(conditions | own)
         return bool(self.spans.db.execute(f"SELECT 1 FROM runs WHERE {where}", values).fetchone())
-
-
-def _made(file: Path) -> float | None:
-    """Of a file that is never written."""
-    with contextlib.suppress(OSError):
-        return file.stat().st_mtime
-    return None
 
 
 def _has_call(record: Linkable, tool: str | None, session: str | None) -> bool:

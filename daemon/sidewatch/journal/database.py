@@ -43,6 +43,13 @@ def claim(state_dir: Path) -> int:
     return lock
 
 
+def first_claimed(state_dir: Path) -> float | None:
+    """When a daemon first ran on this folder. The lock is never written."""
+    with contextlib.suppress(OSError):
+        return (state_dir / "lock").stat().st_mtime
+    return None
+
+
 def open_writer(state_dir: Path, format: Format) -> sqlite3.Connection:
     path = state_dir / format.file
     with _explained(path):

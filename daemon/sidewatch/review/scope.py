@@ -35,7 +35,7 @@ def scope(records: Records, since: float | None = None, until: float | None = No
         gaps.append(f"{left_out} could not be read. A newer sidewatch may be able to.")
     if not records.is_fleet:
         if not known:
-            gaps.append("This is another host's journal. --fleet asks about all hosts.")
+            gaps.append("This journal has only what that host forwarded. --fleet has all of it.")
         return Scope(hosts, None, gaps)
     names = sorted({host.name for host in hosts})
     if not names:

@@ -9,6 +9,7 @@ import msgspec
 
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding
 from sidewatch.findings.remedies import remedies
 from sidewatch.journal.acks import Ack
@@ -20,6 +21,7 @@ from sidewatch.text import shorten
 FOLLOW_SECONDS = 0.5
 LINK_SECONDS, FILTER_LINK_SECONDS = 1.5, 60.0
 MAX_ARGUMENTS = 2000
+_CUT_OFF = "The records cannot be read, so nothing new is shown. Trying again."
 
 
 @click.command()
@@ -90,14 +92,19 @@ def _following(
     told = set(scope(records).gaps)
     for ids in arrivals:
         waiting |= dict.fromkeys(ids, time.monotonic() + patience)
-        for finding_id, deadline in list(waiting.items()):
-            unlinked = any(f.change_id and not f.link for f in records.findings_named(finding_id))
-            if not unlinked or time.monotonic() > deadline:
-                del waiting[finding_id]
-                yield from records.findings(msgspec.structs.replace(wanted, id=finding_id))
-        gaps = set(scope(records).gaps)
+        try:
+            for key, deadline in list(waiting.items()):
+                unlinked = any(f.change_id and not f.link for f in records.findings_named(key))
+                if not unlinked or time.monotonic() > deadline:
+                    yield from records.findings(msgspec.structs.replace(wanted, id=key))
+                    del waiting[key]
+            gaps = set(scope(records).gaps)
+        except SidewatchError:
+            gaps = {_CUT_OFF}
         for gap in sorted(gaps - told):
             output.note(gap)
+        if _CUT_OFF in told - gaps:
+            output.note("The records answer again. What came meanwhile is shown.")
         told = gaps
         time.sleep(FOLLOW_SECONDS)
 

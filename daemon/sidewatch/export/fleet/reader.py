@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 import psycopg
 
+from sidewatch.errors import SidewatchError
 from sidewatch.export.fleet import connection
 from sidewatch.export.fleet.conditions import Conditions, literal
 from sidewatch.findings.records import Change, Finding
@@ -49,8 +50,9 @@ class FleetRecords(Records):
     is_fleet = True
 
     def __init__(self, url: str, hosts: str | None = None) -> None:
+        self._address = connection.parse(url)
         with connection.explained():
-            self._db = connection.connect(connection.parse(url))
+            self._db = connection.connect(self._address)
         self._cursors, self._fetcher = itertools.count(), ThreadPoolExecutor(1)
         self.place = "the fleet's database" + (f", for host {hosts}," if hosts else "")
         try:
@@ -166,15 +168,24 @@ class FleetRecords(Records):
         self._run(_BEGIN)
 
     def arrivals(self) -> Iterator[list[str]]:
-        """Each `next` also moves the moment that answers come from."""
+        """Each `next` also moves the moment that answers come from, or tries to reconnect."""
         query = f"SELECT now(), ARRAY(SELECT id FROM sidewatch.findings WHERE {self._on_host}"
-        last, known = "now()", None
-        while True:
+
+        def since(last: str) -> tuple[str, list[str]]:
             recent = f"received > {last} - interval '{ARRIVAL_OVERLAP}'"
             [(now, ids)] = self._rows(f"{query} AND {recent} ORDER BY time)")
-            yield [] if known is None else [each for each in ids if each not in known]
-            last, known = literal(now), set(ids)
-            self._run(f"COMMIT; {_BEGIN}")
+            return literal(now), ids
+
+        (last, ids), new = since("now()"), list[str]()
+        while True:
+            yield new
+            known, new = set(ids), []
+            with contextlib.suppress(SidewatchError, psycopg.Error):  # The next question tells.
+                if self._db.closed:
+                    self._db = connection.connect(self._address)
+                self._run(f"ROLLBACK; {_BEGIN}")
+                last, ids = since(last)
+                new = [each for each in ids if each not in known]
 
     def _hosts(self) -> Iterator[tuple[Host, _State]]:
         retired = (

@@ -205,7 +205,6 @@ DECLARE
     its_journal CONSTANT bigint := parcel -> 'journal';
     kind text;
     positions jsonb;
-    oldest double precision := extract(epoch FROM now());
 BEGIN
     SELECT body -> 'positions' INTO positions FROM sidewatch.hosts
     WHERE host = sender AND journal = its_journal FOR UPDATE;
@@ -213,13 +212,12 @@ BEGIN
     FOREACH kind IN ARRAY ARRAY['findings', 'changes', 'mounts', 'runs'] LOOP
         CONTINUE WHEN NOT parcel ? kind;
         EXECUTE format(
-            'WITH added AS (INSERT INTO sidewatch.%1$I AS kept (host, body)'
+            'INSERT INTO sidewatch.%1$I AS kept (host, body)'
             ' SELECT coalesce(sidewatch.name(body, ''host''), $1), body'
             ' FROM jsonb_array_elements($2) body ON CONFLICT ON CONSTRAINT %2$I'
             ' DO UPDATE SET body = excluded.body, received = now()'
-            ' WHERE kept.body <> excluded.body RETURNING time)'
-            ' SELECT least($3, min(time) FILTER (WHERE time > 0)) FROM added', kind, kind || '_key')
-        INTO oldest USING sender, parcel -> kind, oldest;
+            ' WHERE kept.body <> excluded.body', kind, kind || '_key')
+        USING sender, parcel -> kind;
     END LOOP;
 
     -- What looked like an abandoned run has found its root since.
@@ -253,7 +251,9 @@ BEGIN
 
     IF parcel ? 'state' THEN
         INSERT INTO sidewatch.hosts AS kept (host, journal, first_seen, body)
-        VALUES (sender, its_journal, oldest, parcel -> 'state')
+        VALUES (sender, its_journal,
+            least(extract(epoch FROM now()), (parcel -> 'state' ->> 'since')::float8),
+            parcel -> 'state')
         ON CONFLICT ON CONSTRAINT hosts_pkey DO UPDATE SET body = excluded.body, received = now(),
             first_seen = least(kept.first_seen, excluded.first_seen);
         PERFORM sidewatch.trim();

@@ -22,7 +22,7 @@ from sidewatch.export.fleet import connection
 from sidewatch.export.fleet.connection import Address, Connection
 from sidewatch.export.fleet.outbox import MAX_PARCEL_BYTES, QUEUES, Outbox, Parcel, Positions
 from sidewatch.findings.records import Finding
-from sidewatch.journal import shortfall
+from sidewatch.journal import database, shortfall
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
@@ -145,6 +145,7 @@ class Sender(Courier):
         state = {
             "version": __version__,
             "positions": parcel.positions,
+            "since": database.first_claimed(self._state_dir),
             "stopped": is_last,
             "unsent": backlog,
             "silent_after": MISSED_HEARTBEATS * heartbeat + self._fleet.interval_seconds,
