@@ -11,6 +11,7 @@ from harness.spans import request, run, span
 from sidewatch.otlp import extracts
 from sidewatch.otlp.reader import Reader
 from spans.genai import USAGE, Agent, with_event
+from tracing.made_up import token
 
 
 def closed(pipeline, spans):
@@ -405,3 +406,47 @@ def test_a_copy_without_content_gives_the_same_run(pipeline):
     assert b"private" not in copy.SerializeToString()
     only = closed(pipeline, copy.SerializeToString())
     assert (only.failure_class, only.input_tokens, only.service) == ("timeout", 100, "test-agent")
+
+
+@pytest.mark.parametrize("order", ["together", "inner first", "outer first"])
+def test_an_outer_span_adds_the_counts_that_the_inner_lacks(pipeline, order):
+    agent, usage = Agent(), "gen_ai.usage."
+    outer = agent.chat("gpt-4o", {f"{usage}input_tokens": 1000, f"{usage}cache_read_tokens": 900})
+    counts = {f"{usage}input_tokens": 1000, f"{usage}output_tokens": 10}
+    inner = agent.chat("gpt-4o", counts, parent=outer)
+    for some in {"together": [], "inner first": [inner], "outer first": [outer]}[order]:
+        pipeline.send([some])
+    [usage] = closed(pipeline, agent.end()).usage.values()
+
+    assert (usage.input, usage.output, usage.cache_read) == (1000, 10, 900)
+    assert usage.cost_usd == pytest.approx((100 * 2.5 + 900 * 1.25 + 10 * 10) / 1e6)
+    counted = [pipeline.value("tokens_total", kind=k) for k in ("input", "output", "cache_read")]
+    assert counted == [1000, 10, 900]
+
+
+def test_a_tool_call_has_failed_if_its_outer_span_has(pipeline):
+    agent = Agent()
+    agent.tool(parent=agent.tool(error=True))
+    found = closed(pipeline, agent.end())
+
+    assert (found.tool_calls, found.failed_tool_calls) == (1, 1)
+    assert pipeline.value("tool_calls_total") == 1
+    assert pipeline.value("tool_calls_total", status="error") == 1
+
+
+def test_a_run_whose_model_never_answered_is_no_success(pipeline):
+    (silent := Agent()).chat(error=True)
+    pipeline.send(silent.end())
+    pipeline.send(Agent().end({"error.type": "<class 'openai.RateLimitError'>"}))
+    turn = span("claude_code.interaction")
+    request = span("claude_code.llm_request", turn, {"success": False, "status_code": 529})
+    pipeline.send([request, turn])
+
+    outcomes = {(run.status, run.failure_class) for run in pipeline.settle()}
+    assert outcomes == {("unknown", None), ("failure", "rate_limit"), ("failure", "overloaded")}
+
+
+def test_a_key_in_an_errors_type_becomes_no_label(pipeline):
+    found = closed(pipeline, Agent().end({"error.type": f"bad key {token()}"}, error=True))
+
+    assert found.failure_class == found.cause == "bad key [redacted:github_token]"

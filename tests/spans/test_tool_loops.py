@@ -14,7 +14,9 @@ def play(pipeline, calls, agent=None):
     agent = agent or Agent()
     for number, (name, arguments, result) in enumerate(calls):
         more = {"gen_ai.tool.call.id": f"call_{number}"}
-        pipeline.send([agent.chat(), agent.tool(name, arguments, result, more, error=not result)])
+        pipeline.send(
+            [agent.chat(), agent.tool(name, arguments, result, more, error=result is None)]
+        )
     pipeline.after(0)
     return agent
 
@@ -26,6 +28,8 @@ def enveloped(number):
 
 LOOPS = {
     "the same call": ("repeats", [("get", "a", "x")] * 15),
+    "with a call that says nothing": ("repeats", [("get", "a", "x"), ("get", "b", "")] * 10),
+    "with no arguments": ("repeats", [("get", "", "x")] * 15),
     "two calls in turn": ("repeats", [("get", "a", "x"), ("get", "b", "y")] * 10),
     "keys in any order": (
         "repeats",
@@ -43,6 +47,7 @@ HONEST = {
         c for n in range(20) for c in (("edit", str(n), "ok"), ("test", "-", "ok"))
     ],
     "no content": [("get", None, "x")] * 20,
+    "blanked content": [("get", "", "")] * 20,
     "withheld content": [("get", "__REDACTED__", "__REDACTED__")] * 20,
     "failing now and then": [("get", str(n), "x" if n % 5 == 0 else None) for n in range(30)],
 }
@@ -101,3 +106,11 @@ def test_a_looping_run_is_listed_as_running_and_explained(pipeline):
     pipeline.judge(agent.end())
     assert commands.records("runs", "--running", *state) == []
     assert "looped in get" in commands.run("runs", *state).stdout
+
+
+def test_a_loop_is_given_its_runs_session_once_that_is_known(pipeline):
+    agent = play(pipeline, [("get", "a", "x")] * 15)
+    pipeline.judge(agent.end({"session.id": "chat-1"})[-1:])
+
+    [found] = commands.records("findings", "--session", "chat-1", "--state-dir", pipeline.folder)
+    assert found["message"].startswith("Run chat-1 called get")

@@ -51,6 +51,8 @@ _PHRASES = {
     CYCLE_BUDGET_EXCEEDED: r"^(?:\w+: )?Max (?:turns exceeded|iterations of \d+ reached)",
     BUDGET_REACHED: r"[Ee]xceed\w* the `?(?:\w+_tokens|cost)_limit",
     "context_overflow": r"prompt is too long|maximum context length|context_length_exceeded",
+    "rate_limit": r"Last error: .{0,60}[Rr]ate limit",
+    "overloaded": r"Last error: Overloaded",
 }
 # Libraries put their own word in front, as in `ModelRateLimitError`.
 _ENDING = re.compile(r"(?:RateLimit|Timeout|Connection|Overloaded|ContextOverflow)Error$")
@@ -61,7 +63,8 @@ _SEARCHED_CHARACTERS = 300
 
 def of_name(name: str) -> str | None:
     """For an exception's name, with or without its module, an error code or an HTTP status."""
-    if found := _BY_NAME.get(name.strip().rpartition(".")[2]):
+    name = name.strip().removeprefix("<class '").removesuffix("'>")
+    if found := _BY_NAME.get(name.rpartition(".")[2]):
         return found
     if ending := _ENDING.search(name):
         return _BY_NAME[ending[0]]

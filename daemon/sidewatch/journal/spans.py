@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from sidewatch.config.settings import Journal
-from sidewatch.findings.records import Link
+from sidewatch.findings.records import Finding, Link
 from sidewatch.journal import database, formats, tables
 from sidewatch.traces.runs import Run
 
@@ -207,6 +207,15 @@ class SpanJournal(SpanReader):
                 self.db.execute("DELETE FROM runs WHERE seq = ?", (seq,))
                 saved.replaced.append(old)
         return saved
+
+    def name_run_of(self, finding: Finding) -> None:
+        """For one that was raised while its run went on, before the span that names the run."""
+        fields = {name: getattr(finding, name) for name in ("run_id", "session_id", "message")}
+        self.db.execute(
+            "UPDATE findings SET body = json_patch(body, ?)"
+            " WHERE id = ? AND json_extract(body, '$.run_id') IS NULL",
+            (msgspec.json.encode(fields).decode(), finding.id),
+        )
 
     def save_link(self, change_id: str, link: Link, now: float) -> None:
         self.db.execute("DELETE FROM links WHERE change_id = ?", (change_id,))

@@ -1,7 +1,7 @@
 """What new spans show while their run is still going: calls told of twice, and loops."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 
 from sidewatch.traces import calls, run_rules
 from sidewatch.traces.calls import Repeats, Twins
@@ -14,18 +14,21 @@ Fresh = Mapping[bytes, dict[bytes, Span]]
 Groups = Mapping[Shape, list[Span]]
 
 
-def repeats(fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace], twins: Twins) -> set[int]:
-    """The `id()` of each span that must not be counted, as another tells of the same call."""
-    found: set[int] = set()
+def repeats(
+    fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace], twins: Twins
+) -> dict[int, Set[str]]:
+    """By `id()`, each span whose call another tells of, with the counts that the other has too."""
+    found: dict[int, Set[str]] = {}
     inner = {s.trace_id for shape in groups if calls.may_repeat(shape) for s in groups[shape]}
     for trace_id, spans in fresh.items():
         if (trace := traces.get(trace_id)) and (trace.repeats or trace_id in inner):
             trace.repeats = trace.repeats or Repeats()
-            found.update(id(spans[each]) for each in trace.repeats.among(spans, trace.spans))
+            among = trace.repeats.among(spans, trace.spans)
+            found |= {id(spans[each]): among[each] for each in among.keys() & spans.keys()}
     apart = [s for shape in groups if calls.may_have_twin(shape) for s in groups[shape]]
     for span in sorted(apart, key=end_order):
         if id(span) not in found and span.has_usage and twins.is_second(span):
-            found.add(id(span))
+            found[id(span)] = calls.COUNTS
     return found
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
 import structlog
 
@@ -18,6 +18,8 @@ log = structlog.get_logger()
 
 _CYCLE, _MODEL, _TOOL = Role.CYCLE, Role.MODEL, Role.TOOL
 MAX_ADVICE_LOGGED = MAX_NAMES_LOGGED = 100
+Repeats = Mapping[int, Set[str]]
+"""What `arrivals.repeats` gives."""
 
 
 def by_shape(spans: Iterable[Span]) -> dict[Shape, list[Span]]:
@@ -42,8 +44,7 @@ class Counting:
                 if rule.level == "required":
                     metrics.counters[VIOLATIONS].add(("attribute_missing", key), 0)
 
-    def spans(self, groups: Mapping[Shape, list[Span]], repeats: Collection[int]) -> None:
-        """`repeats` has the `id()` of each span whose call or tokens another one tells of."""
+    def spans(self, groups: Mapping[Shape, list[Span]], repeats: Repeats) -> None:
         metrics = self._metrics
         cycles: list[Span] = []
         for shape, spans in groups.items():
@@ -52,9 +53,11 @@ class Counting:
                 self.advice(problem, len(spans))
             if role is _CYCLE:
                 cycles += () if shape.bad_time else spans
-            elif role is _TOOL or (role is _MODEL and shape.own_keys):
+            elif role is _TOOL:
                 if counted := [s for s in spans if id(s) not in repeats] if repeats else spans:
-                    (self._tools if role is _TOOL else self._tokens)(shape, counted)
+                    self._tools(shape, counted)
+            elif role is _MODEL:
+                self._tokens(shape, spans, repeats)
             elif role in (Role.POLL, Role.LEASE) and not shape.failed:
                 metrics.last_worker_activity.set((), time.time())
         if cycles:
@@ -109,12 +112,11 @@ class Counting:
         if not shape.bad_time:
             self._metrics.tool_duration.observe((shape.tool,), _durations(spans))
 
-    def _tokens(self, shape: Shape, spans: list[Span]) -> None:
-        owns = [span.own for span in spans if span.own]
-        for kind in TOKEN_KINDS:
-            if kind in shape.own_keys:
-                total = sum([own.get(kind, 0) for own in owns])
-                self._metrics.tokens.add((shape.model, kind), total)
+    def _tokens(self, shape: Shape, spans: list[Span], repeats: Repeats) -> None:
+        for kind in filter(shape.own_keys.__contains__, TOKEN_KINDS):
+            new = [s for s in spans if kind not in repeats.get(id(s), ())] if repeats else spans
+            if counts := [span.own.get(kind, 0) for span in new if span.own]:
+                self._metrics.tokens.add((shape.model, kind), sum(counts))
 
     def _usage(self, saved: SavedRuns) -> None:
         """Of a record that takes the place of another, only what it adds is counted."""

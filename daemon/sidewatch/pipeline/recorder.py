@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Finding
+from sidewatch.findings.rules.spans import TOOL_LOOP
 from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SavedRuns, SpanJournal
@@ -24,7 +25,7 @@ from sidewatch.pipeline.linking import Linking
 from sidewatch.pipeline.work_items import WorkItems
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces.attribution import Attribution
-from sidewatch.traces.calls import Twins
+from sidewatch.traces.calls import COUNTS, Twins
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.loops import SessionWatch
 from sidewatch.traces.open_traces import Closed, OpenTraces
@@ -173,7 +174,12 @@ class Recorder:
 
     def _save(self, findings: list[Finding], wall: float) -> list[Finding]:
         stamped = (replace(finding, host=self._host) for finding in findings)
-        new = [finding for finding in stamped if tables.add_finding(self._journal.db, finding)]
+        new = []
+        for finding in stamped:
+            if tables.add_finding(self._journal.db, finding):
+                new.append(finding)
+            elif finding.rule == TOOL_LOOP.name and finding.run_id:
+                self._journal.name_run_of(finding)
         self._send(new, wall)
         return new
 
@@ -191,11 +197,11 @@ class Recorder:
             self.traces.add(trace, fresh[trace.id], now)
         self.traces.settle(groups, now)
         repeats = arrivals.repeats(fresh, groups, known, self._twins)
-        if any(shape.outcome_below for shape in groups):  # These may have been marked as failed.
+        if repeats or any(shape.outcome_below for shape in groups):  # Some may have failed since.
             groups = by_shape(chain.from_iterable(groups.values()))
         if metered := self.work_items.metered:
             calls = (s for shape in groups if shape.role is Role.MODEL for s in groups[shape])
-            repeats.update(id(call) for call in calls if call.text("session_id") in metered)
+            repeats |= {id(call): COUNTS for call in calls if call.text("session_id") in metered}
         self._counting.spans(groups, repeats)
         self._offer(groups)
         limit = self.traces.settings.loop_calls

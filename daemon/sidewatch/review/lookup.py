@@ -36,14 +36,14 @@ def story(settings: Settings, name: str | None, records: Records | None = None) 
     run = min(same_trace, key=lambda run: (run.status != "failure", bool(run.parent_run_id)))
     told = stories.tell(run, is_open=(run, True) in unclosed)
     if name and (others := [other for other in runs if other is not run]):
-        told.others = [_told_apart(other, run) for other in others]
+        told.others = [_told_apart(other, run, name) for other in others]
     return told
 
 
-def _told_apart(other: Run, run: Run) -> str:
+def _told_apart(other: Run, run: Run, asked: str) -> str:
     if other.trace_id != run.trace_id:
         return other.trace_id
-    return other.run_id if other.name == run.name else other.name
+    return other.run_id if other.name in (run.name, asked) else other.name
 
 
 def finding(records: Records, id_start: str) -> Finding:

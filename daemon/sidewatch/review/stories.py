@@ -238,6 +238,5 @@ def _add_up_tokens(step: Step) -> None:
     """A plan that wraps a model call with usage of its own only repeats it."""
     for child in step.steps:
         _add_up_tokens(child)
-    if step.steps and any(child.input_tokens or child.output_tokens for child in step.steps):
-        step.input_tokens = sum(child.input_tokens for child in step.steps)
-        step.output_tokens = sum(child.output_tokens for child in step.steps)
+    step.input_tokens = sum(child.input_tokens for child in step.steps) or step.input_tokens
+    step.output_tokens = sum(child.output_tokens for child in step.steps) or step.output_tokens

@@ -1,7 +1,8 @@
 """A call counts once, though a framework and an instrumented client each make a span for it.
 
-The innermost span counts, being nearest to the call. `Calls` applies that to a whole run, and
-`Repeats` to spans as they arrive, so that the metrics need not wait for the run.
+The innermost span counts, being nearest to the call, and those around it add what it lacks.
+`Calls` applies that to a whole run, and `Repeats` to spans as they arrive, so that the metrics need
+not wait for the run.
 """
 
 import functools
@@ -10,9 +11,11 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from sidewatch.traces.dialects import openinference
-from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, ancestors
+from sidewatch.traces.own_values import TOKEN_KINDS
+from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, ancestors, end_order
 
 MAX_TWINS = 1000
+COUNTS = frozenset((*TOKEN_KINDS, "cache_write_1h", "cost"))
 _CYCLE, _MODEL, _TOOL, _OUTCOME = Role.CYCLE, Role.MODEL, Role.TOOL, Role.TOOL_OUTCOME
 _STORE = Role.STORE
 _TOLD_TWICE = (_MODEL, _TOOL, _OUTCOME)
@@ -55,9 +58,36 @@ class Calls:
         self.billed = [s for s in self.models if s.own and (s.own.get("input") or s.has_usage)]
         """The model calls whose tokens count."""
         nested = [span for span in inner if _may_be_inside(span, spans) and _counts(span)]
-        if repeats := {outer.span_id for span in nested for outer in outer_spans(span, spans)}:
-            self.billed = [span for span in self.billed if span.span_id not in repeats]
-            self.tools = [span for span in self.tools if span.span_id not in repeats]
+        inside: dict[bytes, list[Span]] = {}
+        for span in nested:
+            for outer in outer_spans(span, spans):
+                inside.setdefault(outer.span_id, []).append(span)
+        if inside:
+            whole = _completed(inside, spans)
+            self.billed = [whole.get(s.span_id, s) for s in self.billed if s.span_id not in inside]
+            self.tools = [span for span in self.tools if span.span_id not in inside]
+
+
+def _completed(inside: dict[bytes, list[Span]], spans: Spans) -> dict[bytes, Span]:
+    """The last call inside each outer span, with the counts that only that span has."""
+    whole: dict[bytes, Span] = {}
+    for outer_id, below in inside.items():
+        outer, calls = spans[outer_id], [span for span in below if span.span_id not in inside]
+        for call in calls:
+            _take_failure(call, outer)
+        lacking = _told(outer).difference(*map(_told, below), ["cost"] * (len(calls) > 1))
+        if lacking and (last := max(calls, key=end_order, default=None)):
+            own = whole.get(last.span_id, last).own or {}
+            own = own | {field: outer.count(field) for field in lacking}
+            own["input"] = max(
+                own.get("input", 0), own.get("cache_read", 0) + own.get("cache_write", 0)
+            )
+            whole[last.span_id] = msgspec.structs.replace(last, own=own)
+    return whole
+
+
+def _told(span: Span) -> set[str]:
+    return {field for field in COUNTS if span.count(field)}
 
 
 def outer_spans(inner: Span, spans: Spans) -> Iterator[Span]:
@@ -82,11 +112,12 @@ class Repeats:
     def __init__(self) -> None:
         self._waiting: dict[bytes, list[Span]] = {}
         """By the id of the span above them that has not come."""
-        self._replaced: set[bytes] = set()
+        self._replaced: dict[bytes, set[str]] = {}
+        """The counts of each outer span that were left to those inside it."""
 
-    def among(self, fresh: Spans, spans: Spans) -> set[bytes]:
-        """The ids of the new spans that must not be counted."""
-        repeats: set[bytes] = set()
+    def among(self, fresh: Spans, spans: Spans) -> dict[bytes, set[str]]:
+        """The new spans that repeat a call, each with its counts that another span has."""
+        repeats: dict[bytes, set[str]] = {}
         for span_id in self._waiting.keys() & fresh.keys():
             waiting = self._waiting.pop(span_id)
             if fresh[span_id].shape.role not in (Role.RUN, _CYCLE):
@@ -98,7 +129,12 @@ class Repeats:
         return repeats
 
     def _climb(
-        self, inner: Span, span_id: bytes, fresh: Spans, spans: Spans, repeats: set[bytes]
+        self,
+        inner: Span,
+        span_id: bytes,
+        fresh: Spans,
+        spans: Spans,
+        repeats: dict[bytes, set[str]],
     ) -> None:
         for _ in range(MAX_CLIMB):
             if (above := spans.get(span_id)) is None:
@@ -112,11 +148,15 @@ class Repeats:
                 if above.shape.role not in _BETWEEN:
                     return
             elif span_id in fresh:
-                repeats.add(span_id)
-                self._replaced.add(span_id)
-            elif _counts(above) and span_id not in self._replaced:
-                repeats.add(inner.span_id)
-                return
+                told = self._replaced[span_id] = repeats.setdefault(span_id, set())
+                told |= _told(inner)
+                if inner.span_id in fresh:
+                    _take_failure(inner, above)
+            elif span_id in self._replaced:
+                if counted := _told(above) - self._replaced[span_id]:
+                    repeats.setdefault(inner.span_id, set()).update(counted)
+            elif _counts(above):
+                repeats.setdefault(inner.span_id, set()).update(_told(above))
             span_id = above.parent_id
 
 
@@ -162,6 +202,12 @@ def _same_call(outer: Span, inner: Span) -> bool:
     return outer.shape.tool == inner.shape.tool or bool(
         call_id and call_id == outer.text("call_id")
     )
+
+
+def _take_failure(call: Span, outer: Span) -> None:
+    """A framework may refuse what its client took for an answer."""
+    if call.shape.tool == outer.shape.tool:
+        _take_outcome(call, outer)
 
 
 def _take_outcome(call: Span, outcome: Span) -> None:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from sidewatch.findings.records import Finding, stable_id
 from sidewatch.findings.rules.spans import TOOL_LOOP
+from sidewatch.traces.runs import Run
 from sidewatch.traces.spans import Role, Span, Spans, ancestors, start_order
 
 RECENT_SPANS = 1000
@@ -22,9 +23,10 @@ class Loop(NamedTuple):
     call: Span
     """The one that made it a loop."""
 
-    def finding(self, now: float, run: str | None = None, run_id: str | None = None) -> Finding:
-        call, session_id = self.call, self.call.text("session_id")
-        name = run or session_id or call.trace_id.hex()
+    def finding(self, now: float, run: Run | None = None) -> Finding:
+        call = self.call
+        session_id = call.text("session_id") or (run.session_id if run else None)
+        name = run.name if run else session_id or call.trace_id.hex()
         return TOOL_LOOP.finding(
             {"run": name, "times": self.times, "how": _HOW[self.reason]},
             id=stable_id(call.trace_id, call.span_id, TOOL_LOOP.name),
@@ -35,7 +37,7 @@ class Loop(NamedTuple):
             session_id=session_id,
             trace_id=call.trace_id.hex(),
             span_id=call.span_id.hex(),
-            run_id=run_id,
+            run_id=run.run_id if run else None,
         )
 
 

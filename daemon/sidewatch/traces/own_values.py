@@ -36,7 +36,8 @@ def tidy(shape: Shape, values: dict[str, Value]) -> dict[str, Any]:
     if cached and (shape.input_lacks_cached or own.get("input", 0) < cached):
         own["input"] = own.get("input", 0) + cached
     # Google ADK writes "{}" for both when it is told to record no content.
-    if _is_known(arguments) and _is_known(result) and not arguments == result == "{}":
+    is_blank = arguments == result and result in ("", "{}")
+    if _is_known(arguments) and _is_known(result) and not is_blank:
         call_id = own.get("call_id")
         own["content"] = _fingerprint(arguments, call_id), _fingerprint(result, call_id)
     return own

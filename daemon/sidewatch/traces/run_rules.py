@@ -74,7 +74,7 @@ def close(
         for problem in _whole_run(run, parts, truncated):
             outcome.findings.append(_run_finding(run, problem, now))
         for loop in found:
-            outcome.findings.append(loop.finding(now, run.name, run.run_id))
+            outcome.findings.append(loop.finding(now, run))
         if not truncated:
             _check_members(outcome, run, parts, spans, now)
     if loose:

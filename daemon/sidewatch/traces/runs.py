@@ -12,7 +12,7 @@ from sidewatch.traces.convention import Convention, Disposition
 from sidewatch.traces.cycles import Cycles
 from sidewatch.traces.grouping import Group
 from sidewatch.traces.shapes import UNKNOWN
-from sidewatch.traces.spans import MAX_CLIMB, OWN, Shape, Span, Spans, end_order
+from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, end_order
 from sidewatch.traces.usage import Usage
 
 Status = Literal["success", "failure", "abandoned", "unknown"]
@@ -180,8 +180,12 @@ def _outcome(parts: Parts, convention: Convention) -> dict[str, Any]:
         failure_class = CYCLE_BUDGET_EXCEEDED
     if ending.sums_up_at_limit and not failure_class and _called_after_cycles(parts):
         failure_class, reason = CYCLE_BUDGET_EXCEEDED, "max_steps"
+    unanswered = None if failure_class or ending.dialect == OWN else _failed_last_turn(parts)
+    if unanswered and ending.outcome_below:
+        failure_class = unanswered.shape.failure_class or UNCLASSIFIED
     if not failure_class:
-        return {"status": "success" if ending.succeeded else "unknown", "stop_reason": reason}
+        is_success = ending.succeeded and not unanswered
+        return {"status": "success" if is_success else "unknown", "stop_reason": reason}
     cycle = parts.cycles.decisive
     at_limit = ending.dialect != OWN and failure_class == CYCLE_BUDGET_EXCEEDED
     call = None if at_limit else _failed_call(parts, cycle)
@@ -226,6 +230,13 @@ def _ran_last_tools(parts: Parts) -> bool:
     """If the tools that the model last asked for did not run, the caller is to run them."""
     last, cycles = parts.cycles.all[-1:], parts.cycles
     return not last or any(cycles.holding(call) is last[0] for call in reversed(parts.calls.tools))
+
+
+def _failed_last_turn(parts: Parts) -> Span | None:
+    """The model gave no answer, and nothing was done after that."""
+    turns = (span for span in parts.calls.models if not span.shape.side_call)
+    last = max((*turns, *parts.calls.tools), key=end_order, default=None)
+    return last if last and last.shape.failed and last.shape.role is Role.MODEL else None
 
 
 def _called_after_cycles(parts: Parts) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from sidewatch.content import Scanner
 from sidewatch.findings import failure_classes
 from sidewatch.findings.failure_classes import PAUSED, UNCLASSIFIED
 from sidewatch.traces import checks, dialects, endings
@@ -13,7 +14,10 @@ from sidewatch.traces.spans import MAX_TEXT, OWN, Role, Shape
 from sidewatch.traces.vocabulary import AGENT_PREFIXES, EXCEPTION_TYPE
 
 UNKNOWN = "unknown"
+_LONGEST_PLAIN_TYPE = 19
+"""A longer `error.type` may be a message that quotes a key, and it becomes a label."""
 
+_CAN_FAIL = (Role.RUN, Role.MODEL, Role.TOOL)
 _USAGE = {kind: f"{kind}_tokens" for kind in TOKEN_KINDS} | {"cost": "cost_usd"}
 _OF_RUN = {"task_id": "task_id", "session_id": "session_id", **_USAGE}
 _OWN_FIELDS: dict[Role, dict[str, str]] = {
@@ -58,6 +62,8 @@ def shape_of(
     if dialect and dialect.adjust:
         dialect.adjust(shape, values)
     if dialect and dialect.name != OWN:
+        # The conventions allow it only on what failed, and some instrumentation sets no status.
+        shape.failed |= shape.role in _CAN_FAIL and bool(attributes.get("error.type"))
         _read_the_ending(shape)
         shape.needs_events = shape.failed or _has_more_in_events(shape, dialect)
     shape.has_content = "arguments" in shape.own_keys and "result" in shape.own_keys
@@ -71,7 +77,10 @@ class _Reading(NamedTuple):
 
     def key(self, field: str) -> str | None:
         keys = dialects.keys(self.dialect, field)
-        return next((key for key in keys if self.values.get(key) not in (None, "")), None)
+        found = next((key for key in keys if self.values.get(key) not in (None, "")), None)
+        if not found and field in ("arguments", "result"):  # A tool may take or say nothing.
+            return next((key for key in keys if self.values.get(key) == ""), None)
+        return found
 
     def text(self, field: str) -> str:
         for key in dialects.keys(self.dialect, field):
@@ -91,6 +100,8 @@ def _name_the_failure(
     exception = str(reading.values.get(EXCEPTION_TYPE) or "")[:MAX_TEXT].rpartition(".")[2]
     # `_OTHER` is how the conventions say that they have no type for it.
     error_type = "" if error_type == "_OTHER" else error_type
+    if error_type not in convention.classes and len(error_type) > _LONGEST_PLAIN_TYPE:
+        error_type = Scanner().mask(error_type)
     listed = (name for name in (error_type, exception) if name in convention.classes)
     shape.cause = error_type or exception
     shape.failure_class = (

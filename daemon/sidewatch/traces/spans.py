@@ -75,7 +75,7 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     has_content: bool = False
     """A tool call that tells its arguments and its result."""
     outcome_below: bool = False
-    """A tool call whose failure is told by a span inside it."""
+    """A tool call or a run whose failure is told only by a span inside it."""
     model: str = ""
     side_call: bool = False
     """A model call beside the agent's loop, such as a compaction. It is paid for, but no cycle."""

@@ -67,7 +67,8 @@ class Progress:
             report["retry_status"] = _word(event, "error", "retry_status", "type")
             self._is_latest("error", event)
         elif kind == "span.outcome_evaluation_end":
-            report["evaluation"] = _word(event, "result")
+            if self._is_latest("evaluation", event):
+                report["evaluation"] = _word(event, "result")
         elif kind == "session.deleted":
             report["status"] = "deleted"
         elif kind.startswith("session.status_") and self._is_latest("status", event):
@@ -84,6 +85,8 @@ class Progress:
             report |= dict.fromkeys(_OUTCOME)
             if is_new_turn and self._is_latest("error", event):
                 report |= dict.fromkeys(_ERROR)
+            if is_new_turn and self._is_latest("evaluation", event):
+                report["evaluation"] = None
 
     def _is_earlier(self, event: Json) -> bool:
         return (seconds(event.get("processed_at")) or 0) < self._since

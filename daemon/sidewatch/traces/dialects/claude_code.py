@@ -18,7 +18,7 @@ def _role(name: str, _: Attributes) -> Role | None:
 
 def _adjust(shape: Shape, values: Attributes) -> None:
     shape.failed = shape.failed or values.get("success") in (False, "false")
-    shape.outcome_below = shape.role is Role.TOOL
+    shape.outcome_below = shape.role in (Role.TOOL, Role.RUN)
     # The bare count is the API's own, which leaves the cached tokens out.
     shape.input_lacks_cached = shape.own_keys.get("input") == "input_tokens"
 
