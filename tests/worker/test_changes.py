@@ -201,6 +201,17 @@ def test_a_result_that_is_posted_again_keeps_its_note(hooked):
     assert worker.result("call_2") is None
 
 
+@pytest.mark.parametrize("guards", [{}, {"undo": True}])
+def test_a_memory_in_the_place_of_a_folder_is_no_change(hooked, listener, mechanism, guards):
+    worker = hooked(**guards).start({"/f.md": "one", "/sub/g.md": "two"})
+    worker.server = {"/f.md": "one", "/sub": "a file now"}
+    for _ in range(2):
+        worker.sync()
+        assert worker.tool() is None
+
+    assert changes(listener) == []
+
+
 def test_a_change_that_a_pull_is_about_to_overwrite_is_reported_first(hooked, listener):
     worker = hooked().start(MEMORIES)
     worker.server["/f.md"] = "newer\n"

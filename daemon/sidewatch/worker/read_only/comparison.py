@@ -196,7 +196,9 @@ class Comparison:
             except OSError:  # What cannot be read is not known to differ.
                 self._look_again()
                 continue
-            if entry and stat.S_ISDIR(entry.status.st_mode) and path in self._served.versions:
+            # The server may put a memory where workers have left an empty folder.
+            is_known = path in self._served.versions or path in self._served.folders
+            if entry and stat.S_ISDIR(entry.status.st_mode) and is_known:
                 entry = None
             if entry is None and not deletes:
                 continue
