@@ -98,6 +98,11 @@ def test_reads_name_the_version_that_was_shown_and_bash_is_not_known(hooked, lis
         ("cd {0}/sub; echo > x", "bash: x: Permission denied", "/sub/x"),
         ("", "sed: couldn't open temporary file {0}/sedAb: Read-only file system", "/sedAb"),
         ("", "PermissionError: [Errno 13] Permission denied: '{0}/f.md'", "/f.md"),
+        (
+            "python -c \"open('{0}/f.md', 'a')\"",
+            "OSError: [Errno 30] Read-only file system: '{0}/f.md'",
+            "/f.md",
+        ),
         ("", "Error: EROFS: read-only file system, open '{0}/f.md'", "/f.md"),
         ("", "mv: cannot move '/tmp/x' to '{0}/x': Permission denied", "/x"),
         ("cat {0}/f.md > /etc/x", "bash: /etc/x: Permission denied", None),

@@ -12,6 +12,7 @@ MAX_LINES, MAX_LINE_LENGTH, MAX_FOLDERS = 100, 2048, 32
 _REFUSAL = re.compile(r"[:\]] (?:read-only file system|permission denied)", re.IGNORECASE)
 _ERROR = re.compile(r"(/\S*bin/)?[\w.+-]+(: | \[?Errno )")
 """How an error begins: with a program or an exception. A line that `grep` found does not."""
+_BY_A_SHELL = re.compile(r"(/\S*bin/)?[a-z]{0,2}sh: ")
 _QUOTED = re.compile(r"""['"\u2018`]([^'"\u2019`]+)['"\u2019]""")
 _CD = re.compile(r"""(?:^|[;&|(\s])cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|)]+))""")
 
@@ -30,7 +31,7 @@ class RefusedWrites:
         lines = [line[:MAX_LINE_LENGTH] for line in output.splitlines() if _REFUSAL.search(line)]
         for line in filter(_ERROR.match, lines[:MAX_LINES]):
             for name in reversed(_QUOTED.findall(line) or _unquoted(line)):
-                if _is_run(name, command):
+                if _BY_A_SHELL.match(line) and _is_run(name, command):
                     continue
                 for folder in folders or [self._folder]:
                     yield os.path.normpath(os.path.join(folder, name))
