@@ -70,6 +70,15 @@ Kennwort: W{alnum:12}9
 密码\uff1aW{alnum:12}9
 requests.get(url, auth=("bob", "W{alnum:12}9"))
 The door passcode is 9{digits:7}.
+user: bob\\npass: W{alnum:12}9
+{"name":"API_KEY","value":"7{hex:31}"}
+password: >-\\n  W{alnum:12}9
+define('DB_PASSWORD', 'W{alnum:12}9');
+user,password,role\\nbob,W{alnum:12}9,admin
+"service","api key"\\n"maps","7{alnum:31}"
+API key:\u00a07{hex:31}
+SSWS 00{alnum:40}
+postgres://app:xx7/y{alnum:5}!@db
 """.splitlines()
 
 HARMLESS = """\
@@ -117,6 +126,15 @@ Token model is claude-sonnet-4-5-20250929
 The key change is in feature/OPS-1234-retry-uploads
 Fix `url.password` (A. N.) [#45928](https://git.example/pull/45928)
 The auth tenant is {hex:8}-{hex:4}-{hex:4}-{hex:4}-{hex:12}
+CI image: docker://node:20-alpine@sha256:{hex:64}
+Password last changed: 15-Mar-2026
+Password rotation is Q3-2026.
+Password manager: KeePassXC2
+Auth pod is auth-service-7d9f8b6c5d-x2k4p
+Stripe customer key: cus_{alnum:14}
+Trace key: {hex:32}
+https://example.com:8443?email=bob@acme.com
+user,password\\nbob,in the vault
 Stripe's publishable key is pk_live_{alnum:24}
 """.splitlines()
 
@@ -210,6 +228,18 @@ def test_generated_credentials_are_found_and_their_lookalikes_are_not():
 )
 def test_other_phrasings(lines, rules):
     assert [line for line in lines if rules_in(line) != rules] == []
+
+
+@pytest.mark.parametrize("between", [",", ":", "/", " / ", "\r\n", '", "', " with the secret "])
+def test_the_secret_beside_an_aws_id_is_masked_with_it(between):
+    text = filled("AKIA{upper:16}") + between + filled("Qx{base64:38}")
+    assert Scanner().mask(text) == f"[redacted:aws_key_id]{between}[redacted:aws_secret_key]"
+
+
+@pytest.mark.parametrize("sign", ['"', "'", "\\"])
+def test_a_password_with_a_quote_in_it_is_masked_whole(sign):
+    text = filled("password: W{alnum:8}9") + sign + filled("4{alnum:7}\n")
+    assert Scanner().mask(text) == "password: [redacted:password]\n"
 
 
 def test_a_token_that_happens_to_have_no_digit_is_no_phrase():

@@ -17,7 +17,8 @@ _REFERENCE = (
     r"|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d|%\w+%|%s)$"
     r"|^(?:~|\.\.?)/|^(?:/[a-z][a-z0-9._-]*){2,}/?$|^[a-z][a-z0-9+]*://|^arn:|^sha\d+[-:]"
     r"|^(?:memstore|memver|mem|sesn|sevt|drm|apikey|toolu|call|req|msg|agent|env|user)_\w{20,30}$"
-    r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$|\]\(https?:"
+    r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$|\]\(https?:|^\d{2,5}[?#]\w+="
+    r"|^(?:cus|acct|sub|price|prod|evt)_\w{14,24}$"
 )
 _CODE = (
     r"^[A-Za-z_][A-Za-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]\w*)*"
@@ -30,7 +31,8 @@ _TERMS = (
     r"(?i)^(?:argon2|sha-?\d|pbkdf2|[bs]crypt|base-?\d\d|utf-?\d|oauth-?\d|aes-?\d|rsa(?:-?\d|ssa)|md5"
     r"|[hre]s\d{3}|ed25519|x\.?509|1password|2fa|auth0|scram-|varchar|u?int\d|rfc-?\d|iso-?\d|cve-"
     r"|v?\d+(?:\.\d+)+|\d{4}-\d\d|\d+\+?(?:-\d+)?-?(?:char|digit|bit|byte|day|min|hour|month|px))"
-    r"|^(?-i:[A-Z]{2,}-\d+)$"
+    r"|^(?-i:[A-Z]{2,}-\d+)$|^[QH]\d[-/]\d\d+$"
+    r"|^(?:\d\d?[-/.])?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/.][\d/.-]+$"
 )
 _STOCK = (
     r"(?i)^(?:my|the|your|some|db|app|dev|local|test|demo|fake|user|name|admin|root|guest|new|old"
@@ -117,6 +119,11 @@ def is_random(value: bytes) -> bool:
     return is_filled_in(value) and not _is_a_name(value)
 
 
+def is_base64(value: bytes) -> bool:
+    """Random, and no hash in hex."""
+    return _has_random_case(value) and is_filled_in(value) and not _is_made_of_words(value)
+
+
 def is_prefixed_key(value: bytes) -> bool:
     """Its name does not say that it is public, and its end is neither a word nor a hash."""
     name, *_, end = value.replace(b"-", b"_").split(b"_")
@@ -158,6 +165,7 @@ CHECKS: dict[str, Callable[[bytes], bool]] = {
     "filled_in": is_filled_in,
     "token": is_token,
     "random": is_random,
+    "base64": is_base64,
     "prefixed": is_prefixed_key,
     "literal": is_literal,
     "password": is_password,
