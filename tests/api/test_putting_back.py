@@ -228,3 +228,25 @@ def test_a_rollback_never_deletes(api, culprit):
     assert f"undo-session {culprit}" in rollback("/new.md", status=2)
     assert "no memory at /typo.md" in rollback("/typo.md", status=2)
     assert api.writes() == []
+
+
+def test_what_may_be_the_only_copy_of_a_renamed_memory_is_deleted_only_when_asked(api):
+    api.write("/a.md", text := filled("the runbook\nghp_{alnum:36}\n"))
+    api.write("/b.md", text, session := api.session())
+    api.write("/a.md", None, session)
+    run("memory", "scrub", "notes", "--yes")
+
+    assert "the only copy of /a.md" in undo(session, status=1)
+    assert list(api.texts()) == ["/b.md"]
+    run("memory", "undo-session", session, "--yes", "--delete", status=1)
+    assert api.texts() == {}
+
+
+def test_a_scrub_that_was_cut_short_is_no_conflict(api, culprit):
+    api.write("/a.md", filled("a\nkey ghp_{alnum:36} here\n"), culprit)
+    api.at_write(2, 401)
+    run("memory", "scrub", "notes", "--yes", status=1)
+    assert "[redacted:" in api.texts()["/a.md"]
+
+    undo(culprit)
+    assert api.texts() == BEFORE

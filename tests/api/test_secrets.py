@@ -1,6 +1,10 @@
 """`memory history`, `memory scan` and `memory scrub`."""
 
 import json
+import os
+import pty
+import subprocess
+import sys
 
 import pytest
 
@@ -169,3 +173,27 @@ def test_a_session_can_be_undone_after_a_scrub(api):
     scrub()
     memory("undo-session", session, "--yes")
     assert api.texts() == {"/a.md": "honest"}
+
+
+def test_a_copy_in_another_memory_is_masked_in_history_and_named_in_the_plan(api):
+    api.write("/b.md", f"use {PASSWORD} for db")
+    api.write("/a.md", f"password: {PASSWORD}")
+
+    assert "use [redacted:password] for db" in memory("history", "notes")
+    assert "a copy of a password" in scrub()
+
+
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_at_a_terminal_a_pasted_literal_is_taken_whole_and_not_shown(api, stack, end):
+    api.write("/a.md", "before\nfirst line\nsecond line\nafter")
+    screen, terminal = pty.openpty()
+    for descriptor in screen, terminal:
+        stack.callback(os.close, descriptor)
+    command = [sys.executable, "-m", "sidewatch", "memory", "scrub", "notes", "--stdin", "--yes"]
+    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as process:
+        while b"not shown" not in os.read(screen, 1000):
+            pass
+        os.write(screen, f"first line\nsecond line{end}".encode())
+
+    assert process.returncode == 0 and b"d line" not in os.read(screen, 65536)
+    assert api.texts() == {"/a.md": "before\n[redacted:secret]\n\nafter"}

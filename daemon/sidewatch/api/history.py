@@ -9,9 +9,11 @@ import msgspec
 
 from sidewatch.api import timelines
 from sidewatch.api.records import Store, Version
+from sidewatch.api.scrubbing import Secrets
 from sidewatch.api.timelines import Timeline
 from sidewatch.api.workspace import Workspace
 from sidewatch.content import Scanner
+from sidewatch.content.masking import is_distinctive
 from sidewatch.review.diffs import unified
 
 
@@ -71,22 +73,32 @@ def with_diffs(
     wanted = {entry.version.id for entry in entries}
     newest = {entry.version.memory_id: entry.version.id for entry in entries}
     detailed: dict[str, Entry] = {}
+    secrets: dict[bytes, str] = {}
     for memory_id, head in workspace.track(newest.items(), "Reading the changes"):
         timeline = Timeline(workspace.versions(store, full=True, memory_id=memory_id), {head})
-        detailed |= {entry.version.id: entry for entry in _changes(timeline, wanted, scanner)}
+        detailed |= {e.version.id: e for e in _changes(timeline, wanted, scanner, secrets)}
+    if copied := {value: kind for value, kind in secrets.items() if is_distinctive(value)}:
+        without = Secrets(copied, None).without
+        detailed = {k: e._replace(diff=tuple(map(without, e.diff))) for k, e in detailed.items()}
     return [detailed.get(entry.version.id, entry) for entry in entries]
 
 
-def masked(scanner: Scanner, texts: list[str]) -> list[str]:
-    """What is a secret in one of the texts is masked in all, even where nothing there marks it."""
+def masked(
+    scanner: Scanner, texts: list[str], secrets: dict[bytes, str] | None = None
+) -> list[str]:
+    """What is a secret in one of the texts is masked in all. `secrets` gains its kind by value."""
     known = {m.value: m for text in texts for m in scanner.to_mask(text.encode())}.values()
+    if secrets is not None:
+        secrets.update((match.value, match.kind) for match in known)
     key = os.urandom(16)  # With it, a secret that was replaced by another shows as a change.
     return [scanner.mask(text, key, known) for text in texts] if known else texts
 
 
-def _changes(timeline: Timeline, wanted: set[str], scanner: Scanner) -> Iterator[Entry]:
+def _changes(
+    timeline: Timeline, wanted: set[str], scanner: Scanner, secrets: dict[bytes, str]
+) -> Iterator[Entry]:
     versions = timeline.versions
-    texts = masked(scanner, [version.content or "" for version in versions])
+    texts = masked(scanner, [version.content or "" for version in versions], secrets)
     before: Version | None = None
     old_text, old_path = "", None
     for version, path, text in zip(versions, timeline.paths(), texts, strict=True):

@@ -6,23 +6,36 @@ second run takes up where the first one stopped.
 
 from collections.abc import Callable
 
+import re2
+
 from sidewatch.api import timelines
 from sidewatch.api.records import Memory, Store, Version
 from sidewatch.api.restoring import PARKED, Left, Plan, Step, unusable
 from sidewatch.api.timelines import Timeline
 from sidewatch.api.workspace import Workspace
 from sidewatch.content.masking import MARK
+from sidewatch.content.rules import options
 
 MAX_SINGLE_LISTS = 500
 """For more memories than this, listing all of a store's versions takes fewer requests."""
+_MARKS = re2.compile(re2.escape(MARK) + r"[^\]]*\]\n*")
+_PATTERN_BYTES = 64 * 1024 * 1024
+
+_IsScrub = Callable[[Version, Version], bool]
 
 
 class _CannotUndo(Exception):
     pass
 
 
-def plan(workspace: Workspace, store: Store, session_id: str, written: list[Version]) -> Plan:
-    """`written` has the session's own versions in the store."""
+class _NoWayBack(_CannotUndo):
+    pass
+
+
+def plan(
+    workspace: Workspace, store: Store, session_id: str, written: list[Version], delete: bool
+) -> Plan:
+    """`written` has the session's own versions in the store. `delete` risks an only copy."""
     ids = {version.memory_id for version in written}
     if len(ids) > MAX_SINGLE_LISTS:
         versions = [version for version in workspace.versions(store) if version.memory_id in ids]
@@ -41,11 +54,16 @@ def plan(workspace: Workspace, store: Store, session_id: str, written: list[Vers
     live = {memory.id: memory for memory in workspace.memories(store)}
     heads = {memory.memory_version_id for memory in live.values()}
 
-    def is_scrub(version: Version) -> bool:
+    def text(version: Version) -> str:
         read = workspace.version(store, version.id)
-        return bool(read and MARK in f"{read.path}{read.content}")
+        return f"{read.path}\n{read.content}" if read else ""
 
-    result = Plan()
+    def is_scrub(previous: Version, version: Version) -> bool:
+        after = text(version)
+        # One that was interrupted has yet to redact the version before.
+        return MARK in after and bool(previous.redacted_at or _only_masks(text(previous), after))
+
+    result, gone = Plan(), []
     for memory_id, timeline in timelines.by_memory([*written, *versions], heads).items():
         memory = live.get(memory_id)
         try:
@@ -54,6 +72,9 @@ def plan(workspace: Workspace, store: Store, session_id: str, written: list[Vers
         except _CannotUndo as why:
             path = memory.path if memory else timeline.paths()[-1]
             result.left.append(Left(store, path or memory_id, str(why)))
+            gone += [path or memory_id] * (isinstance(why, _NoWayBack) and not memory)
+    if gone and not delete:
+        _leave_possible_copies(result, min(gone))
     _leave_the_blocked(result, list(live.values()))
     result.steps.sort(key=lambda step: step.path)
     result.left.sort(key=lambda left: left.path)
@@ -66,7 +87,7 @@ def _step(
     timeline: Timeline,
     memory: Memory | None,
     created: dict[str | None, list[Version]],
-    is_scrub: Callable[[Version], bool],
+    is_scrub: _IsScrub,
 ) -> Step | None:
     """None if there is nothing, or nothing more, to put back."""
     first = next(version for version in timeline.versions if version.session_id == session_id)
@@ -74,7 +95,7 @@ def _step(
     if first.operation != "created":
         target = timeline.before(first)
         if why := unusable(target):
-            raise _CannotUndo(why)
+            raise _NoWayBack(why)
         assert target
         if not timeline.is_certain(target):
             raise _CannotUndo("the versions before it have the same time; choose one with rollback")
@@ -105,14 +126,24 @@ def _step(
     return Step(store, memory, target)
 
 
-def _is_repair(
-    previous: Version | None, version: Version, is_scrub: Callable[[Version], bool]
-) -> bool:
+def _is_repair(previous: Version | None, version: Version, is_scrub: _IsScrub) -> bool:
     """Whether sidewatch wrote it, to move the memory aside or to take a secret out of it."""
     if not (previous and version.is_by_operator):
         return False
     is_parked = (version.path or "").startswith(PARKED)
-    return is_parked or (previous.redacted_at is not None and is_scrub(version))
+    return is_parked or is_scrub(previous, version)
+
+
+def _only_masks(before: str, after: str) -> bool:
+    pattern = ".+".join(map(re2.escape, _MARKS.split(after)))
+    return re2.fullmatch(f"(?s){pattern}", before, options(_PATTERN_BYTES)) is not None
+
+
+def _leave_possible_copies(result: Plan, gone: str) -> None:
+    """A worker saves a rename as a new memory and a delete, and nothing ties the two together."""
+    why = f"it may be the only copy of {gone}, under a new name; --delete removes it all the same"
+    result.left += [Left(step.store, step.path, why) for step in result.steps if not step.target]
+    result.steps = [step for step in result.steps if step.target]
 
 
 def _leave_the_blocked(result: Plan, live: list[Memory]) -> None:

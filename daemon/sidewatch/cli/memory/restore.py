@@ -49,9 +49,12 @@ def rollback(
 
 @click.command("undo-session")
 @shared.session
+@click.option("--delete", is_flag=True, help="Also delete what may be a memory's only copy.")
 @shared.yes
 @shared.connected
-def undo_session(workspace: Workspace, terminal: Terminal, session_id: str, yes: bool) -> None:
+def undo_session(
+    workspace: Workspace, terminal: Terminal, session_id: str, delete: bool, yes: bool
+) -> None:
     """Put back all that one session wrote.
 
     That is what it created, changed, renamed or deleted, in every store that it could write. A
@@ -62,7 +65,7 @@ def undo_session(workspace: Workspace, terminal: Terminal, session_id: str, yes:
     for store in _writable(workspace, terminal, session):
         listed = workspace.versions(store, session_id=session_id)
         if written := [version for version in listed if version.session_id == session_id]:
-            part = undoing.plan(workspace, store, session_id, written)
+            part = undoing.plan(workspace, store, session_id, written, delete)
             plan.steps += part.steps
             plan.left += part.left
             writes += len(written)

@@ -1,5 +1,8 @@
-import getpass
+import os
+import select
 import sys
+import termios
+import tty
 from collections import Counter
 
 import click
@@ -17,6 +20,7 @@ from sidewatch.stores.limits import MAX_FILE_BYTES
 from sidewatch.text import plural
 
 MIN_LITERAL = 6
+PASTE_SECONDS = 0.1
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -75,7 +79,7 @@ def scrub(
 def _literal() -> bytes:
     try:
         if sys.stdin.isatty():
-            text = getpass.getpass("The secret (it is not shown): ")
+            text = _typed()
         else:
             data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
             if len(data) > MAX_FILE_BYTES:
@@ -88,6 +92,24 @@ def _literal() -> bytes:
             f"give at least {MIN_LITERAL} characters; fewer would match other text"
         )
     return text.strip().encode()
+
+
+def _typed() -> str:
+    """One line, and all that was pasted with it. `getpass` would drop the rest unsaid."""
+    keys = sys.stdin.fileno()
+    before, hidden = termios.tcgetattr(keys), termios.tcgetattr(keys)
+    hidden[tty.LFLAG] &= ~termios.ECHO
+    try:
+        termios.tcsetattr(keys, termios.TCSAFLUSH, hidden)
+        click.echo("The secret (it is not shown): ", nl=False, err=True)
+        data = os.read(keys, MAX_FILE_BYTES)
+        tty.setcbreak(keys, termios.TCSANOW)
+        while select.select([keys], [], [], PASTE_SECONDS)[0] and (more := os.read(keys, 4096)):
+            data += more
+    finally:
+        termios.tcsetattr(keys, termios.TCSAFLUSH, before)
+        click.echo(err=True)
+    return data.decode()
 
 
 def _found(
@@ -111,9 +133,11 @@ def _show(terminal: Terminal, store: Store, survey: Survey, delete: bool) -> Non
     action = archived if store.archived_at else "overwrite"
     counts = Counter(holder.memory_id for holder in survey.versions)
     paths = {holder.memory_id: holder.path for holder in survey.versions + survey.live}
+    marked = any(holder.values - holder.unmarked for holder in survey.versions)
     kinds: dict[str, set[str]] = {memory_id: set() for memory_id in counts}
     for holder in survey.versions:
-        kinds[holder.memory_id] |= holder.kinds
+        is_copy = marked and holder.unmarked == holder.values
+        kinds[holder.memory_id] |= {f"a copy of a {k}" if is_copy else k for k in holder.kinds}
     terminal.table(
         ["PATH", "HOLDS", "LIVE MEMORY", "REDACT"],
         (
