@@ -1,5 +1,7 @@
 """What the hook tells a daemon that was away, and what became of uploads."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from harness.waiting import wait_for
@@ -32,7 +34,7 @@ def test_an_ended_mount_is_repeated_until_it_is_taken(hooked, listener):
     assert (hello["receipts"], ended["type"], ended["session_id"]) == (True, "ended", "sesn_1")
     assert ended["began"] <= changed["window"][0] <= changed["window"][1] <= ended["ended"]
     assert (changed["path"], changed["sha256"]) == ("/f.md", sha256("planted"))
-    assert end == {"type": "end", "mount": 1, "checked": True}
+    assert end == {"type": "end", "mount": 1, "checked": True, "time": ANY}
     listener.say(type="of a later version")
     listener.say(type="taken", mount=1)
     assert replay(listener, "ended") == []
@@ -43,7 +45,7 @@ def test_a_session_that_ends_inside_a_tool_call_is_not_called_checked(hooked, li
     worker.event("agent.tool_use", name="bash", input={"command": "sleep 100"})
     worker.stop()
 
-    assert listener.heard("end") == [{"type": "end", "mount": 1, "checked": False}]
+    assert listener.heard("end") == [{"type": "end", "mount": 1, "checked": False, "time": ANY}]
 
 
 def test_past_the_bound_mounts_without_news_go_first_and_are_counted(monkeypatch):

@@ -157,7 +157,10 @@ class Mount:
         times = {"began": self._began, "ended": time.time()}
         ended = attach | {"type": "ended", **times, "incomplete": incomplete}
         checked = bool(self.checks and self.checks.saw_everything and not incomplete)
-        end, connection = self._message("end", checked=checked), self._connection
+        end, connection = (
+            self._message("end", checked=checked, time=times["ended"]),
+            self._connection,
+        )
         connection.tell(end)
         connection.ended.keep(self._number, [ended, *rest, end], connection.is_up)
         self.served.close()

@@ -155,7 +155,7 @@ class Binding:
         hook, path, sha256 = self.hook, message.path, bytes.fromhex(message.sha256 or "")
         hook.unanswered.pop(path, None)
         if isinstance(message, wire.Uploaded):
-            hook.uploaded[path] = sha256
+            hook.note_upload(path, sha256)
             hook.refused.pop(path, None)
             hook.add_news(Upload(path, sha256))
         elif isinstance(message, wire.Refused) and message.held:

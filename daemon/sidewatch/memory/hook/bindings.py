@@ -287,12 +287,23 @@ class Bindings:
             return
         self._folderless.pop(binding, None)
         binding.hook.ended, binding.checked = True, message.checked
+        if binding.mount and binding.folders == 1 and 0 < message.time < binding.mount.marked_at:
+            self._give_back(binding, binding.mount)
         if binding.mount:
             binding.mount.wake()
             if message.checked:
                 self._roots.gaps.hook_vouches(binding.record)
         elif not (binding.folders or binding.refused):
             self._end_unseen(binding)
+
+    def _give_back(self, binding: Binding, mount: Mount) -> None:
+        """The daemon stalled between reading `attach` and opening what was then a later folder."""
+        del self._of_mount[mount]
+        binding.mount, binding.folders = None, 0
+        mount.record.take_hooks_word(MountRecord(id="", host="", root="", store="", started=0))
+        mount.forget_verdicts()
+        mount.configure(mount.settings)
+        self._writer.note(mount.record)
 
     def _end_unseen(self, binding: Binding) -> None:
         binding.subject()

@@ -184,6 +184,7 @@ class Result(About, frozen=True):
 class End(About, frozen=True):
     checked: bool = False
     """No tool ran, or every path of this read_only store was compared after the last one."""
+    time: float = 0
 
 
 Message = (

@@ -8,7 +8,7 @@ from sidewatch.findings.records import Operation
 from sidewatch.memory.verdicts.manifest import Manifest
 from sidewatch.stores.files import Entry
 
-MAX_NEWS = 10_000
+MAX_NEWS = MAX_EARLIER_UPLOADS = 10_000
 HELD = "held"
 """In place of the server's reason, for an upload that the hook itself refused."""
 
@@ -45,6 +45,8 @@ class HookEvidence(msgspec.Struct):
     last_compared: float = 0
     """When the hook was last heard to have compared every file with the server's."""
     uploaded: dict[str, bytes] = {}
+    earlier_uploads: dict[tuple[str, bytes], None] = {}
+    """The last look at a file may be older than its last upload."""
     unanswered: dict[str, bytes] = {}
     refused: dict[str, tuple[bytes, str]] = {}
     news: list[Reading | Held | Upload] = []
@@ -58,12 +60,21 @@ class HookEvidence(msgspec.Struct):
         else:
             self.tells_all_reads = False
 
+    def note_upload(self, path: str, sha256: bytes) -> None:
+        if earlier := self.uploaded.get(path):
+            self.earlier_uploads[path, earlier] = None
+            if len(self.earlier_uploads) > MAX_EARLIER_UPLOADS:
+                del self.earlier_uploads[next(iter(self.earlier_uploads))]
+        self.uploaded[path] = sha256
+
     @property
     def paths(self) -> int:
         return len(self.manifest) + len(self.uploaded) + len(self.unanswered) + len(self.refused)
 
     def is_on_server(self, path: str, sha256: bytes) -> bool:
-        return self.manifest.has(path, sha256) or self.uploaded.get(path) == sha256
+        """Or in its history."""
+        is_uploaded = self.uploaded.get(path) == sha256 or (path, sha256) in self.earlier_uploads
+        return is_uploaded or self.manifest.has(path, sha256)
 
 
 class Difference(NamedTuple):

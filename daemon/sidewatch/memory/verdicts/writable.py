@@ -162,7 +162,11 @@ class Writable(Settling):
         if moved:
             return
         unread = {
-            path for path, activity in self._unjudged() if activity.replaced or activity.edited
+            path
+            for path, activity in self._unjudged()
+            if activity.replaced
+            or activity.edited
+            or (activity.uploaded and path not in self._unsent)
         }
         for path, entry in self.state.entries.items():
             problem = entry.problem = entry.problem or self._refused(path, entry)
