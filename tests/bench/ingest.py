@@ -10,7 +10,7 @@ CASES = {
     "small": ("Small spans, batches of 512", 2.0, Mix(runs=2000)),
     "plans": ("4 kB in each plan span", 1.3, Mix(runs=1000, plan_text=4096)),
     "large": ("4 kB in every span", 1.3, Mix(runs=400, plan_text=4096, other_text=4096)),
-    "trickle": ("Batches of 8 from 32 senders", 1.3, Mix(runs=256, batch=8, senders=32, at_once=1)),
+    "trickle": ("Batches of 8 from 32 senders", 2.8, Mix(runs=256, batch=8, senders=32, at_once=1)),
 }
 RIVALS = (contenders.PlainWithRows, contenders.Floor, contenders.Rotel, contenders.RotelWithChecks)
 
