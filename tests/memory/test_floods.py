@@ -8,6 +8,8 @@ import pytest
 from memory.by_hand import Wire, append, mount, summary
 from memory.rows import MEMORIES
 from memory.scene import scene, wait_until_gone, wait_until_mounted
+from sidewatch.memory.verdicts.floods import Floods
+from sidewatch.memory.verdicts.outcomes import FileNotice
 from worker_rig import Store
 
 MANY = {f"/many/{number}.md": str(number) for number in range(300)}
@@ -41,7 +43,9 @@ def test_one_action_is_one_finding_and_other_stores_keep_their_calls(tmp_path):
         for finding in (each for each in findings if each["store"] != "other"):
             store, files = finding["store"], finding["files"]
             changes = daemon.records("changes", "--store", store, "--limit", 5000)
-            assert files > 20 if store == "git" else files == len(MANY)
+            # A moved file that the daemon judges before the hook's word counts under both names.
+            most = len(MANY) * (2 if store == "moved" else 1)
+            assert files > 20 if store == "git" else len(MANY) <= files <= most
             assert len({change["path"] for change in changes}) == files
             assert set(finding["paths"]) < {change["path"] for change in changes}
             assert daemon.value("memory_bypass_writes_total", store=store) == len(changes)
@@ -98,3 +102,20 @@ def test_the_setting_replaces_the_default(start, expected, rules):
         daemon.wait_value("memory_files", len(MEMORIES) + 2)
 
         assert [finding["rule"] for finding in daemon.findings()] == rules
+
+
+@pytest.mark.parametrize("was_behind", [True, False])
+def test_a_pause_ends_a_flood_only_if_the_daemon_had_caught_up(was_behind):
+    def files(names):
+        return [FileNotice("file_unsyncable", f"/{n}", None, "not_utf8") for n in names]
+
+    floods = Floods()
+    floods.add(files(range(30)), now=1)
+    [first] = floods.release(6, busy=True)
+    if not was_behind:
+        floods.note_all_judged(7)
+    floods.add(files(range(30, 60)), now=12)
+    [second] = floods.release(13, busy=False)
+
+    assert (first.is_new, second.is_new) == (True, not was_behind)
+    assert second.files == (60 if was_behind else 30)

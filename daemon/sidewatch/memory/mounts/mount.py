@@ -196,9 +196,12 @@ class Mount:
         found, self.verdicts.outcomes = self.verdicts.outcomes, []
         undo = self.record.guards.undo and self.hook.complete and not self.hook.ended
         outcomes = self.floods.add(found, now, undo)
-        if (due := self.floods.due_at(self._is_unsettled)) and (everything or now >= due):
-            download = 0 if self.hook.complete else max(self.settings.settle_seconds, 1)
-            outcomes += self.floods.release(now, self._is_unsettled, download)
+        busy, download = self._is_unsettled, max(self.settings.settle_seconds, 1)
+        download *= not self.hook.complete
+        if (due := self.floods.due_at(busy)) and (everything or now >= due):
+            outcomes += self.floods.release(now, busy, download)
+        elif not busy:
+            self.floods.note_all_judged(now, download)
         return outcomes
 
     def due_at(self, now: float, rescans: Rescans) -> float | None:

@@ -19,6 +19,8 @@ MAX_UNVERIFIED_FILES = 8
 QUIET_SECONDS = 0.05
 HOLD_SECONDS = 2.0
 FLOOD_HOLD_SECONDS = 5.0
+OPEN_SECONDS, BUSY_OPEN_SECONDS = 1.0, 30.0
+"""How long a flood that goes on waits for its next file; and while files wait to be judged."""
 UNDO_HOLD_SECONDS = 3.0
 """Most tool calls end within this, and the finding can then say that it was undone."""
 MAX_REMEMBERED_MEMBERS = 100_000
@@ -87,13 +89,20 @@ class Floods:
         for kind, members in kinds.items():
             if flood := self._flood(kind, members, goes_on):
                 floods.append(flood)
-                pause = max(goes_on, download_seconds if kind == "unverified" else 0)
+                pause = BUSY_OPEN_SECONDS if busy else OPEN_SECONDS * goes_on
+                pause = max(pause, download_seconds if kind == "unverified" else 0)
                 self._open[kind] = flood, now + pause if pause else 0
         in_floods = {id(member) for flood in floods for member in flood.members}
         rest = [each for each in self._held if id(each) not in in_floods]
         self._held, self._paths, self._awaits_undo, self.at_least = [], set(), False, 0
         self._writes.clear()
         return [*floods, *self._redirected(rest)]
+
+    def note_all_judged(self, now: float, download_seconds: float = 0) -> None:
+        """What comes after a pause from here on is another action."""
+        for kind, (flood, until) in self._open.items():
+            pause = max(OPEN_SECONDS, download_seconds if kind == "unverified" else 0)
+            self._open[kind] = flood, min(until, now + pause)
 
     def _join_steps(self, change: JudgedChange) -> None:
         """A tool call that writes a file in several steps has made one change."""
