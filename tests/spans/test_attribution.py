@@ -55,3 +55,13 @@ def test_a_flood_in_one_store_costs_no_other_store_its_link():
     attribution.saw_calls(call("a", 1000) + call("b", 1000))
 
     assert {"quiet", "0"} <= {linked.id for linked, _ in attribution.links(0)}
+
+
+def test_a_change_that_has_its_call_is_let_go_long_before_one_that_has_none():
+    attribution = Attribution({})
+    attribution.expect([(change(name, name, 1000.2), None) for name in "ab"], now=0)
+    attribution.saw_calls(call("a", 1000))
+    assert [[linked.id for linked, _ in attribution.links(now)] for now in (0, 700)] == [["a"], []]
+
+    attribution.saw_calls(call("a", 1000.1) + call("b", 1000))
+    assert [linked.id for linked, _ in attribution.links(701)] == ["b"]

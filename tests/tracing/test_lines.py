@@ -67,3 +67,12 @@ def test_a_large_mount_lists_what_is_flagged_and_what_is_newest():
     holdings = inventory.holdings(all_checked=True, all_reads=True)
     assert set(versions.split(holdings.versions)) == {made[0], *made[-255:]}
     assert not (holdings.all_versions or holdings.all_reads)
+
+
+def test_the_results_of_a_session_with_no_mount_go_after_a_while():
+    kept = ToolResults()
+    for name in "mounted", "ended":
+        kept.add(name, ToolResult("t", "1", 0, b""), set)
+    for now, left in (0, True), (599, True), (601, False):
+        kept.forget_ended(now, lambda: {"mounted"})
+        assert kept.before("mounted", 9) and bool(kept.before("ended", 9)) == left

@@ -12,6 +12,8 @@ SPAN_DELAY_SECONDS = 7.0
 """The SDKs' batch processors hold a span for up to 5 s."""
 WAIT_SECONDS = 3600.0
 """How long a change waits for the span of a call that may still be running."""
+RIVAL_SECONDS = 600.0
+"""How long one that has its call goes on waiting, for another that ran at the same time."""
 CLOCK_SLACK = 0.001
 """Node's spans start on a whole millisecond."""
 MAX_WAITING = 2000
@@ -48,6 +50,7 @@ class Attribution:
         self._waiting: OrderedDict[str, _Waiting] = OrderedDict()
         self._by_session: dict[str | None, dict[str, _Waiting]] = {}
         self._unsettled: dict[str, _Waiting] = {}
+        self._linked: deque[tuple[float, str]] = deque(maxlen=MAX_WAITING)
         self._recent: deque[Span] = deque(maxlen=MAX_RECENT_CALLS)
         self._stores: OrderedDict[bytes, set[str]] = OrderedDict()
         self._latest = 0.0
@@ -128,6 +131,10 @@ class Attribution:
             )
             if (overdue or waiting.running) and not needs_cycle:
                 del self._unsettled[key]
+                if waiting.running:
+                    self._linked.append((now, key))
+        while self._linked and now - self._linked[0][0] > RIVAL_SECONDS:
+            self._forget(self._linked.popleft()[1])
 
     def _forget(self, change_id: str) -> None:
         self._unsettled.pop(change_id, None)

@@ -73,7 +73,7 @@ class ContentChecks:
         self._conclusions.update_records()
 
     def keep_up(self, now: float) -> None:
-        self.following.fresh.trim(now)
+        self.following.trim(now)
         self._conclusions.reporting.forget_bursts(now)
 
     def finish(self) -> None:

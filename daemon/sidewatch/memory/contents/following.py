@@ -44,12 +44,9 @@ class Following:
     def saw_result(
         self, session_id: str, tool: str, call_id: str, at: float, hashes: bytes
     ) -> None:
-        def mounted() -> set[str | None]:
-            return {w.record.session_id for w in self._watches.values() if not w.record.ended}
-
         # The time of a tool that the service runs is from its clock, which may be ahead.
         result = ToolResult(tool, call_id, min(at, time.time()), hashes)
-        if lost := self.results.add(session_id, result, mounted):
+        if lost := self.results.add(session_id, result, self._mounted):
             self._metrics.forgotten_results.add((), lost)
 
     def saw_mount(self, mount: Mount) -> None:
@@ -92,6 +89,13 @@ class Following:
             self._unread[job.watch.record.identity.key, job.path, job.sha256] = job.change
             if len(self._unread) > MAX_UNREAD_CHANGES:
                 del self._unread[next(iter(self._unread))]
+
+    def trim(self, now: float) -> None:
+        self.fresh.trim(now)
+        self.results.forget_ended(now, self._mounted)
+
+    def _mounted(self) -> set[str | None]:
+        return {w.record.session_id for w in self._watches.values() if not w.record.ended}
 
     def _resume(self, journal: StoreJournal) -> None:
         """Take up the changes that a stop or a crash left unchecked."""

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from sidewatch.content import passages
 
 MAX_BYTES = 4 * 1024 * 1024
+KEEP_SECONDS = 600.0
+"""Of a session with no mount. If it comes back later, its hook hashes its history again."""
 _OVERHEAD_BYTES = 400
 MAX_TEXT_BYTES = 128 * 1024
 """Of what one change adds, which is more than a memory can hold."""
@@ -30,6 +32,7 @@ class ToolResults:
     def __init__(self) -> None:
         self._sessions: dict[str, dict[str, ToolResult]] = {}
         self._bytes: dict[str, int] = {}
+        self._idle_since: dict[str, float] = {}
         self._total = 0
 
     def add(
@@ -48,6 +51,14 @@ class ToolResults:
             self._drop_oldest(ended or max(self._bytes, key=self._bytes.__getitem__))
             lost += ended is None
         return lost
+
+    def forget_ended(self, now: float, mounted: Callable[[], set[str | None]]) -> None:
+        ended = self._sessions.keys() - mounted() if self._sessions else ()
+        self._idle_since = {each: self._idle_since.get(each, now) for each in ended if each}
+        for session_id, since in self._idle_since.items():
+            if now - since > KEEP_SECONDS:
+                del self._sessions[session_id]
+                self._total -= self._bytes.pop(session_id, 0)
 
     def before(self, session_id: str | None, when: float) -> list[ToolResult]:
         results = self._sessions.get(session_id or "", {}).values()
