@@ -14,6 +14,7 @@ from bench.results import in_turn, percentile
 from guards.honest import honest_text
 from guards.scene import HOOK_VARIABLES
 from harness.daemon import Daemon
+from sidewatch.app import COLLECT_SECONDS
 from worker_rig import Rig, Store
 
 FILES, CALLS, SESSIONS = 100, 50, 4
@@ -99,6 +100,7 @@ def measure(effort, results):
             [now - then for now, then in zip(subject.cpu(), start, strict=True)]
             for subject, start in zip(subjects, before, strict=True)
         )
+        time.sleep(effort.of(COLLECT_SECONDS + 2))  # By then it has given back what it can.
         bare, *guarded = subjects
         p99, middle = percentile(bare.calls, 0.99), median(bare.calls)
         results.details += [

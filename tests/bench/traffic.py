@@ -77,7 +77,7 @@ class Traffic:
         trace_id, run_id = dice.randbytes(8) + _LAP.encode(), dice.randbytes(8)
         cycles = dice.choice(self.mix.cycles)
         failure = dice.choice(_CLASSES) if dice.random() < FAILING else None
-        began = now = time.time_ns() - 600 * 10**9
+        began = now = time.time_ns() - (600 + 10 * cycles) * 10**9  # So that it has ended.
 
         def span(name, parent, start, attributes, failed=False, span_id=None):
             if size := name != "agent.plan" and self.mix.other_text:

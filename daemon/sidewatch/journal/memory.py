@@ -180,6 +180,7 @@ class MemoryJournal(MemoryReader):
                 "DELETE FROM growth WHERE hour < ?", (self._clock.days_ago(GROWTH_DAYS) // 3600,)
             )
             self._copies.trim(before, content_budget)
+        db.execute("PRAGMA shrink_memory")
         return False
 
     def _save_files(self, mount_id: str, files: dict[str, Entry | None]) -> None:

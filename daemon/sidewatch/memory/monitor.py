@@ -191,6 +191,8 @@ class Monitor(Loop):
         if now >= self._upkeep.due:
             with self._upkeep.working():
                 self._keep_up(now)
+            if roots.is_steady:  # Waking is most of what an idle daemon costs.
+                self._discovery.due = max(self._discovery.due, self._upkeep.due)
         elif moved:
             self._bindings.find_folders()
 
@@ -256,6 +258,7 @@ class Monitor(Loop):
     def _retire_leaving(self) -> None:
         if not (gone := list(self.roots.leaving)):
             return
+        self._discovery.hasten()
         # Twice, so that the second brings every announcement behind the first one's events.
         self._catch_up()
         self._catch_up()

@@ -20,9 +20,13 @@ class Pace:
     """Work that repeats as often as its share of a core allows."""
 
     def __init__(self, shortest: float, longest: float) -> None:
-        self.due = 0.0
+        self.due = self._own_due = 0.0
         self._shortest, self._longest = shortest, longest
         self._cost = 0.0
+
+    def hasten(self) -> None:
+        """Take back a pause that was made longer than its own."""
+        self.due = min(self.due, self._own_due)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -33,7 +37,8 @@ class Pace:
             # The cheaper of the last two, so that one round with real work does not slow the next.
             last, self._cost = self._cost, time.thread_time() - began
             pause = min(last, self._cost) / CPU_SHARE
-            self.due = time.monotonic() + min(max(pause, self._shortest), self._longest)
+            self._own_due = time.monotonic() + min(max(pause, self._shortest), self._longest)
+            self.due = self._own_due
 
 
 def rescan_seconds(files: int, mounts: int) -> float:

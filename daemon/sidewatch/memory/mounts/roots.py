@@ -77,6 +77,14 @@ class Roots:
         return any(root.skipped for root in self._roots.values())
 
     @property
+    def is_steady(self) -> bool:
+        """No root can appear or go without an event: each is named, watched and has a mount."""
+        named = self.settings.memory.roots
+        roots = [root for root in self._roots.values() if not root.is_canary]
+        is_all = len(roots) == len(named) and not any(map(glob.has_magic, named))
+        return is_all and all(root.watched and root.mounts and not root.skipped for root in roots)
+
+    @property
     def listed(self) -> dict[str, tuple[int, int]]:
         roots = self._roots.values()
         return {from_path(root.path): root.identity for root in roots if not root.is_new}
