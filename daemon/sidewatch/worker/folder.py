@@ -7,8 +7,8 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-MAX_DEPTH = 64
-"""A memory's path has 20 segments at the most."""
+MAX_DEPTH = 32
+"""A memory's path has 20 segments at most. The daemon stops here too, and names the same path."""
 MAX_READ_BYTES = 1024 * 1024
 """Ten times the largest memory."""
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
