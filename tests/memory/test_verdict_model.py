@@ -109,8 +109,10 @@ class Store(RuleBasedStateMachine):
             self.put(path, self.fresh(), *events.get(how, ()), by=SHELL)
         self.touched[path] += 1
         self.hidden |= how == "hard link"
-        # Removing a file that the daemon has not seen yet is for the hook to tell.
-        differs = path in self.disk or (path in self.server and self.state.present(path))
+        # Removing a file or a pull that the daemon has not seen yet is for the hook to tell.
+        announced = self.verdicts.hook.manifest.awaits(path) or path in dict(self.messages)
+        seen = self.state.present(path) and not (announced and self.evidence == "manifest")
+        differs = path in self.disk or (path in self.server and seen)
         (self.owed.add if differs else self.owed.discard)(path)
 
     @rule()

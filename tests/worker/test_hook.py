@@ -25,7 +25,8 @@ def test_it_imports_neither_grpc_nor_the_daemon():
 
     assert not {"grpc", "msgspec", "structlog", "anthropic"} & set(modules)
     others = {m for m in modules if re.match(r"sidewatch\.(?!worker|content)", m)}
-    assert others == {f"sidewatch.{m}" for m in ("errors", "findings", "findings.failure_classes")}
+    shared = "errors", "hook_socket", "findings", "findings.failure_classes"
+    assert others == {f"sidewatch.{name}" for name in shared}
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

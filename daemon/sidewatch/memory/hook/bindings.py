@@ -287,8 +287,10 @@ class Bindings:
             return
         self._folderless.pop(binding, None)
         binding.hook.ended, binding.checked = True, message.checked
-        if binding.mount and binding.folders == 1 and 0 < message.time < binding.mount.marked_at:
-            self._give_back(binding, binding.mount)
+        # A folder that holds the hook's own findings stays with them, or they would come twice.
+        mount = None if binding.record.changes_told else binding.mount
+        if mount and binding.folders == 1 and 0 < message.time < mount.marked_at:
+            self._give_back(binding, mount)
         if binding.mount:
             binding.mount.wake()
             if message.checked:
@@ -298,6 +300,7 @@ class Bindings:
 
     def _give_back(self, binding: Binding, mount: Mount) -> None:
         """The daemon stalled between reading `attach` and opening what was then a later folder."""
+        self._writer.collect(mount, everything=True)
         del self._of_mount[mount]
         binding.mount, binding.folders = None, 0
         mount.record.take_hooks_word(MountRecord(id="", host="", root="", store="", started=0))
