@@ -1,5 +1,6 @@
 """Logs on standard error: one JSON object a line, or aligned text on a terminal."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -164,6 +165,8 @@ _STDERR = _Stderr()
 
 class _Libraries(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError):
+            return  # A request that was under way at the stop. Its sender tries again.
         structlog.get_logger().error(
             "library_error",
             library=record.name,

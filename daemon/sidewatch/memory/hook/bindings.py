@@ -288,7 +288,7 @@ class Bindings:
         self._folderless.pop(binding, None)
         binding.hook.ended, binding.checked = True, message.checked
         # A folder that holds the hook's own findings stays with them, or they would come twice.
-        mount = None if binding.record.changes_told else binding.mount
+        mount = None if binding.record.changes_told >= 0 else binding.mount
         if mount and binding.folders == 1 and 0 < message.time < mount.marked_at:
             self._give_back(binding, mount)
         if binding.mount:
