@@ -100,6 +100,7 @@ def test_a_loop_outlives_an_error_in_its_recovery():
     wait_for(lambda: len(steps) > 1 or loop.ended)
     assert not loop.ended
     loop.stop()
+    wait_for(lambda: loop.ended)  # Or its last lines land in the next test's output.
 
 
 def test_a_journal_that_cannot_be_written_is_never_shown_as_clean(start):
