@@ -2,6 +2,8 @@
 
 import contextlib
 import gzip
+import itertools
+import os
 import secrets
 import socket
 import threading
@@ -12,12 +14,16 @@ import grpc
 
 from sidewatch.otlp.messages import GRPC_SERVICE, Request, spans_of
 
+# A port is picked well before it is bound, so each test process takes its own, in turn.
+_FIRST_PORT = 10_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw10")[2:]) % 11 * 2000
+_turns = itertools.count(secrets.randbelow(2000))
+
 
 def free_port():
     """Below the ephemeral ports, so that no connection takes it while its server is down."""
     while True:
         with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            probe.bind(("127.0.0.1", _FIRST_PORT + next(_turns) % 2000))
             return probe.getsockname()[1]
 
 
