@@ -175,10 +175,8 @@ def test_a_host_that_is_known_to_be_gone_is_named_only_for_its_own_time(fleet):
     assert "killed at" in fleet.run("findings", "--since", "1h").stderr
 
 
-def test_follow_prints_what_arrives_and_names_a_host_that_falls_silent(fleet, monkeypatch):
-    fleet.add(findings=[finding("aa" * 8)], state={"silent_after": 1000})
-    late = finding("bb" * 8, time=NOW - 7200)  # As from a backlog.
-    steps = [lambda: fleet.add(findings=[late], state={"silent_after": 0}), *[lambda: None] * 2]
+def follow(fleet, monkeypatch, steps):
+    """Each pause of the command takes one step, and the one after the last interrupts it."""
 
     def pause(_):
         if not steps:
@@ -186,7 +184,14 @@ def test_follow_prints_what_arrives_and_names_a_host_that_falls_silent(fleet, mo
         steps.pop(0)()
 
     monkeypatch.setattr(time, "sleep", pause)
-    done = fleet.run("findings", "--follow", "--json", status=130)
+    return fleet.run("findings", "--follow", "--json", status=130)
+
+
+def test_follow_prints_what_arrives_and_names_a_host_that_falls_silent(fleet, monkeypatch):
+    fleet.add(findings=[finding("aa" * 8)], state={"silent_after": 1000})
+    late = finding("bb" * 8, time=NOW - 7200)  # As from a backlog.
+    steps = [lambda: fleet.add(findings=[late], state={"silent_after": 0}), *[lambda: None] * 2]
+    done = follow(fleet, monkeypatch, steps)
 
     assert [json.loads(line)["id"] for line in done.stdout.splitlines()] == ["aa" * 8, "bb" * 8]
     assert "without a clean stop: pod-1" in done.stderr
@@ -197,14 +202,7 @@ def test_follow_outlasts_a_lost_connection(fleet, monkeypatch):
     others = "datname = current_database() AND pid <> pg_backend_pid()"
     cut = f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}"
     steps = [lambda: fleet.sql(cut), lambda: fleet.add(findings=[finding()]), lambda: None]
-
-    def pause(_):
-        if not steps:
-            raise KeyboardInterrupt
-        steps.pop(0)()
-
-    monkeypatch.setattr(time, "sleep", pause)
-    done = fleet.run("findings", "--follow", "--json", status=130)
+    done = follow(fleet, monkeypatch, steps)
 
     assert len(done.stdout.splitlines()) == 1
     assert "cannot be read" in done.stderr and "answer again" in done.stderr

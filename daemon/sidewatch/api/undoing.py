@@ -72,7 +72,8 @@ def plan(
         except _CannotUndo as why:
             path = memory.path if memory else timeline.paths()[-1]
             result.left.append(Left(store, path or memory_id, str(why)))
-            gone += [path or memory_id] * (isinstance(why, _NoWayBack) and not memory)
+            if isinstance(why, _NoWayBack) and not memory:
+                gone.append(path or memory_id)
     if gone and not delete:
         _leave_possible_copies(result, min(gone))
     _leave_the_blocked(result, list(live.values()))

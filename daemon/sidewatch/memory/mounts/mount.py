@@ -196,8 +196,8 @@ class Mount:
         found, self.verdicts.outcomes = self.verdicts.outcomes, []
         undo = self.record.guards.undo and self.hook.complete and not self.hook.ended
         outcomes = self.floods.add(found, now, undo)
-        busy, download = self._is_unsettled, max(self.settings.settle_seconds, 1)
-        download *= not self.hook.complete
+        busy = self._is_unsettled
+        download = 0 if self.hook.complete else max(self.settings.settle_seconds, 1)
         if (due := self.floods.due_at(busy)) and (everything or now >= due):
             outcomes += self.floods.release(now, busy, download)
         elif not busy:
