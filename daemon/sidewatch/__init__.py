@@ -1,3 +1,3 @@
 """A sidecar for self-hosted agent workers. The public Python API is `sidewatch.worker`."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

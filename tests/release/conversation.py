@@ -58,7 +58,7 @@ def _wait_for_results(heard, count):
 
 
 def replay(messages, daemon):
-    """Say each message again, and do to the disk what the worker and its shell did."""
+    """Say each message again, do to the disk what the worker and its shell did, and scrape."""
     texts = [PULLED, *(text for store in STORES for text in store.memories.values())]
     contents, folders, root = {sha256(text): text for text in texts}, {}, daemon.root.stat()
     with socket.socket(socket.AF_UNIX) as link:
@@ -82,6 +82,10 @@ def replay(messages, daemon):
                 (daemon.folder / "next").write_text(contents[digest])
                 (daemon.folder / "next").rename(folder / path[1:])
         daemon.wait_value("memory_store_info", None)
+        daemon.wait_value("hook_connections", 1)
+        daemon.wait_value("memory_content_backlog", 0)
+        daemon.wait(lambda: daemon.findings("file_lost"))
+        return daemon.scrape()
 
 
 def _run(command, daemon):

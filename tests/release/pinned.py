@@ -1,6 +1,7 @@
 """What the recorder and the tests do alike with the files of a pinned release."""
 
 import json
+import subprocess
 from pathlib import Path
 
 from release import conversation
@@ -21,12 +22,21 @@ def arguments(line, state_dir):
     return [command, *rest, "--json"]
 
 
+def fleet_arguments(line, fleet):
+    return [*line.split(), "--fleet", fleet.reader, "--json"]
+
+
+def dump(fleet):
+    """The fleet's schema and rows as SQL, without pg_dump's comments and its commands for psql."""
+    command = ["pg_dump", "--inserts", "--no-owner", "--no-privileges", fleet.owner]
+    lines = subprocess.check_output(command, text=True).splitlines(keepends=True)
+    return "".join(line for line in lines if line.strip() and not line.startswith(("--", "\\")))
+
+
 def scrape_after_replay(release, daemon):
     assert daemon.post((release / "spans.json").read_bytes(), "application/json").status == 200
-    conversation.replay(records((release / "hook.jsonl").read_text()), daemon)
     daemon.wait_value("runs_total", 3)
-    daemon.wait(lambda: daemon.findings("file_lost"))
-    return daemon.scrape()
+    return conversation.replay(records((release / "hook.jsonl").read_text()), daemon)
 
 
 def still_has(old, new):

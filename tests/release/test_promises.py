@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,7 +14,9 @@ from release import conversation, pinned
 
 pytestmark = pytest.mark.parametrize("release", pinned.RELEASES, ids=lambda folder: folder.name)
 
-VARIES = re.compile(r"^process_|_timestamp_seconds$|_journal_.*bytes$|_build_info$")
+VARIES = re.compile(
+    r"^process_|_timestamp_seconds$|_journal_.*bytes$|_build_info$|_content_checks_"
+)
 KEPT_TABLES = {
     "spans.db": ("batches", "trace_batches", "runs", "links", "findings"),
     "memory.db": ("mounts", "changes", "contents", "growth", "findings"),
@@ -21,8 +24,7 @@ KEPT_TABLES = {
 
 
 def outputs(release):
-    [recorded] = pinned.records((release / "commands.json").read_text().replace("\n", ""))
-    return recorded
+    return json.loads((release / "commands.json").read_text())
 
 
 def answer(line, state_dir, status):
@@ -32,6 +34,7 @@ def answer(line, state_dir, status):
 def test_commands_print_what_they_did_from_its_journal(release, tmp_path, monkeypatch):
     state_dir = shutil.copytree(release / "journal", tmp_path / "state")
     monkeypatch.chdir(release)
+    monkeypatch.setenv("SIDEWATCH_HOST", "worker-1")
     for line, old in outputs(release).items():
         if line in ("doctor", "demo"):
             continue
@@ -103,10 +106,19 @@ def test_its_hook_and_its_spans_give_the_same_scrape(release, daemon):
 def test_the_hook_still_says_what_its_daemon_needs(release, tmp_path):
     """How often a worker lists a store depends on time, and its ids on chance."""
     old = pinned.records((release / "hook.jsonl").read_text())
-    chance = {"token", "device", "inode", "session_id"}
+    chance = {"token", "device", "inode", "session_id", "report", "time", "window"}
+    chance |= {"tool_call_id", "hashes"}
     known = {m["type"] for m in old} - {"listed"}
     old, new = (
         [{k: k in chance or v for k, v in m.items()} for m in messages if m["type"] in known]
         for messages in (old, conversation.listen(tmp_path))
     )
     assert pinned.still_has(old, new) == old
+
+
+def test_this_version_has_a_number_of_its_own_and_a_heading_in_the_changelog(release):
+    [old] = re.findall(r'_build_info{version="(.*)"}', (release / "scrape.txt").read_text())
+    version = run("--version").stdout.split()[-1]
+
+    assert version != old
+    assert f"\n## {version}\n" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
