@@ -50,7 +50,11 @@ def first_claimed(state_dir: Path) -> float | None:
     return None
 
 
-def open_writer(state_dir: Path, format: Format) -> sqlite3.Connection:
+def open_writer(state_dir: Path, format: Format, migrate: bool = True) -> sqlite3.Connection:
+    """Open a database for writing, and create it if it is missing.
+
+    Only the holder of the folder's lock may `migrate`: an older daemon cannot write a newer format.
+    """
     path = state_dir / format.file
     with _explained(path):
         if path.exists():
@@ -65,7 +69,8 @@ def open_writer(state_dir: Path, format: Format) -> sqlite3.Connection:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute(f"PRAGMA synchronous = {format.durability}")
         db.execute("PRAGMA journal_size_limit = 33554432")
-        _migrate(db, _version(db, path, format), format)
+        if migrate:
+            _migrate(db, _version(db, path, format), format)
     return db
 
 

@@ -29,13 +29,14 @@ MAX_LINES_SOUGHT = 50
 
 
 class Erased(NamedTuple):
-    copies: int
+    copies: erasure.ErasedCopies
     spans: int
 
 
 class Purge:
-    def __init__(self, settings: Settings, archive: Archive) -> None:
-        self._settings, self._archive = settings, archive
+    def __init__(self, settings: Settings, archive: Archive, lost_files: bool) -> None:
+        """With `lost_files`, the only copy of a file that never reached the server goes too."""
+        self._settings, self._archive, self._lost_files = settings, archive, lost_files
         self._scanner = settings.content.scanner()
         self._reader = Reader(convention.load(settings.conventions))
 
@@ -114,7 +115,7 @@ class Purge:
 
     def _erase_copies(
         self, records: Iterable[Finding | Change], lines: set[bytes], values: Collection[bytes]
-    ) -> int:
+    ) -> erasure.ErasedCopies:
         """Their own copies, the store's other versions with their lines, and any with a value."""
         records = list(records)
         hashes = {record.after_sha256 or record.before_sha256 for record in records}
@@ -125,7 +126,7 @@ class Purge:
                 return True
             return sha256 in hashes or _has(data, values)
 
-        return erasure.erase_copies_that(Path(self._settings.state_dir), must_go)
+        return erasure.erase_copies_that(Path(self._settings.state_dir), must_go, self._lost_files)
 
     def _strip(
         self, traces: set[bytes], needles: Collection[bytes], chosen: Callable[[Any], bool]

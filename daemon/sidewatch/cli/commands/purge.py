@@ -20,6 +20,7 @@ from sidewatch.text import plural, printable
 @click.option(
     "--spans", is_flag=True, help="Also every span, forwarded or not. Stop the daemon first."
 )
+@click.option("--lost-files", is_flag=True, help="Also the only copies of files that were lost.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @options.settings
 def purge(
@@ -28,11 +29,13 @@ def purge(
     session: str | None,
     finding: str | None,
     spans: bool,
+    lost_files: bool,
     yes: bool,
 ) -> None:
     """Erase the journal's copies of memory content.
 
-    Findings, runs and the audit trail stay, but diffs and lost files can no longer be shown.
+    Findings, runs and the audit trail stay, but diffs can no longer be shown. The only copy of a
+    file that never reached the server is kept and named, unless you give --lost-files.
     """
     state = Path(settings.state_dir)
     choices = [each for each in (store, session, finding) if each is not None]
@@ -42,6 +45,7 @@ def purge(
         raise SidewatchError("--session and --finding each stand alone, and cover spans too")
 
     def confirm(what: str) -> None:
+        what += ", with the only copies of lost files" * lost_files
         if not (yes or click.confirm(printable(f"Erase from {state}, for good, {what}?"))):
             raise SidewatchError("nothing was erased")
 
@@ -49,22 +53,36 @@ def purge(
         with contextlib.closing(Archive(state, own_host=settings.host)) as archive:
             named = lookup.finding(archive, finding) if finding else None
             confirm(f"the content of {f'finding {named.id}' if named else f'session {session}'}")
-            chosen = Purge(settings, archive)
+            chosen = Purge(settings, archive, lost_files)
             _tell(chosen.finding(named) if named else chosen.session(session or ""))
         return
     if spans and daemon_runs(state):
         raise SidewatchError("stop the daemon before erasing spans")
     confirm(f"the copies of {store or 'every store'}" + ", and all spans of every run" * spans)
     # The copies first: that refuses a store which it does not know, before any span is gone.
-    output.line(f"Erased the copies of {plural(erasure.erase_copies(state, store), 'file')}.")
+    copies = erasure.erase_copies(state, store, lost_files)
+    output.line(f"Erased the copies of {plural(copies.erased, 'file')}.")
+    _tell_kept(copies)
     if spans:
         output.line(f"Erased {plural(erasure.erase_spans(state), 'span')}.")
 
 
 def _tell(erased: Erased) -> None:
-    copies, spans = plural(erased.copies, "file"), plural(erased.spans, "span")
+    copies, spans = plural(erased.copies.erased, "file"), plural(erased.spans, "span")
     output.line(f"Erased the copies of {copies}, and the content of {spans}.")
+    _tell_kept(erased.copies)
     output.note(
         "What the store still holds is copied again at its next mount, and what was forwarded is"
         " still in your back ends."
     )
+
+
+def _tell_kept(copies: erasure.ErasedCopies) -> None:
+    if copies.kept:
+        output.line(
+            f"Kept the only copy of {plural(len(copies.kept), 'file')} that the server never got."
+            " Write out what you need, then run this again with --lost-files:",
+            fg="yellow",
+        )
+    for finding in copies.kept:
+        output.line(f"  {finding.store}  {finding.path}  sidewatch recover {finding.id}")

@@ -1,0 +1,93 @@
+"""`purge`, the step after a scrub: what it must leave in the journal."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import sqlite3
+
+import msgspec
+import pytest
+
+from cli.commands import run
+from harness.needs import REPOSITORY
+from sidewatch.findings.records import Finding
+from sidewatch.journal import database
+
+LOST = b"The only copy of a long note.\n"
+
+
+def query(state, file, sql, *values):
+    with contextlib.closing(sqlite3.connect(state / file, isolation_level=None)) as db:
+        return db.execute(sql, values).fetchall()
+
+
+@pytest.fixture(params=["a76de60", "b874df1"])
+def state(request, tmp_path):
+    """A release's journal, locked as by its running daemon."""
+    folder = tmp_path / "state"
+    shutil.copytree(REPOSITORY / "tests" / "release" / request.param / "journal", folder)
+    lock = database.claim(folder)
+    yield folder
+    os.close(lock)
+
+
+@pytest.fixture
+def lost(state):
+    [[store]] = query(state, "memory.db", "SELECT store FROM mounts LIMIT 1")
+    digest = hashlib.sha256(LOST)
+    finding = Finding(
+        id="10571057aaaaaaaa",
+        time=2e9,
+        rule="file_lost",
+        severity="warning",
+        message="lost",
+        store=store,
+        path="/long.md",
+        session_id="sesn_loser",
+        after_sha256=digest.hexdigest(),
+    )
+    query(
+        state,
+        "memory.db",
+        "INSERT INTO findings (id, time, rule, store, body) VALUES (?, ?, ?, ?, ?)",
+        *(finding.id, finding.time, finding.rule, store, msgspec.json.encode(finding).decode()),
+    )
+    row = digest.digest(), store, len(LOST), LOST
+    query(state, "memory.db", "INSERT INTO contents VALUES (NULL, ?, ?, 2e9, 1, ?, ?)", *row)
+    return finding
+
+
+def purge(state, *args):
+    return run("purge", "--state-dir", state, "--yes", *args).output
+
+
+def copies(state):
+    return [data for [data] in query(state, "memory.db", "SELECT data FROM contents")]
+
+
+@pytest.mark.parametrize("option", [None, "--store", "--session"])
+def test_the_only_copy_of_a_lost_file_goes_only_when_asked_for(state, lost, option):
+    args = {None: [], "--store": [option, lost.store], "--session": [option, lost.session_id]}
+    text = purge(state, *args[option])
+    assert LOST in copies(state)
+    assert "/long.md" in text and f"sidewatch recover {lost.id}" in text
+
+    purge(state, *args[option], "--lost-files")
+    assert LOST not in copies(state)
+
+
+def test_the_format_stays_under_a_running_daemon(state, lost):
+    def formats():
+        return [query(state, file, "PRAGMA user_version") for file in ("memory.db", "spans.db")]
+
+    before = formats()
+    for args in (
+        ["--finding", lost.id],
+        ["--session", lost.session_id],
+        ["--store", lost.store],
+        [],
+    ):
+        purge(state, *args, "--lost-files")
+        assert formats() == before
+    assert copies(state) == []
