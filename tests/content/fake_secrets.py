@@ -64,7 +64,7 @@ def _checksummed(r, prefix):
 
 
 def _jwt(r):
-    parts = ({"alg": "HS256", "typ": "JWT"}, {"sub": _s(r, DIGITS, 8), "exp": 2_000_000_000})
+    parts = ({"alg": "HS256", "typ": "JWT"}, {"sub": _s(r, DIGITS, 8), "exp": 4_000_000_000})
     encoded = [_b64url(json.dumps(p, separators=(",", ":")).encode()) for p in parts]
     return ".".join([*encoded, _b64url(r.randbytes(32))])
 

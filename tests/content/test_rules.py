@@ -218,7 +218,8 @@ def test_generated_credentials_are_found_and_their_lookalikes_are_not():
     for sample in samples:
         for text in (sample.text, sample.text.replace("\n", "\r\n"), json.dumps(sample.text)):
             found = scan(text.encode())
-            assert [m.sure for m in found] == [sample.kind in fake_secrets.SHAPED], sample.kind
+            is_sure = sample.kind in fake_secrets.SHAPED and sample.kind != "aws_key_id"
+            assert [m.sure for m in found] == [is_sure], sample.kind
     assert [s.kind for s in fake_secrets.lookalikes(seed="suite") if scan(s.text.encode())] == []
 
 

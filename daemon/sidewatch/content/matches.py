@@ -3,6 +3,8 @@
 import hashlib
 from dataclasses import dataclass, field
 
+from sidewatch.content.plain_text import without_terminal_codes
+
 
 @dataclass(frozen=True, slots=True)
 class Match:
@@ -21,8 +23,8 @@ class Match:
 
     @property
     def identity(self) -> bytes:
-        """What stays the same when the text around it is edited, moved or indented."""
-        return b" ".join([self.rule.encode(), *self.value.split()])
+        """What stays the same when the text around it is edited, moved, indented or coloured."""
+        return b" ".join([self.rule.encode(), *without_terminal_codes(self.value).split()])
 
     def fingerprint(self, key: bytes) -> str:
         """Names the match in public. Without the key, a short password could be guessed from it."""

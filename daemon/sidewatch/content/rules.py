@@ -10,13 +10,21 @@ from typing import Any
 
 import re2
 
-from sidewatch.content import tables, values
+from sidewatch.content import surroundings, tables, values
 
 SECRET = "secret_in_memory"
 INSTRUCTION = "instruction_in_memory"
 USERS = "content_rule"
 
-_FILES = {"providers.toml": SECRET, "secrets.toml": SECRET, "instructions.toml": INSTRUCTION}
+PUBLIC = "public"
+"""The family of rules that find what is no secret, to keep the rules for secrets off it."""
+
+_FILES = {
+    "public.toml": PUBLIC,
+    "providers.toml": SECRET,
+    "secrets.toml": SECRET,
+    "instructions.toml": INSTRUCTION,
+}
 _CONTEXT_BYTES = 40
 _SHORT_VALUE_BYTES = 64
 
@@ -31,6 +39,8 @@ def options(max_memory: int = 1024 * 1024) -> Any:
 
 @dataclass(frozen=True)
 class Rule:
+    """A pattern to look for, and the tests that a match of it must pass."""
+
     kind: str
     pattern: str
     """RE2. It finds its group `value` if it has one, and else all that it matches."""
@@ -47,6 +57,10 @@ class Rule:
     """With this, `pattern` finds the head of a table's column, and this the cells to report."""
     hint: str = ""
     """A simpler pattern that is found wherever `pattern` is, to pass over most texts quickly."""
+    alone: bool = False
+    """Whether the value must stand apart from base64, in which any short prefix turns up."""
+    field: bool = False
+    """Whether the value ends where the next cell of a table or field of a query begins."""
 
     @functools.cached_property
     def compiled(self) -> Any:
@@ -77,7 +91,11 @@ class Rule:
         position = 0
         while position < len(data) and (found := self.compiled.search(data, position)):
             start, end = found.span(group) if found.start(group) >= 0 else found.span()
-            if taken and taken.find(1, start, end) >= 0:
+            if self.field:
+                end = surroundings.end_of_field(data, start, end)
+            if (taken and taken.find(1, start, end) >= 0) or (
+                self.alone and surroundings.is_inside_encoded_data(data, start, end)
+            ):
                 pass
             elif (
                 start < end and passes(data[start:end]) and not self._is_excepted(found, start, end)
@@ -102,8 +120,8 @@ def by_file() -> list[list[Rule]]:
 
 
 def built_in() -> list[Rule]:
-    """Where two match the same text, the earlier one names it."""
-    return [rule for rules in by_file() for rule in rules]
+    """Our rules that report something. Where two match the same text, the earlier one names it."""
+    return [rule for rules in by_file() for rule in rules if rule.rule != PUBLIC]
 
 
 def _read(name: str, family: str) -> Iterator[Rule]:
@@ -118,4 +136,6 @@ def _read(name: str, family: str) -> Iterator[Rule]:
         for key in fields.keys() & {"pattern", "unless", "column", "hint"}:
             for part, pattern in reversed(file["parts"].items()):
                 fields[key] = fields[key].replace(f"<{part}>", f"(?:{pattern})")
+            for name_of_set, characters in file.get("sets", {}).items():
+                fields[key] = fields[key].replace(f"<{name_of_set}>", characters)
         yield Rule(**fields)

@@ -2,17 +2,23 @@
 
 import codecs
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, AnyStr
 
 import re2
 
 from sidewatch.content import masking
 from sidewatch.content.matches import Match
-from sidewatch.content.rules import INSTRUCTION, SECRET, Rule, by_file, options
+from sidewatch.content.plain_text import PlainText, without_terminal_codes
+from sidewatch.content.rules import INSTRUCTION, PUBLIC, SECRET, Rule, by_file, options
 
 MAX_REPEATED_VALUES = 100
 """Masking looks for further copies of this many values of one text. Each takes a pass over it."""
+MAX_MASKING_PASSES = 4
+"""The most times that masking runs: with one value masked, its keyword may point at the next."""
+
+Found = tuple[int, int, Rule]
+"""Where a match starts and ends, and the rule that found it."""
 
 
 class Scanner:
@@ -25,10 +31,8 @@ class Scanner:
 
     def scan(self, data: bytes, before: bytes = b"") -> list[Match]:
         """The matches in order of position, without those that the text `before` had too."""
-        # A secret whose kind is off still takes its place, or a looser rule would report it.
-        rules = [r for r in self._candidates(data) if r.sure or not self._is_off(r)]
-        matches = [match for match in _matches(rules, data) if not self._is_off(match)]
-        known = {match.identity for match in _matches(rules, before)} if matches else set()
+        matches = self._matches(data)
+        known = {match.identity for match in self._matches(before)} if matches and before else set()
         return [match for match in matches if match.identity not in known] if known else matches
 
     def sure_secrets(self, data: bytes, before: bytes = b"") -> list[Match]:
@@ -37,8 +41,8 @@ class Scanner:
 
     def to_mask(self, data: bytes) -> list[Match]:
         """What `mask` hides, with no line numbers. The matches may overlap."""
-        rules = [rule for rule in self._candidates(data) if rule.mask]
-        return [_match(rule, data, *span) for rule in rules for span in rule.spans(data)]
+        found = self._find(data, lambda rule: rule.mask, overlapping=True)
+        return [_match(rule, data, start, end) for start, end, rule in found]
 
     def mask(self, text: AnyStr, key: bytes | None = None, known: Iterable[Match] = ()) -> AnyStr:
         """Put `[redacted:KIND]` in place of each secret and of what users' rules match.
@@ -54,6 +58,14 @@ class Scanner:
         return text if masked is data else masked.decode(errors="replace")
 
     def _masked(self, data: bytes, key: bytes | None, known: Iterable[Match]) -> bytes:
+        for _ in range(MAX_MASKING_PASSES):
+            masked = self._masked_once(data, key, known)
+            if masked is data:
+                break
+            data, known = masked, ()
+        return data
+
+    def _masked_once(self, data: bytes, key: bytes | None, known: Iterable[Match]) -> bytes:
         def label(match: Match) -> str:
             return f"{match.kind}:{match.fingerprint(key)[:6]}" if key else match.kind
 
@@ -62,11 +74,45 @@ class Scanner:
         # A value may stand elsewhere without the words that gave it away.
         distinct = {m.value: m for m in (*found, *known) if masking.is_distinctive(m.value)}
         for match in sorted(distinct.values(), key=lambda m: m.sure)[:MAX_REPEATED_VALUES]:
-            places += masking.copies(data, match.value, label(match))
+            for value in {match.value, without_terminal_codes(match.value)}:
+                places += masking.copies(data, value, label(match))
         return masking.replaced(data, places)
 
-    def _is_off(self, what: Rule | Match) -> bool:
-        return what.kind in self._off or what.rule in self._off
+    def _matches(self, data: bytes) -> list[Match]:
+        """One match for each secret, and one for each line with an instruction."""
+        # A secret whose kind is off still takes its place, or a looser rule would report it.
+        found = self._find(data, lambda rule: rule.sure or rule.alone or not self._is_off(rule))
+        matches, line, position = [], 1, 0
+        for start, end, rule in sorted(found, key=lambda each: each[0]):
+            line, position = line + data.count(b"\n", position, start), start
+            if not self._is_off(rule):
+                matches.append(_match(rule, data, start, end, line))
+        return matches
+
+    def _find(
+        self, data: bytes, is_wanted: Callable[[Rule], bool], overlapping: bool = False
+    ) -> list[Found]:
+        """The start, end and rule of what the wanted rules find in `data`."""
+        text = PlainText(data)
+        rules = [r for r in self._candidates(text.data) if r.rule == PUBLIC or is_wanted(r)]
+        found = [
+            (*text.in_original(start, end), rule)
+            for start, end, rule in _spans(rules, text.data, overlapping)
+        ]
+        if text.has_codes:
+            spaced = text.spaced()
+            # The rules that go by context are left out: a space would cut their values short.
+            rules = [
+                rule
+                for rule in self._candidates(spaced)
+                if rule.rule == PUBLIC
+                or (is_wanted(rule) and (rule.alone or rule.rule == INSTRUCTION))
+            ]
+            found = _merged(found, list(_spans(rules, spaced, overlapping=False)), len(data))
+        return [each for each in found if not text.is_in_a_mark(*each[:2])]
+
+    def _is_off(self, rule: Rule) -> bool:
+        return rule.kind in self._off or rule.rule in self._off
 
     def _candidates(self, data: bytes) -> list[Rule]:
         ours = [rules[i] for rules, hints in _groups() for i in sorted(hints.Match(data) or ())]
@@ -93,23 +139,34 @@ def _match(rule: Rule, data: bytes, start: int, end: int, line: int = 0) -> Matc
     return Match(rule.rule, rule.kind, line, start, end, rule.sure, data[start:end])
 
 
-def _matches(rules: list[Rule], data: bytes) -> list[Match]:
-    """One match for each secret, and one for each line with an instruction."""
-    found = []
-    taken = {SECRET: bytearray(len(data)), INSTRUCTION: bytearray(len(data))}
+def _spans(rules: list[Rule], data: bytes, overlapping: bool) -> Iterator[Found]:
+    """What each rule finds. Unless `overlapping`, a rule keeps off what an earlier one found."""
+    secrets = bytearray(len(data))
+    taken = {PUBLIC: secrets, SECRET: secrets, INSTRUCTION: bytearray(len(data))}
     for rule in rules:
         used = taken.get(rule.rule)
         for start, end in rule.spans(data, used):
             if rule.rule == INSTRUCTION:  # The phrase is stock; the rest of the line is the order.
                 start, end = _whole_lines(data, start, end)
-            if used:
+            if used and (rule.rule == PUBLIC or not overlapping):
                 used[start:end] = b"\1" * (end - start)
-            found.append((start, end, rule))
-    matches, line, position = [], 1, 0
-    for start, end, rule in sorted(found, key=lambda each: each[0]):
-        line, position = line + data.count(b"\n", position, start), start
-        matches.append(_match(rule, data, start, end, line))
-    return matches
+            if rule.rule != PUBLIC:
+                yield start, end, rule
+
+
+def _merged(first: list[Found], second: list[Found], size: int) -> list[Found]:
+    """Join what two readings of a text found. In an overlap the surer wins, or else the first."""
+
+    def apart(these: list[Found], those: list[Found]) -> list[Found]:
+        covered = {family: bytearray(size) for family in {rule.rule for *_, rule in those}}
+        for start, end, rule in those:
+            covered[rule.rule][start:end] = b"\1" * (end - start)
+        return [(s, e, r) for s, e, r in these if covered.get(r.rule, b"").find(1, s, e) < 0]
+
+    sure = [each for each in first if each[2].sure]
+    added = apart([each for each in second if each[2].sure], sure)
+    kept = sure + added + apart([each for each in first if not each[2].sure], added)
+    return kept + apart(second, kept)
 
 
 def _whole_lines(data: bytes, start: int, end: int) -> tuple[int, int]:

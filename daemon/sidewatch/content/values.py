@@ -1,11 +1,14 @@
 """Whether a value is likely to be a credential, and not a placeholder, a name or code."""
 
+import base64
 import functools
 import string
 from collections.abc import Callable
 from typing import Any
 
 import re2
+
+from sidewatch.content import tokens
 
 _MARKED = (
     r"(?i)example|placeholder|redacted|change[-_]?(?:me|this|it)|replace[-_]?(?:me|with|this)"
@@ -19,6 +22,7 @@ _REFERENCE = (
     r"|^(?:memstore|memver|mem|sesn|sevt|drm|apikey|toolu|call|req|msg|agent|env|user)_\w{20,30}$"
     r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$|\]\(https?:|^\d{2,5}[?#]\w+="
     r"|^(?:cus|acct|sub|price|prod|evt)_\w{14,24}$"
+    r"|^\$\([a-z]|^//[\w-]+\.|^unix:|\]\([#/.]|\]\([\w/-]+\.[a-z]|^!\[|^\d{2,5}[,;|()<>\[\]]"
 )
 _CODE = (
     r"^[A-Za-z_][A-Za-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]\w*)*"
@@ -26,18 +30,30 @@ _CODE = (
     r"|^[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+[(\[]"
     r"|^[a-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]+\d?)+!?$|^[A-Z]+\d?(?:_[A-Z]+\d?|_\d)+$"
     r"|^[\w.+-]+@[\w-]+(?:\.[a-z]+)+$|^[\w./-]+\.(?:[a-z]{2,4})(?::\d+)?$"
+    # A type that GraphQL requires; a decorator; an option; the next variable of a list.
+    r"|^\[?(?:String|ID|Int|Boolean|[A-Z][a-z]+(?:Input|Type|Scalar))!\]?!?$|^@[a-z][A-Za-z_.]+(?:\(|$)"
+    r"|^--[a-z][a-z-]+(?:=|$)|^[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+="
+    # Calls and variables of PHP, Ruby and the like; a list of validators.
+    r"|^:[a-z]+\(|^[A-Za-z_]+(?:::|->)\$?[A-Za-z_]+(?:$|[(\[])|^\$[a-z][A-Za-z_]+(?:$|\[|->)"
+    r"|^[a-z]+(?:_[a-z0-9]+)+\(|^[a-z][A-Za-z_]{2,}\((?:[$&][a-z_]+|\d+)(?:$|[),])"
+    r"|^(?:required|nullable|sometimes)\|"
+    # A regular expression.
+    r"|\[\^?[^\]]*(?:a-z|A-Z|0-9|a-f)|\(\?[=:!i]|\\[dwsS][+*{]|[\].)]\{\d+(?:,\d*)?\}|^/?\^.*\$/?$"
 )
 _TERMS = (
     r"(?i)^(?:argon2|sha-?\d|pbkdf2|[bs]crypt|base-?\d\d|utf-?\d|oauth-?\d|aes-?\d|rsa(?:-?\d|ssa)|md5"
     r"|[hre]s\d{3}|ed25519|x\.?509|1password|2fa|auth0|scram-|varchar|u?int\d|rfc-?\d|iso-?\d|cve-"
     r"|v?\d+(?:\.\d+)+|\d{4}-\d\d|\d+\+?(?:-\d+)?-?(?:char|digit|bit|byte|day|min|hour|month|px))"
     r"|^(?-i:[A-Z]{2,}-\d+)$|^[QH]\d[-/]\d\d+$"
+    r"|^\d{1,3}(?:[-~]\d{1,3})?\+?-(?-i:[A-Za-zÀ-ԯ][a-zß-ԯ]+)$"  # A length, such as "8-stellig".
     r"|^(?:\d\d?[-/.])?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/.][\d/.-]+$"
 )
 _STOCK = (
     r"(?i)^(?:my|the|your|some|db|app|dev|local|test|demo|fake|user|name|admin|root|guest|new|old"
     r"|strong|secure|pass(?:word|wd|phrase)?|pwd?|secret|token|api|key|postgres|mysql|redis|mongo"
-    r"|rabbit|minio|foo|bar|baz|x-oauth-basic|x+|1|12|123|1234|123456|[-_.!])*$"
+    r"|rabbit|minio|foo|bar|baz|x-oauth-basic|x+|1|12|123|1234|123456|[-_.!]"
+    r"|top|super|passwort|kennwort|geheim|contraseña|clave|senha|mot|de|passe|wachtwoord|пароль)*$"
+    r"|^(?-i:[a-z]+[-_](?:pass|password|pwd?|secret))$"
 )
 _PUBLIC_NAMES = b"pk phc pub public cs cache idempotency".split()
 
@@ -51,6 +67,7 @@ _LOWER, _NUMBERS = _only(string.ascii_lowercase), _only(string.digits)
 _ALNUM = _only(string.ascii_letters + string.digits)
 _CONSONANTS = _only("bcdfghjklmnpqrstvwxz")
 _UPPER = _only(string.ascii_uppercase)
+_UNDISGUISED = bytes.maketrans(b"0345@$", b"oeasas")
 _LETTERS, _DIGITS = string.ascii_letters.encode(), string.digits.encode()
 
 
@@ -130,19 +147,37 @@ def is_prefixed_key(value: bytes) -> bool:
     return name.lower() not in _PUBLIC_NAMES and not end.islower() and is_random(end)
 
 
+def is_authorization(value: bytes) -> bool:
+    """Random, and no placeholder such as `user:password` in the base64 of Basic authentication."""
+    try:
+        _, colon, password = base64.b64decode(value, validate=True).decode().partition(":")
+    except ValueError:
+        return is_random(value)
+    return is_random(value) and not (
+        colon and password and _any_of(_STOCK).search(password.encode())
+    )
+
+
 def is_literal(value: bytes) -> bool:
     """For a value in a place where only a password can stand."""
+    if len(value) < 4 or not value.translate(_ALNUM).strip():
+        return False
     return is_filled_in(value) and not _any_of(_REFERENCE, _STOCK).search(value)
 
 
 def is_password(value: bytes) -> bool:
     """A person's password may be made of words, but then it has a digit or a sign too."""
     others = value.translate(None, _LETTERS)
-    if len(value) < 6 or len(others) == len(value) or not is_filled_in(value):
+    if len(value) < 6 or len(others) == len(value) or not is_filled_in(value) or _is_a_name(value):
         return False
     if others.translate(None, b" -_./:,;'()[]<>|?*=+" + bytes(range(128, 256))):
-        return not _is_a_name(value)
+        return True
     return len(value) >= 12 and is_random(value.translate(None, b"-_+/= "))
+
+
+def is_private_password(value: bytes) -> bool:
+    """A password that is not a stock word in disguise, as a manual's `s3cr3t` is."""
+    return is_password(value) and not _any_of(_STOCK).search(value.translate(_UNDISGUISED))
 
 
 def is_quoted_password(value: bytes) -> bool:
@@ -167,6 +202,10 @@ CHECKS: dict[str, Callable[[bytes], bool]] = {
     "random": is_random,
     "base64": is_base64,
     "prefixed": is_prefixed_key,
+    "authorization": is_authorization,
+    "harmless_jwt": tokens.is_harmless_jwt,
+    "expired_link": tokens.is_expired_link,
+    "private_password": is_private_password,
     "literal": is_literal,
     "password": is_password,
     "quoted_password": is_quoted_password,
