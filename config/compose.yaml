@@ -36,11 +36,11 @@ services:
     <<: *service
     profiles: [worker]
     image: ${WORKER_IMAGE:-agent-worker}
-    entrypoint: [sidewatch, wrap, --confine, --undo, --]
+    entrypoint: [sidewatch, wrap, --confine, --undo, --hold-secrets, --]
     command: [python, worker.py]
     user: "${WORKER_UID:-1000}"
     environment: [ANTHROPIC_ENVIRONMENT_ID, ANTHROPIC_ENVIRONMENT_KEY]
-    stop_grace_period: 60s # For its last sync.
+    stop_grace_period: 200s # In a long tool call, it can need 3 minutes to save its stores.
     depends_on: [sidewatch]
     volumes:
       - type: bind

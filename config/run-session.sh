@@ -14,7 +14,7 @@ set -euo pipefail
 : "${MEMORY_ROOTS:=/srv/agent-memory}"
 : "${HOOK_FOLDER:=/run/sidewatch}"
 : "${OTLP_ENDPOINT:=http://host.docker.internal:4317}"
-: "${GUARDS=--confine --undo}"
+: "${GUARDS=--confine --undo --hold-secrets}"
 
 image=("$WORKER_IMAGE")
 if [[ ${WORKER_COMMAND-} ]]; then
@@ -39,8 +39,8 @@ root=$(mktemp --directory "$MEMORY_ROOTS/${ANTHROPIC_WORK_ID//[^[:alnum:]_-]/_}.
 trap 'rmdir "$root" 2>/dev/null || echo "$0: kept $root, which is not empty" >&2' EXIT
 
 # Secrets go by name, to stay out of `ps`. The socket's folder is bound, not the socket, which a
-# restart of sidewatch replaces.
-ANTHROPIC_WORK_SECRET=$secret docker run --rm --init \
+# restart of sidewatch replaces. A worker that is stopped can need 3 minutes to save its stores.
+ANTHROPIC_WORK_SECRET=$secret docker run --rm --init --stop-timeout 200 \
     --user "$(id -u):$(id -g)" --cap-drop ALL --security-opt no-new-privileges \
     --mount "type=bind,source=$root,target=/mnt/memory" \
     --mount "type=bind,source=$HOOK_FOLDER,target=/run/sidewatch,readonly" \

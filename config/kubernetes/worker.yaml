@@ -44,8 +44,8 @@ spec:
         sidewatch: sidecar
     spec:
       automountServiceAccountToken: false
-      # The worker's teardown, then sidewatch's drain_seconds, last_scrape_seconds and 6 s more.
-      terminationGracePeriodSeconds: 90
+      # 200 s for the worker's teardown, then drain_seconds, last_scrape_seconds and 6 s more.
+      terminationGracePeriodSeconds: 270
       securityContext:
         runAsNonRoot: true
         runAsUser: 1000 # One uid for both containers, since stores are 0700.
@@ -82,7 +82,7 @@ spec:
         - name: worker
           image: agent-worker # With sidewatch installed in it.
           # The guards of docs/guards.md, around your worker's command. They need no privilege.
-          command: [sidewatch, wrap, --confine, --undo, --]
+          command: [sidewatch, wrap, --confine, --undo, --hold-secrets, --]
           args: [python, worker.py]
           envFrom:
             - secretRef: {name: agent-worker} # ANTHROPIC_ENVIRONMENT_ID and _KEY

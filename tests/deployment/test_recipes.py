@@ -1,6 +1,7 @@
 """The compose file, the Kubernetes manifests and the scripts, as far as no engine is needed."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from harness import needs
 from sidewatch.cli import main
 from sidewatch.config import sources
 from sidewatch.config.tables import Address
+from sidewatch.worker.wrap import TEARDOWN_SECONDS
 
 CONFIG = needs.REPOSITORY / "config"
 UNITS = needs.REPOSITORY / "systemd"
@@ -84,7 +86,7 @@ def test_the_pod_is_scraped_as_the_job_sidewatch_until_its_last_moment(tmp_path)
     assert labels["job"] == "sidewatch"
     interval = int(endpoint["interval"].removesuffix("s"))
     assert 2 * interval < metrics.last_scrape_seconds
-    stop_seconds = settings.drain_seconds + metrics.last_scrape_seconds
+    stop_seconds = TEARDOWN_SECONDS + settings.drain_seconds + metrics.last_scrape_seconds + 6
     assert stop_seconds < pod["spec"]["terminationGracePeriodSeconds"]
 
 
@@ -109,7 +111,21 @@ def test_each_recipe_starts_the_worker_with_guards_that_wrap_has():
         unit.split(),
     ):
         given = main.get_command(None, name).make_context(name, arguments).params
-        assert given["confine"] and given["undo"] and given["command"][-1].endswith("worker.py")
+        assert given["confine"] and given["undo"] and given["hold_secrets"]
+        assert given["command"][-1].endswith("worker.py")
+
+
+@pytest.mark.parametrize(
+    ("file", "setting"),
+    [
+        (UNITS / "worker.conf", "TimeoutStopSec="),
+        (CONFIG / "compose.yaml", "stop_grace_period: "),
+        (CONFIG / "run-session.sh", "--stop-timeout "),
+    ],
+)
+def test_each_recipe_waits_for_the_workers_teardown(file, setting):
+    [seconds] = re.findall(rf"{setting}(\d+)", file.read_text())
+    assert int(seconds) > TEARDOWN_SECONDS
 
 
 def test_the_scripts_pass_shellcheck():

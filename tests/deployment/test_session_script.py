@@ -77,7 +77,7 @@ def test_a_named_command_runs_under_the_guards(session, tmp_path):
     assert session("true", WORKER_COMMAND="python worker.py").wait(30) == 0
     arguments = " ".join((tmp_path / "arguments").read_text().splitlines())
     assert arguments.endswith(
-        "--entrypoint sidewatch agent wrap --confine --undo -- python worker.py"
+        "--entrypoint sidewatch agent wrap --confine --undo --hold-secrets -- python worker.py"
     )
 
 

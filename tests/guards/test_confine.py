@@ -15,7 +15,7 @@ from guards.scene import NO_MOUNTING
 from harness import needs
 from memory.rows import BYPASSES, MARKER, MEMORIES
 from sidewatch.worker import ConfinementError, confined
-from sidewatch.worker.confine import shell
+from sidewatch.worker.confine import journals, shell
 
 BASH = ["/bin/bash", "--noprofile", "--norc"]
 OTHER_WAYS = [
@@ -135,7 +135,8 @@ def test_a_factory_that_sets_the_environment_is_confined_all_the_same(place):
     assert (place.store / "f.md").read_text() == MEMORIES["/f.md"]
 
 
-def test_a_session_with_no_read_only_store_is_not_confined(place, monkeypatch):
+def test_a_session_with_nothing_to_protect_is_not_confined(place, monkeypatch):
+    monkeypatch.setattr(journals, "to_hide", lambda _: [])
     monkeypatch.setenv("ANTHROPIC_ENVIRONMENT_KEY", "made-up")
     confined(lambda _: [], required=True)(session := context(place, read_only_roots=[]))
     assert not {"ANTHROPIC_ENVIRONMENT_KEY", "SIDEWATCH_CONFINE"} & session.env.keys()

@@ -1,6 +1,7 @@
 """What a worker sees through `wrap` is what it would have seen without."""
 
 import http.client
+import json
 import secrets
 import socket
 import ssl
@@ -85,7 +86,7 @@ def test_requests_that_hang_hold_up_no_other(upstream, url, client, stack):
     address = urlsplit(url)
     for _ in range(120):  # aiohttp's own limit is 100.
         link = stack.enter_context(socket.create_connection((address.hostname, address.port)))
-        link.sendall(b"GET /v1/models?act=hang HTTP/1.1\r\nHost: a\r\n\r\n")
+        link.sendall(f"GET {address.path}/v1/models?act=hang HTTP/1.1\r\nHost: a\r\n\r\n".encode())
     assert outcome(client, url, "passed on", "200")[0] == 200
 
 
@@ -126,12 +127,40 @@ def test_a_redirect_is_the_workers_to_follow_and_keeps_its_credential(upstream, 
 def test_nothing_goes_to_another_server(url):
     with Upstream() as other:
         host = urlsplit(other.url).netloc
-        for method, target in (("GET", other.url), ("GET", f"//{host}/"), ("CONNECT", host)):
+        odd_path = f"{urlsplit(url).path}//{host}/"
+        for method, target in (("GET", other.url), ("GET", odd_path), ("CONNECT", host)):
             link = http.client.HTTPConnection(urlsplit(url).netloc, timeout=30)
             link.request(method, target, headers={"Host": host})
             assert link.getresponse().status == (200 if target.startswith("/") else 400)
             link.close()
         assert other.requests == []
+
+
+def test_a_process_that_knows_only_the_port_is_not_served(upstream, url, client):
+    address, before = urlsplit(url), len(upstream.requests)
+    for prefix in ("", address.path[:-1], f"{address.path}0", f"/{secrets.token_hex(16)}"):
+        for route in ROUTES:
+            assert outcome(client, f"http://{address.netloc}{prefix}", route, "200")[0] == 403
+    assert len(upstream.requests) == before
+
+
+@pytest.mark.parametrize(
+    ("variable", "folder"),
+    [("HOME", ".config/anthropic"), ("XDG_CONFIG_HOME", "anthropic"), ("ANTHROPIC_CONFIG_DIR", "")],
+)
+def test_a_profile_with_a_gateway_needs_the_base_url_named(tmp_path, variable, folder):
+    (profile := tmp_path / folder / "configs/work.json").parent.mkdir(parents=True)
+    profile.with_name("broken.json").write_text("{")
+    given = {"HOME": str(tmp_path / "home"), variable: str(tmp_path)}
+
+    profile.write_text(json.dumps({"base_url": "https://api.anthropic.com/"}))
+    assert wrap("true", ANTHROPIC_BASE_URL="", **given).returncode == 0
+
+    profile.write_text(json.dumps({"base_url": "http://127.0.0.1:9"}))
+    done = wrap("echo", "started", ANTHROPIC_BASE_URL="", **given)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert str(profile) in done.stderr and "set ANTHROPIC_BASE_URL" in done.stderr
+    assert wrap("true", **given).returncode == 0
 
 
 def test_it_adds_no_credential_and_logs_none(upstream, client, tmp_path):

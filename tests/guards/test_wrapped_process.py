@@ -2,11 +2,14 @@
 
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from guards.wrapping import started, wrap
+from guards.upstream import Upstream
+from guards.wrapping import started, variables, wrap
 from harness.waiting import wait_for
 
 COUNTS_SIGNALS = """
@@ -14,6 +17,15 @@ COUNTS_SIGNALS = """
     trap 'exit 7' USR2
     echo ready
     for _ in {1..600}; do read -rt 0.1; done
+"""
+STRAY_JOB = "env -u ANTHROPIC_BASE_URL setsid sleep 600 & echo $!"
+SAVES_LATE = """
+import os, signal, urllib.request
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("ready", flush=True)
+signal.sigwait([signal.SIGTERM])
+if not signal.sigtimedwait([signal.SIGTERM], 0.6):  # A second stop cuts the last sync short.
+    urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/stop")
 """
 
 
@@ -49,18 +61,50 @@ def test_each_signal_reaches_the_worker_once_whether_sent_to_wrap_or_to_the_grou
         assert process.wait(30) == 7
 
 
-def test_the_worker_does_not_outlive_its_proxy():
-    with started("echo $$; exec sleep 60") as process:
-        state = Path(f"/proc/{int(process.stdout.readline())}/stat")
-        process.kill()
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] == "Z"
+    except OSError:
+        return True
 
-        def has_ended():
-            try:
-                return state.read_text().split()[2] == "Z"
-            except OSError:
-                return True
 
-        wait_for(has_ended, "the worker's end")
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_no_process_outlives_a_killed_wrap(send):
+    script = f"echo $$; ({STRAY_JOB}); bash -c 'sleep 60 & echo $!; wait'; :"
+    with started(script, prefix=["setsid"]) as process:
+        pids = [int(process.stdout.readline()) for _ in range(3)]
+        send(process.pid, signal.SIGKILL)
+        wait_for(lambda: all(map(has_ended, pids)), "the end of every process")
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_worker_whose_start_script_has_no_exec_is_served_until_it_has_stopped(send):
+    script, prefix = f'{sys.executable} -Sc "$WORKER"; :', ["setsid", "env", "--default-signal"]
+    with (
+        Upstream() as upstream,
+        started(
+            script, prefix=prefix, WORKER=SAVES_LATE, ANTHROPIC_BASE_URL=upstream.url
+        ) as process,
+    ):
+        assert process.stdout.readline() == "ready\n"
+        send(process.pid, signal.SIGTERM)
+
+        assert process.wait(30) == -signal.SIGTERM
+        assert [path for _, path, *_ in upstream.requests] == ["/v1/stop"]
+
+
+def test_a_job_that_the_agents_shell_left_is_ended_and_not_waited_for():
+    done = wrap("bash", "-c", f"{STRAY_JOB}; until [[ $(< /proc/$!/comm) == sleep ]]; do :; done")
+    assert done.returncode == 0 and has_ended(int(done.stdout))
+
+
+def test_a_helper_that_sends_no_request_is_not_waited_for_for_ever():
+    code = "import sidewatch.worker.wrap as wrap; wrap.TEARDOWN_SECONDS = 0.2"
+    code += "; from sidewatch.cli import main; main()"
+    command = [sys.executable, "-c", code, "wrap", "sh", "-c", "sleep 600 & echo $!; exit 3"]
+    done = subprocess.run(command, env=variables(), capture_output=True, text=True, timeout=60)
+    assert done.returncode == 3 and has_ended(int(done.stdout))
+    assert f"Killing these processes: {done.stdout}" in done.stderr
 
 
 def test_spans_go_to_the_daemon_unless_the_worker_has_a_place_for_them():

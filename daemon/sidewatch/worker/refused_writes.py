@@ -3,9 +3,13 @@
 Programs word their errors as they like, and a command can hide them. So this is a hint.
 """
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+from sidewatch.worker.folder import Folder
+from sidewatch.worker.served import encoded
 
 MAX_LINES, MAX_LINE_LENGTH, MAX_FOLDERS = 100, 2048, 32
 
@@ -22,8 +26,8 @@ class RefusedWrites:
         self._folder = workdir
         """Where the shell probably is. It lasts from one call to the next."""
 
-    def find(self, command: str, output: str) -> Iterator[str]:
-        """The absolute paths that each error may be about."""
+    def find(self, command: str, output: str) -> Iterator[tuple[str, str]]:
+        """Each error, with each absolute path that it may be about."""
         folders = []
         for target in _CD.findall(command)[:MAX_FOLDERS]:
             self._folder = os.path.normpath(os.path.join(self._folder, "".join(target)))
@@ -34,7 +38,22 @@ class RefusedWrites:
                 if _BY_A_SHELL.match(line) and _is_run(name, command):
                     continue
                 for folder in folders or [self._folder]:
-                    yield os.path.normpath(os.path.join(folder, name))
+                    yield line, os.path.normpath(os.path.join(folder, name))
+
+
+def not_from_notes(errors: Iterable[str], folders: Iterable[Folder]) -> set[str]:
+    """The errors that no memory holds. One that a memory holds was printed, as by `cat`."""
+    left = set(errors)
+    for folder in folders:
+        for parent, _, names in os.walk(folder.path):
+            for name in names:
+                if not left:
+                    return left
+                with contextlib.suppress(OSError):
+                    entry = folder.read(os.path.join(parent, name).removeprefix(folder.path))
+                    if entry and entry.content:
+                        left = {error for error in left if encoded(error) not in entry.content}
+    return left
 
 
 def _is_run(name: str, command: str) -> bool:

@@ -14,7 +14,7 @@ from sidewatch.worker.calls import Json
 from sidewatch.worker.messages import Message, in_parts, short, spelt
 from sidewatch.worker.mounts import Mount
 from sidewatch.worker.progress import seconds
-from sidewatch.worker.refused_writes import RefusedWrites
+from sidewatch.worker.refused_writes import RefusedWrites, not_from_notes
 from sidewatch.worker.served import encoded, sha256_of
 
 MAX_CALLS = 4096
@@ -103,10 +103,16 @@ class ToolCalls:
             for part in in_parts(about, "files", files):
                 mount.note(tuple(part["files"]), "read", **part)
         if self.is_confined and call.is_built_in and call.name == "bash":
-            for refused in self._refused_writes.find(call.argument, text):
-                for mount in mounts:
-                    if mount.is_read_only and (path := _inside(mount, refused)) is not None:
-                        mount.note(("blocked", key), "blocked", **about, path=spelt(path) or None)
+            refused = [
+                (error, mount, path)
+                for error, target in self._refused_writes.find(call.argument, text)
+                for mount in mounts
+                if mount.is_read_only and (path := _inside(mount, target)) is not None
+            ]
+            real = not_from_notes((error for error, *_ in refused), (m.disk for m in mounts))
+            for error, mount, path in refused:
+                if error in real:
+                    mount.note(("blocked", key), "blocked", **about, path=spelt(path) or None)
         return self._output(result)
 
     def _files_shown(self, call: _ToolCall, text: str, failed: bool) -> list[str] | None:

@@ -51,7 +51,9 @@ def wrap(
     grpc, http = (_endpoint(scheme, each) for each in (settings.otlp.grpc, settings.otlp.http))
     variables = os.environ | environment.tracing(os.environ, command[0], grpc, http)
     hook = memory_hook(settings.memory.hook_socket, undo=undo, hold_secrets=hold_secrets)
-    shells = Shells(required=require_confinement) if confine or require_confinement else None
+    shells = None
+    if confine or require_confinement:
+        shells = Shells(required=require_confinement, state_dir=settings.state_dir)
     try:
         _end_as_the_worker(asyncio.run(run(command, variables, hook, shells)))
     except CannotStart as error:
@@ -60,7 +62,7 @@ def wrap(
 
 
 def _settings(config: Path | None) -> Settings:
-    """They only say where the daemon listens, so a fault in the daemon's file stops no worker."""
+    """They only say where the daemon is, so a fault in the daemon's file stops no worker."""
     try:
         return sources.load(config)
     except SidewatchError as error:

@@ -1,11 +1,11 @@
-"""Have the kernel refuse bash's writes to a session's read_only stores."""
+"""Have the kernel refuse bash's writes to a session's read_only stores, and hide the journal."""
 
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sidewatch.errors import SidewatchError
-from sidewatch.worker.confine import shell
+from sidewatch.worker.confine import journals, shell
 
 Tools = TypeVar("Tools")
 
@@ -32,24 +32,23 @@ def confined(tools: Callable[[Any], Tools], *, required: bool = False) -> Callab
         made = tools(context)
         if (context.env, context.read_only_roots) != prepared:
             outcome = _confine(context)
-        if outcome:
+        if context.read_only_roots:
             shell.report(getattr(context.session, "id", ""), outcome)
-            if required and outcome.mechanism == shell.FAILED:
-                raise ConfinementError(f"bash cannot be confined: {outcome.reason}")
+        if required and outcome.mechanism == shell.FAILED:
+            raise ConfinementError(f"bash cannot be confined: {outcome.reason}")
         return made
 
     return factory
 
 
-def _confine(context: Any) -> shell.Outcome | None:
-    """None if there is nothing to protect. The shell then loses nothing, such as `sudo`."""
+def _confine(context: Any) -> shell.Outcome:
+    """Probe, and put what holds into the environment of the session's shell."""
     # The SDK removes its credentials only from an environment that it chose itself.
     context.env = shell.without_credentials(os.environ if context.env is None else context.env)
     folders = [os.path.abspath(root) for root in context.read_only_roots]
-    if not folders:
-        return None
-    outcome = shell.probe(folders, context.env, os.fspath(context.workdir))
-    if outcome.mechanism != shell.FAILED:
-        arguments = [outcome.mechanism, *folders]
-        context.env = shell.environment(context.env, arguments, every_shell=True)
+    workdir = os.fspath(context.workdir)
+    needed = [workdir, *folders, *map(os.fspath, getattr(context, "allowed_roots", None) or ())]
+    outcome = shell.probe(folders, context.env, workdir, journals.to_hide(needed))
+    if outcome.restricts:
+        context.env = shell.environment(context.env, outcome.arguments, every_shell=True)
     return outcome

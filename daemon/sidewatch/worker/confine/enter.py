@@ -1,6 +1,6 @@
-"""Have the kernel refuse this process's writes to some folders, and then become the shell.
+"""Make some folders read-only for this process and hide others, and then become the shell.
 
-    python -I -S enter.py MECHANISM FOLDER... -- PROGRAM ARGV...
+    python -I -S enter.py MECHANISM FOLDER... [--hide FOLDER...] -- PROGRAM ARGV...
     python -I -S enter.py ask SOCKET -- PROGRAM ARGV...
 
 The second form gets the mechanism and the folders from `sidewatch wrap`, or else "none" or
@@ -17,18 +17,20 @@ PREFIX = "SIDEWATCH_CONFINE"
 SAVED = f"{PREFIX}_SAVED_"
 STARTUP_VARIABLES = ("BASH_ENV", "PROMPT_COMMAND")
 FAILURE = "sidewatch cannot confine this shell with "
+HIDE = "--hide"
 ASK_SECONDS = 60
 
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 1 << 5, 1 << 12, 1 << 14
 MS_UNBINDABLE, MS_SLAVE = 1 << 17, 1 << 19
-PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 24, 38
+PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS, PR_GET_NO_NEW_PRIVS = 24, 38, 39
 CAP_SYS_ADMIN, CAPABILITY_VERSION = 21, 0x20080522
 SIGPIPE, SIGXFSZ = 13, 25
 
 LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
 LANDLOCK_ABI = 3
 """Linux 6.2. Before it, truncate(2) passes."""
+READ_FILE, MOVE = 1 << 2, 1 << 13
 FILE_WRITES = 1 << 1 | 1 << 14
 """Write and truncate."""
 ALL_WRITES = FILE_WRITES | sum(1 << bit for bit in range(4, 14))
@@ -37,23 +39,22 @@ ALL_WRITES = FILE_WRITES | sum(1 << bit for bit in range(4, 14))
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def bind(folders: list[str]) -> None:
+def bind(folders: list[str], hidden: list[str]) -> None:
     _call("unshare", CLONE_NEWNS)
-    _mount_read_only(folders)
+    _mount_over(folders, hidden)
 
 
-def user_namespace(folders: list[str]) -> None:
+def user_namespace(folders: list[str], hidden: list[str]) -> None:
     uid, gid = os.geteuid(), os.getegid()
     _call("unshare", CLONE_NEWUSER | CLONE_NEWNS)
     maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "wb") as file:
             file.write(text.encode())
-    _mount_read_only(folders)
+    _mount_over(folders, hidden)
 
 
-def landlock(folders: list[str]) -> None:
-    """Landlock can only allow, so this allows all that lies beside the way down to each folder."""
+def landlock(folders: list[str], hidden: list[str]) -> None:
     abi = _call("syscall", LANDLOCK_CREATE_RULESET, None, 0, 1)
     if abi < LANDLOCK_ABI:
         raise OSError(f"this kernel has Landlock ABI {abi}, and {LANDLOCK_ABI} is needed")
@@ -61,26 +62,53 @@ def landlock(folders: list[str]) -> None:
     for needed in (os.getcwd(), "/tmp", os.environ.get("TMPDIR"), os.environ.get("HOME")):
         if needed and os.path.realpath(needed) in above and os.access(needed, os.W_OK):
             raise OSError(f"a store is below {needed}, where no new file could be made")
-    ruleset = _call("syscall", LANDLOCK_CREATE_RULESET, struct.pack("Q", ALL_WRITES), 8, 0)
-    beside = {os.path.join(parent, name) for parent in above for name in os.listdir(parent)}
-    for path in beside - above - set(folders):
-        try:
-            handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-        except FileNotFoundError:
-            continue
-        writes = ALL_WRITES if stat.S_ISDIR(os.fstat(handle).st_mode) else FILE_WRITES
-        _call("syscall", LANDLOCK_ADD_RULE, ruleset, 1, struct.pack("=Qi", writes, handle), 0)
-        os.close(handle)
-    _call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    _call("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    if folders:
+        _deny(folders, ALL_WRITES, FILE_WRITES)
+    # The shell could not read back a file that it made above a hidden folder, as in its home.
+    if hidden := [folder for folder in hidden if all(map(_is_fixed, _parents(folder)))]:
+        _deny(hidden, READ_FILE, READ_FILE)
+
+
+def _is_fixed(folder: str) -> bool:
+    """Whether this process can list the folder, and can add nothing to it."""
+    return os.access(folder, os.R_OK) and not os.access(folder, os.W_OK)
 
 
 MECHANISMS = {"bind": bind, "landlock": landlock, "user_namespace": user_namespace}
 """The one that breaks least comes first."""
 
 
-def _mount_read_only(folders: list[str]) -> None:
+def has_no_new_privileges() -> bool:
+    """Whether this process has already lost `sudo`, as in most containers."""
+    return bool(_call("prctl", PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0))
+
+
+def _deny(folders: list[str], rights: int, file_rights: int) -> None:
+    """Take Landlock rights away in these folders. `file_rights` are those that a file can have.
+
+    Landlock can only allow, so this allows all that lies beside the way down to each folder.
+    """
+    # A ruleset that does not mention MOVE forbids every rename between folders.
+    ruleset = _call("syscall", LANDLOCK_CREATE_RULESET, struct.pack("Q", rights | MOVE), 8, 0)
+    above = {parent for folder in folders for parent in _parents(folder)}
+    beside = {os.path.join(parent, name) for parent in above for name in os.listdir(parent)}
+    for path in beside - above - set(folders):
+        try:
+            handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except FileNotFoundError:
+            continue
+        allowed = rights | MOVE if stat.S_ISDIR(os.fstat(handle).st_mode) else file_rights
+        _call("syscall", LANDLOCK_ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, handle), 0)
+        os.close(handle)
+    _call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _call("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
+
+
+def _mount_over(folders: list[str], hidden: list[str]) -> None:
+    """Mount each of `folders` on itself, read-only, and an empty folder on each of `hidden`."""
     _mount(None, "/", MS_REC | MS_SLAVE)  # Or the worker would get these mounts too.
+    for folder in filter(os.path.isdir, hidden):
+        _call("mount", b"sidewatch", os.fsencode(folder), b"tmpfs", MS_RDONLY, None)
     for folder in filter(os.path.isdir, folders):
         handle = os.open(folder, os.O_PATH)
         # A folder that something is mounted on cannot be renamed. Stacked here, out of sight,
@@ -93,7 +121,8 @@ def _mount_read_only(folders: list[str]) -> None:
         locked = os.statvfs(folder).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
         _mount(None, folder, MS_REMOUNT | MS_BIND | MS_RDONLY | locked)
     os.chdir(os.getcwd())  # In case it is one of the folders.
-    _give_up_mounting()
+    if folders:
+        _give_up_mounting()
 
 
 def _give_up_mounting() -> None:
@@ -157,7 +186,9 @@ def main(arguments: list[str]) -> None:
         if mechanism == "refuse":
             sys.exit("sidewatch cannot confine this shell, and confinement is required")
         if mechanism != "none":
-            MECHANISMS[mechanism]([os.path.realpath(folder) for folder in folders])
+            end = folders.index(HIDE) if HIDE in folders else len(folders)
+            paths = [os.path.realpath(folder) for folder in folders]
+            MECHANISMS[mechanism](paths[:end], paths[end + 1 :])
     except OSError as error:
         sys.exit(f"{FAILURE}{mechanism}: {error}")
     for number in (SIGPIPE, SIGXFSZ):  # Python ignores them, and a program would inherit that.

@@ -3,6 +3,9 @@
 import contextlib
 import json
 import logging
+import os
+import secrets
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,10 +34,19 @@ _OF_ONE_CONNECTION = (
 
 
 class Proxy:
+    """The server that the worker takes for the API.
+
+    Any local process can reach its port, so it serves only paths that start with a random prefix.
+    Every SDK keeps the path of ANTHROPIC_BASE_URL, and keeps that variable from the agent's shell.
+    """
+
     def __init__(
         self, base: URL, client: aiohttp.ClientSession, hook: MemoryHook, shells: Shells | None
     ) -> None:
         self._origin, self._client, self._hook, self._shells = base.origin(), client, hook, shells
+        self.prefix = f"/{secrets.token_hex(16)}"
+        self._open_requests, self._last_answered = 0, time.monotonic()
+        self._store_folders: set[str] = set()
         # aiohttp's account of a request that it cannot parse quotes the headers.
         silent = logging.Logger("sidewatch.wrap.server", logging.CRITICAL)
         self.server = web.Server(
@@ -46,32 +58,59 @@ class Proxy:
             **HEADER_LIMITS,
         )
 
+    @property
+    def last_busy(self) -> float:
+        """When the worker last had a request under way, on the monotonic clock."""
+        return time.monotonic() if self._open_requests else self._last_answered
+
+    @property
+    def has_stores(self) -> bool:
+        """Whether a store of the worker's is still on disk, so that it may have more to save."""
+        return any(map(os.path.isdir, self._store_folders))
+
     async def _serve(self, request: web.BaseRequest) -> web.StreamResponse:
         if not request.raw_path.startswith("/"):
             return _refusal("sidewatch wrap relays only to the API, and is no general proxy")
+        prefix, target = request.raw_path[: len(self.prefix)], request.raw_path[len(self.prefix) :]
+        if (
+            not (prefix.isascii() and secrets.compare_digest(prefix, self.prefix))
+            or target[:1] != "/"
+        ):
+            message = (
+                "sidewatch wrap serves only its worker, at the whole of its ANTHROPIC_BASE_URL"
+            )
+            return _refusal(message, status=403)
+        self._open_requests += 1
         try:
-            return await self._relay(request)
+            return await self._relay(request, target)
         except Exception as error:
             # Others can quote a header or the proxy's URL, and either can hold a credential.
             plain = isinstance(error, aiohttp.ClientConnectionError | OSError)
             cause = getattr(error, "status", None) or (error if plain else "")
-            what = f"{request.method} {request.rel_url.raw_path}"
+            what = f"{request.method} {target.partition('?')[0]}"
             log.warning("%s failed: %s %s", what, type(error).__name__, cause)
             # No made-up 502: the worker gets a broken connection, as it would have without wrap.
             if request.transport:
                 request.transport.close()
             return web.Response()
+        finally:
+            self._open_requests -= 1
+            self._last_answered = time.monotonic()
 
-    async def _relay(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _relay(self, request: web.BaseRequest, target: str) -> web.StreamResponse:
         headers = _end_to_end(request.headers)
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body: aiohttp.StreamReader | bytes | None = request.content if request.body_exists else None
         parsed = None
-        if body and wants_body(request.method, request.raw_path):
+        if body and wants_body(request.method, target):
             body = await request.clone(client_max_size=MAX_READ_BYTES).read()
             parsed = _json(body)
-        exchange = self._hook.begin(request.method, request.raw_path, parsed)
+        exchange = self._hook.begin(request.method, target, parsed)
+        if exchange.starting:
+            _, read_only, read_write = exchange.starting
+            on_disk = filter(os.path.isdir, self._store_folders)
+            self._store_folders = {*on_disk, *read_only, *read_write}
         if exchange.refusal is not None:
             return web.json_response(exchange.refusal, status=400)
         if exchange.body is not None:
@@ -86,7 +125,7 @@ class Proxy:
                 headers["Accept-Encoding"] = "gzip" if exchange.wants_answer else "identity"
             async with self._client.request(
                 request.method,
-                URL(f"{self._origin}{request.raw_path}", encoded=True),
+                URL(f"{self._origin}{target}", encoded=True),
                 headers=headers,
                 data=body,
                 allow_redirects=False,
@@ -117,8 +156,9 @@ class Proxy:
     ) -> web.StreamResponse:
         headers = _end_to_end(answer.headers, ("Content-Encoding", "Content-Length") * is_read)
         # A worker would take the upstream for another site, and go there with no credential.
-        if (location := headers.get("Location", "")).startswith(f"{self._origin}/"):
-            headers["Location"] = f"http://{request.host}{location.removeprefix(str(self._origin))}"
+        path = headers.get("Location", "").removeprefix(str(self._origin))
+        if path.startswith("/") and not path.startswith("//"):
+            headers["Location"] = f"http://{request.host}{self.prefix}{path}"
         return web.StreamResponse(status=answer.status, reason=answer.reason, headers=headers)
 
 
@@ -151,6 +191,6 @@ def _json(data: bytes | bytearray) -> Any:
         return None
 
 
-def _refusal(message: str) -> web.Response:
+def _refusal(message: str, status: int = 400) -> web.Response:
     error = {"type": "invalid_request_error", "message": message}
-    return web.json_response({"type": "error", "error": error}, status=400)
+    return web.json_response({"type": "error", "error": error}, status=status)

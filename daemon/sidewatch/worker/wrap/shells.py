@@ -11,9 +11,10 @@ import secrets
 import socket
 import struct
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from sidewatch.worker.confine import shell
-from sidewatch.worker.confine.shell import FAILED, Outcome
+from sidewatch.worker.confine import journals, shell
+from sidewatch.worker.confine.shell import FAILED, UNRESTRICTED, Outcome
 
 _NEVER_ASKED = Outcome(
     FAILED,
@@ -22,14 +23,21 @@ _NEVER_ASKED = Outcome(
 )
 
 
+class _Store(NamedTuple):
+    session_id: str
+    is_read_only: bool
+
+
 class Shells:
-    def __init__(self, *, required: bool) -> None:
-        self._required = required
+    """Tells each shell how to restrict itself. `state_dir` is the one in wrap's settings."""
+
+    def __init__(self, *, required: bool, state_dir: str) -> None:
+        self._required, self._state_dir = required, state_dir
         self._name = f"sidewatch-wrap-{secrets.token_hex(16)}"
         self._workdir = os.getcwd()
-        self._sessions: dict[str, str] = {}
-        """The session of each read_only folder. A shell does not say whose it is: it gets all."""
-        self._outcome = _NEVER_ASKED
+        self._stores: dict[str, _Store] = {}
+        """By folder. A shell does not say whose it is, so it gets every read_only one."""
+        self._outcome = Outcome(UNRESTRICTED)
         self._without_shell: set[str] = set()
         self._shells_pass_by = False
         self._probing = asyncio.Lock()
@@ -45,33 +53,43 @@ class Shells:
     ) -> str | None:
         """Call once a work item's stores are on disk. Returns why it must be refused, if so."""
         async with self._probing:
-            self._sessions = {
-                folder: session
-                for folder, session in self._sessions.items()
-                if folder not in read_write and os.path.isdir(folder)
-            } | dict.fromkeys(read_only, session_id)
-            if not read_only:
-                return None
-            self._without_shell = {session_id, *self._without_shell} & {*self._sessions.values()}
+            self._stores = {
+                **{folder: s for folder, s in self._stores.items() if os.path.isdir(folder)},
+                **dict.fromkeys(read_write, _Store(session_id, is_read_only=False)),
+                **dict.fromkeys(read_only, _Store(session_id, is_read_only=True)),
+            }
+            self._without_shell = {session_id, *self._without_shell} & self._sessions
             await self._probe()
-        outcome = self._outcome
-        if self._shells_pass_by and outcome.mechanism != FAILED:
-            outcome = _NEVER_ASKED
-        shell.report(session_id, outcome)
+        outcome = self._report(session_id)
         if self._required and outcome.mechanism == FAILED:
             return f"sidewatch refuses this work item, as bash cannot be confined: {outcome.reason}"
         return None
 
     def ran(self, session_id: str) -> None:
         """A bash call of this session has returned."""
-        if session_id in self._without_shell and self._outcome.mechanism != FAILED:
+        if session_id in self._without_shell and self._outcome.restricts:
             self._without_shell.remove(session_id)
             self._shells_pass_by = True
-            shell.report(session_id, _NEVER_ASKED)
+            self._report(session_id)
+
+    @property
+    def _sessions(self) -> set[str]:
+        return {store.session_id for store in self._stores.values()}
+
+    def _report(self, session_id: str) -> Outcome:
+        """Tell the hook what keeps this session out of its read_only stores, and return that."""
+        if _Store(session_id, is_read_only=True) not in self._stores.values():
+            return Outcome(UNRESTRICTED)
+        is_passed_by = self._shells_pass_by and self._outcome.restricts
+        outcome = _NEVER_ASKED if is_passed_by else self._outcome
+        shell.report(session_id, outcome)
+        return outcome
 
     async def _probe(self) -> None:
+        read_only = [folder for folder, store in self._stores.items() if store.is_read_only]
+        to_hide = journals.to_hide([self._workdir, *self._stores], self._state_dir)
         self._outcome = await asyncio.to_thread(
-            shell.probe, [*self._sessions], os.environ, self._workdir
+            shell.probe, read_only, os.environ, self._workdir, to_hide
         )
 
     async def _answer(self, _: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -80,21 +98,20 @@ class Shells:
             credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             pid, uid, _gid = struct.unpack("iII", credentials)
             # The probe says nothing about what another user may do.
-            plan = await self._plan(pid) if uid == os.geteuid() else ["none"]
+            plan = await self._plan(pid) if uid == os.geteuid() else [UNRESTRICTED]
             writer.write(os.fsencode("\0".join(plan)))
 
     async def _plan(self, pid: int) -> list[str]:
         async with self._probing:
-            if not self._sessions:
-                return ["none"]
             # Whether Landlock would break the workdir depends on where that is.
             workdir = os.path.realpath(f"/proc/{pid}/cwd")
             if workdir != self._workdir or self._shells_pass_by:
                 self._workdir, self._shells_pass_by = workdir, False
                 await self._probe()
-                for session_id in {*self._sessions.values()}:
-                    shell.report(session_id, self._outcome)
+                for session_id in self._sessions:
+                    self._report(session_id)
             self._without_shell.clear()
-            if self._outcome.mechanism != FAILED:
-                return [self._outcome.mechanism, *self._sessions]
-            return ["refuse" if self._required else "none"]
+            if self._outcome.restricts:
+                return self._outcome.arguments
+            is_refused = self._required and self._outcome.mechanism == FAILED
+            return ["refuse" if is_refused else UNRESTRICTED]

@@ -1,9 +1,12 @@
 """The API that the worker would have called, reached as its SDK would have reached it."""
 
+import glob
+import json
 import os
 import socket
 import ssl
 import urllib.request
+from pathlib import Path
 
 import aiohttp
 from yarl import URL
@@ -18,10 +21,40 @@ _NOT_ADDED = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 
 
 def base_url() -> URL:
-    url = _url("ANTHROPIC_BASE_URL", os.environ.get("ANTHROPIC_BASE_URL", "").strip() or DEFAULT)
+    """Where the worker's requests go. Raises SidewatchError if that is not certain."""
+    named = os.environ.get("ANTHROPIC_BASE_URL", "").strip()
+    if not named and (profile := _profile_with_gateway()):
+        raise SidewatchError(
+            f"the SDK profile {profile} has a base_url, and wrap cannot tell whether the worker"
+            " uses it. So that no credential goes to the wrong host, set ANTHROPIC_BASE_URL: to"
+            f" that base_url, or to {DEFAULT}"
+        )
+    url = _url("ANTHROPIC_BASE_URL", named or DEFAULT)
     if url.user or url.password or url.query_string:
         raise SidewatchError("ANTHROPIC_BASE_URL must have no user, password or query")
     return url
+
+
+def _profile_with_gateway() -> Path | None:
+    """The file of an SDK profile that the worker may use, and that names a host of its own.
+
+    The ANTHROPIC_BASE_URL that the worker gets from wrap outranks it. Whether a profile applies is
+    up to the worker's code, which can choose any, or pass a key and so use none.
+    """
+    if named := os.environ.get("ANTHROPIC_CONFIG_DIR"):
+        folders = [Path(named)]
+    else:  # The SDKs differ in whether they honour XDG_CONFIG_HOME.
+        homes = (os.path.expanduser("~/.config"), os.environ.get("XDG_CONFIG_HOME"))
+        folders = [Path(home, "anthropic") for home in homes if home]
+    for folder in folders:
+        for name in sorted(glob.glob("configs/*.json", root_dir=folder)):
+            try:
+                gateway = json.loads((folder / name).read_bytes()).get("base_url")
+            except (OSError, ValueError, AttributeError):
+                continue  # No SDK can use it either.
+            if gateway and str(gateway).rstrip("/") != DEFAULT:
+                return folder / name
+    return None
 
 
 def client(base: URL) -> aiohttp.ClientSession:
