@@ -1,7 +1,9 @@
 """Every way to change a read_only store, under the real workers with their guards on."""
 
 import itertools
+import os
 import secrets
+import signal
 import sys
 from collections import Counter
 
@@ -194,6 +196,24 @@ def test_a_confined_shell_installs_packages_restarts_and_outlives_a_wipe(under):
         append = f"echo x >> {session.path('policy', 'f.md')}"
         assert session.tool("bash", command=append, restart=True).is_error
         assert on_disk(session.path("policy")) == on_the_server(session, "policy")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("way", ["wrap-python", "wrap-node"])
+def test_a_worker_under_a_start_script_saves_its_note_at_a_stop_and_leaves_no_job(way):
+    launcher = ["bash", "-c", '"$@"; :', "start.sh"]
+    with (
+        scene(way, "root", ["confine", "undo"], launcher=launcher) as (_, rig, _),
+        rig.session([Store("notes", "read_write")]) as session,
+    ):
+        job = int(session.tool("bash", command="setsid sleep 600 &> /dev/null & echo $!").text)
+        session.path("notes", "late.md").write_text("kept\n")
+
+        rig.process.terminate()
+
+        assert rig.process.wait(60) == -signal.SIGTERM
+        assert session.remote("notes") == {"/late.md": "kept\n"}
+        assert rig.requests("/stop") and not os.path.exists(f"/proc/{job}")
 
 
 def test_under_wrap_a_shell_that_passes_the_guard_by_is_reported_and_then_refused():
