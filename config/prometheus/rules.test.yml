@@ -713,6 +713,33 @@ tests:
       - {alertname: SidewatchClockSkew, eval_time: 20m, exp_alerts: []}
       - {alertname: SidewatchNotScraped, eval_time: 20m, exp_alerts: []}
 
+  - name: A secret to review and a first write are tickets, and page nobody
+    interval: 1m
+    input_series:
+      - series: sidewatch_memory_last_secret_to_review_timestamp_seconds{job="sidewatch", instance="a", store="notes"}
+        values: "_ 30 stale"
+      - series: sidewatch_memory_last_first_write_timestamp_seconds{job="sidewatch", instance="a", store="policy"}
+        values: "_ 30 stale"
+    alert_rule_test:
+      - {alertname: SidewatchSecretInMemory, eval_time: 2m, exp_alerts: []}
+      - {alertname: SidewatchAccessMismatch, eval_time: 2m, exp_alerts: []}
+      - alertname: SidewatchSecretToReview
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: notes}
+            exp_annotations:
+              summary: "A possible or held credential in notes needs a review"
+              runbook_url: "docs/alerts.md#sidewatchsecrettoreview"
+      - {alertname: SidewatchSecretToReview, eval_time: 62m, exp_alerts: []}
+      - alertname: SidewatchFirstWrite
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy}
+            exp_annotations:
+              summary: "A session wrote to policy, which had only ever been read_only"
+              runbook_url: "docs/alerts.md#sidewatchfirstwrite"
+      - {alertname: SidewatchFirstWrite, eval_time: 62m, exp_alerts: []}
+
   - name: One finding fires its alert for a while, also after sidewatch has gone
     interval: 1m
     input_series:

@@ -48,6 +48,13 @@ groups:
           summary: "A credential was written into {{ $labels.store }}"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchsecretinmemory"
 
+      - alert: SidewatchSecretToReview
+        expr: time() - max_over_time(sidewatch_memory_last_secret_to_review_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A possible or held credential in {{ $labels.store }} needs a review"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchsecrettoreview"
+
       - alert: SidewatchInstructionInMemory
         expr: time() - max_over_time(sidewatch_memory_last_instruction_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
@@ -103,6 +110,13 @@ groups:
         annotations:
           summary: "A session attached {{ $labels.store }} writable, though it must be read_only"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchaccessmismatch"
+
+      - alert: SidewatchFirstWrite
+        expr: time() - max_over_time(sidewatch_memory_last_first_write_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A session wrote to {{ $labels.store }}, which had only ever been read_only"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfirstwrite"
 
       - alert: SidewatchHookConflict
         expr: time() - max_over_time(sidewatch_memory_last_hook_conflict_timestamp_seconds[1h]) < 3600

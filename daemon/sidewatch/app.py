@@ -37,6 +37,7 @@ from sidewatch.otlp import http_receiver
 from sidewatch.otlp.gate import Gate
 from sidewatch.otlp.grpc_receiver import GrpcReceiver
 from sidewatch.pipeline.intake import Intake
+from sidewatch.pipeline.note_eraser import NoteEraser
 from sidewatch.pipeline.recorder import Recorder
 from sidewatch.runtime import allocator, log, service_manager
 from sidewatch.runtime.reporter import Reporter
@@ -117,8 +118,16 @@ class Daemon:
         self._cursors: dict[str, Callable[[], float]] = {}
         self._couriers: list[Courier] = [*self._forwarders, *self._build_pushers(state, memory)]
         self._fleet = self._build_fleet_sender(rules)
+        eraser = NoteEraser(self._spans, MemoryReader.open(state), rules)
         self._intake = Intake(
-            settings, recorder, self._spans, self._forwarders, self._cursors, metrics, reporter
+            settings,
+            recorder,
+            self._spans,
+            eraser,
+            self._forwarders,
+            self._cursors,
+            metrics,
+            reporter,
         )
         reporter.listeners.append(lambda finding: self._intake.wake() if finding.store else None)
         for finding in memory.latest_findings(time.time() - STORE_MEMORY_SECONDS):

@@ -69,6 +69,7 @@ class Daemon:
             "state_dir": str(self.state_dir),
             "otlp": {"grpc": free_address(), "http": free_address()},
             "metrics": {"listen": free_address()},
+            "journal": {"keep_notes": True},  # As with a user of its own, which tests cannot have.
             "runs": {"settle_seconds": 0.2},
             "memory": {
                 "root": str(self.root),

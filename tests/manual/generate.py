@@ -10,6 +10,7 @@ from sidewatch.metrics import catalog
 from sidewatch.metrics.families import MAX_LABEL_LENGTH, OVERFLOW
 
 REPOSITORY = Path(__file__).parents[2]
+FORMS = [form for rule in RULES.values() for form in rule.forms]
 ALERTING = {"critical": ("page", "15m", 900), "warning": ("ticket", "1h", 3600)}
 
 INTRODUCTION = f"""\
@@ -59,7 +60,7 @@ def metrics_page():
 
 def rules_table():
     lines = ["| Rule | Severity | Meaning | Alert |", "| --- | --- | --- | --- |"]
-    for rule in sorted(RULES.values(), key=lambda rule: rule.severity):
+    for rule in sorted(FORMS, key=lambda rule: rule.severity):
         name = rule.alert.name if isinstance(rule.alert, Alert) else rule.alert
         link = f"[{name}](#{name.lower()})" if name else ""
         lines.append(f"| `{rule.name}` | {rule.severity} | {rule.meaning} | {link} |")
@@ -67,7 +68,7 @@ def rules_table():
 
 
 def alerting(*severities):
-    return [r for r in RULES.values() if isinstance(r.alert, Alert) and r.severity in severities]
+    return [r for r in FORMS if isinstance(r.alert, Alert) and r.severity in severities]
 
 
 def runbooks(severity):

@@ -2,7 +2,7 @@
 
 from harness.waiting import wait_for
 from sidewatch.config.memory import Memory
-from sidewatch.config.settings import Settings
+from sidewatch.config.settings import Journal, Settings
 from sidewatch.journal.memory import MemoryJournal
 from sidewatch.memory.monitor import Monitor
 from sidewatch.metrics.catalog import Catalog
@@ -18,7 +18,7 @@ class Stepped(Monitor):
         reporter = Reporter(self.catalog)
         reporter.listeners.append(self.found.append)
         memory = Memory(root=str(self.root), **{"hook_socket": ""} | memory)
-        settings = Settings(state_dir=str(folder), memory=memory)
+        settings = Settings(state_dir=str(folder), memory=memory, journal=Journal(keep_notes=True))
         self.journal = MemoryJournal(folder)
         super().__init__(settings, self.journal, self.catalog, reporter)
         self.step()

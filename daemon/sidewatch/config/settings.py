@@ -30,6 +30,7 @@ class Metrics(Table, frozen=True):
 class Journal(Table, frozen=True):
     max_age_days: Annotated[float, Meta(gt=0, le=36_500)] = 14
     max_bytes: Annotated[int, Meta(ge=MIB)] = 1024 * MIB
+    keep_notes: bool = False
 
 
 class Settings(Table, frozen=True):

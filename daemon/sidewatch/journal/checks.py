@@ -25,9 +25,9 @@ class CheckTables:
         return self._db.execute(query, (file_id,)).fetchone() is not None
 
     def sighting(self, sighting_id: str) -> Sighting | None:
-        query = "SELECT finding_id, held FROM sightings WHERE id = ?"
+        query = "SELECT finding_id, held, session FROM sightings WHERE id = ?"
         row = self._db.execute(query, (sighting_id,)).fetchone()
-        return Sighting(row[0], bool(row[1])) if row else None
+        return Sighting(row[0], bool(row[1]), row[2]) if row else None
 
     def save(self, update: Update) -> None:
         versions = [

@@ -22,7 +22,8 @@ class Copies:
     def add(self, sha256: bytes, store: str, data: bytes, wall: float) -> None:
         # Its time says when it was last seen on disk, to the hour, to spare most of the writes.
         written = self._db.execute(
-            "INSERT INTO contents (sha256, store, time, pinned, size, data) VALUES (?,?,?,?,?,?)"
+            "INSERT INTO contents (sha256, store, time, pinned, size, data, inherited)"
+            " VALUES (?,?,?,?,?,?,0)"
             " ON CONFLICT (sha256) DO UPDATE SET time = excluded.time"
             " WHERE time < excluded.time - 3600",
             (sha256, store, wall, UNNAMED, len(data), data),
@@ -41,7 +42,7 @@ class Copies:
         db.execute("DELETE FROM contents WHERE pinned IN (-1, 0, 1) AND time < ?", (before,))
         if self.mount_ended or self._unused:
             unnamed = db.execute("SELECT sha256 FROM contents WHERE pinned = ?", (UNNAMED,))
-            unused = {sha256 for [sha256] in unnamed} - self._mounted().keys()
+            unused = {sha256 for [sha256] in unnamed} - self.mounted().keys()
             db.executemany("DELETE FROM contents WHERE sha256 = ?", zip(unused & self._unused))
             self._unused, self.mount_ended = unused - self._unused, False
         self._bytes = int(db.execute("SELECT total(size) FROM contents").fetchone()[0])
@@ -52,7 +53,7 @@ class Copies:
             return
         query = "SELECT sha256, pinned, size FROM contents ORDER BY time"
         copies = self._db.execute(query).fetchall()
-        mounted = self._mounted() if copies else {}
+        mounted = self.mounted() if copies else {}
 
         def worth(copy: tuple[bytes, int, int]) -> tuple[bool, ...]:
             sha256, pinned, _ = copy
@@ -68,7 +69,7 @@ class Copies:
         self._db.executemany("DELETE FROM contents WHERE sha256 = ?", doomed)
         self._bytes = total
 
-    def _mounted(self) -> dict[bytes, bool]:
+    def mounted(self) -> dict[bytes, bool]:
         """The content of each file that is on disk now, and whether a read_only store has it."""
         decode = msgspec.msgpack.Decoder(Entry).decode
         query = (

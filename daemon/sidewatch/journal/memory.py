@@ -3,15 +3,17 @@
 import os
 import sqlite3
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from sidewatch.config.settings import Journal
 from sidewatch.findings.records import Change, Finding
-from sidewatch.journal import database, formats, tables
+from sidewatch.journal import attachments, database, formats, privacy, tables
 from sidewatch.journal.checks import CheckTables
 from sidewatch.journal.copies import IN_A_CHANGE, IN_A_FINDING, Copies
+from sidewatch.journal.copy_eraser import CopyEraser
 from sidewatch.stores.files import Entry
 from sidewatch.stores.mounts import MountRecord, latest_of_each_store
 from sidewatch.stores.saving import Update
@@ -36,6 +38,21 @@ class MemoryReader:
     def version(self) -> int:
         """Changes whenever another connection commits."""
         return int(self.db.execute("PRAGMA data_version").fetchone()[0])
+
+    def shell_can_read(self) -> bool:
+        """True if the shell of any worker that has had a mount may be able to read the journal."""
+        uids = [uid for [uid] in self.db.execute("SELECT uid FROM workers").fetchall()]
+        if not uids:
+            return False
+        [_, _, file] = self.db.execute("PRAGMA database_list").fetchall()[0]
+        return privacy.shell_can_read(Path(file).parent, uids)
+
+    def has_ended_mount(self, start: float, end: float) -> bool:
+        """True if a mount that was there between these times has ended."""
+        query = (
+            "SELECT 1 FROM mounts WHERE ended >= ? AND json_extract(body, '$.started') <= ? LIMIT 1"
+        )
+        return bool(self.db.execute(query, (start, end)).fetchall())
 
     def live_mounts(self) -> dict[str, MountRecord]:
         query = "SELECT body FROM mounts WHERE ended IS NULL"
@@ -115,10 +132,10 @@ class MemoryReader:
         return list(tables.records(self.db, Finding, query, when))
 
     def latest_findings(self, since: float) -> list[Finding]:
-        """The last one of each rule in each store."""
+        """The last one of each rule and severity in each store."""
         query = (
             "SELECT body FROM (SELECT body, max(time) FROM findings WHERE time > ?"
-            " GROUP BY rule, store)"
+            " GROUP BY rule, store, json_extract(body, '$.severity'))"
         )
         return list(tables.records(self.db, Finding, query, since))
 
@@ -129,6 +146,19 @@ class MemoryJournal(MemoryReader):
         self.db.execute("PRAGMA secure_delete = ON")  # A copy may hold a secret.
         self._clock = database.RetentionClock()
         self._copies, self.checks = Copies(self.db), CheckTables(self.db)
+        self._eraser = CopyEraser(self.db, self._copies)
+        self._attachments = attachments.Attachments(self.db)
+
+    def content(self, sha256: str | None) -> bytes | None:
+        data = super().content(sha256)
+        return self._eraser.recall(sha256) if data is None and sha256 else data
+
+    def erase_notes(self, settings: Journal) -> bool:
+        self._eraser.forget_old()
+        return not settings.keep_notes and self.shell_can_read() and self._eraser.erase()
+
+    def was_only_read_only(self, mount: MountRecord, unsaved: Iterable[MountRecord]) -> bool:
+        return self._attachments.was_only_read_only(mount, unsaved)
 
     def bytes_used(self) -> int:
         return database.bytes_used(self.db)
@@ -156,6 +186,7 @@ class MemoryJournal(MemoryReader):
                     f"UPDATE {table} SET body = json_patch(body, ?) WHERE id = ?",
                     (msgspec.json.encode(fields).decode(), key),
                 )
+            self._eraser.restore_for(update, wall)
             changed = (each for c in update.changes for each in (c.before_sha256, c.sha256))
             copies.pin([*changed, *update.replacements], IN_A_CHANGE, wall)
             self.checks.save(update)
@@ -179,7 +210,9 @@ class MemoryJournal(MemoryReader):
             db.execute(
                 "DELETE FROM growth WHERE hour < ?", (self._clock.days_ago(GROWTH_DAYS) // 3600,)
             )
+            self._attachments.trim(before, self._clock.days_ago(attachments.KEEP_DAYS))
             self._copies.trim(before, content_budget)
+            self._eraser.look_again()
         db.execute("PRAGMA shrink_memory")
         return False
 
@@ -197,6 +230,7 @@ class MemoryJournal(MemoryReader):
             " updated = excluded.updated, ended = excluded.ended, body = excluded.body",
             row,
         )
+        self._attachments.save(record)
         if record.ended:
             self._copies.mount_ended = True
             self.db.execute("DELETE FROM files WHERE mount_id = ?", (record.id,))

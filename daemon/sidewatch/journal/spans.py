@@ -69,6 +69,17 @@ class SpanReader:
         row = self.db.execute("SELECT payload FROM batches WHERE id = ?", (batch_id,)).fetchone()
         return row[0] if row else None
 
+    def batch(self, batch_id: int) -> tuple[float, bytes] | None:
+        """When it was received, and its payload. None if it is gone or has no agent's spans."""
+        query = "SELECT received, payload FROM batches WHERE id = ? AND length(trace_ids)"
+        return next(iter(self.db.execute(query, (batch_id,)).fetchall()), None)
+
+    def links_of(self, trace_id: bytes) -> list[tuple[str, Link]]:
+        """Each change that is tied to a call in this trace: its id, and its link."""
+        query = "SELECT change_id, body FROM links WHERE trace_id = ?"
+        rows = self.db.execute(query, (trace_id.hex(),))
+        return [(change_id, msgspec.json.decode(body, type=Link)) for change_id, body in rows]
+
     def unsent(self, after: int, max_bytes: int) -> Unsent:
         """The next batches to forward: as many as fit, and at least one."""
         payloads: list[bytes] = []
@@ -163,6 +174,18 @@ class SpanJournal(SpanReader):
         rows = [(trace_id, batch_id, b"".join(ids)) for trace_id, ids in span_ids.items()]
         tables.insert(self.db, "INSERT INTO trace_batches", rows)
         return batch_id
+
+    def overwrite(self, batch_id: int, payload: bytes) -> None:
+        """Replace a batch's payload. One of the same size is written over the old bytes.
+
+        Any other size makes SQLite move rows between pages, which can leave old bytes behind.
+        """
+        with self.db.blobopen("batches", "payload", batch_id) as blob:
+            if len(blob) == len(payload):
+                blob.write(payload)
+                return
+            blob.write(bytes(len(blob)))
+        self.db.execute("UPDATE batches SET payload = ? WHERE id = ?", (payload, batch_id))
 
     def mark_open(self, traces: list[tuple[int, bytes]]) -> None:
         tables.insert(self.db, "INSERT OR IGNORE INTO open_traces", traces)

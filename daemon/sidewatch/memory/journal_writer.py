@@ -67,6 +67,7 @@ class JournalWriter:
         self.settings, self.journal = settings, journal
         self._metrics, self._reporter = metrics, reporter
         self.writable = True
+        self._erasing = False
         self.update = Update()
         self._unsaved_findings: set[str] = set()
         self._copied_bytes = self._untrimmed = 0
@@ -83,7 +84,7 @@ class JournalWriter:
         urgent = self.update.findings or self._copied_bytes > MAX_UNSAVED_BYTES / 4
         if self.writable and (urgent or self._untrimmed >= TRIM_AFTER_RECORDS):
             return 0
-        waits = wanted or not self.writable or self.update != Update()
+        waits = wanted or self._erasing or not self.writable or self.update != Update()
         return self._next_save if waits else max(self._next_save, self._next_trim)
 
     def raise_finding(self, finding: Finding) -> None:
@@ -205,6 +206,7 @@ class JournalWriter:
                 more = self.journal.trim(self.settings.journal, budget)
                 self._next_trim, self._untrimmed = now + TRIM_SECONDS, TRIM_AFTER_RECORDS * more
                 self._metrics.journal_bytes.set(("memory",), self.journal.bytes_used())
+            self._erasing = self.journal.erase_notes(self.settings.journal)
             self.writable = True
         except sqlite3.Error as error:
             self.writable = False
@@ -225,6 +227,16 @@ class JournalWriter:
             metrics = self._metrics
             counter = metrics.expected_changes if judged.expected else metrics.local_changes
             counter.add((record.store, judged.operation))
+            if not judged.expected:
+                self._check_first_write(record, wall)
+
+    def _check_first_write(self, record: MountRecord, wall: float) -> None:
+        """Report a write to a store that had only ever been attached read_only."""
+        if record.attached_as != "read_write" or record.mismatch_reported:
+            return
+        if self.journal.was_only_read_only(record, self.update.mounts.values()):
+            record.mismatch_reported = True
+            self.raise_once(messages.first_write_finding(record, wall))
 
     def _flooded(
         self, record: MountRecord, flood: Flood, undone: dict[str, Undone], wall: float
@@ -261,6 +273,7 @@ class JournalWriter:
             )
         elif notice.kind == "unconfirmed":
             event = "upload_unconfirmed"
+            self._cite(messages.sha256_of(notice.entry))
             message = (
                 f"The last upload of {path} to {record.store} got no answer. If the server lacks"
                 f" it, `sidewatch recover {notice.change_id}` writes out the journal's copy."

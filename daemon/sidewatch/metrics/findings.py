@@ -14,7 +14,7 @@ F = TypeVar("F", Counter, Gauge)
 class FindingMetrics(Declaring):
     def _declare_findings(self) -> None:
         self.findings = self._new(Counter, "findings_total rule", "Findings of every rule.")
-        rules = RULES.values()
+        rules = [form for rule in RULES.values() for form in rule.forms]
         self.counters = self._of_rules(Counter, [rule.counter for rule in rules])
         self.timestamps = self._of_rules(Gauge, [rule.timestamp for rule in rules])
         for name in RULES:
@@ -34,7 +34,10 @@ class FindingMetrics(Declaring):
 
     def note_time(self, finding: Finding) -> None:
         """Set the timestamp that alerts go by, and raise no counter."""
-        if (rule := RULES.get(finding.rule)) and rule.timestamp:
+        rule = RULES.get(finding.rule)
+        if rule and finding.severity == "warning":
+            rule = rule.as_ticket()
+        if rule and rule.timestamp:
             gauge = self.timestamps[rule.timestamp]
             gauge.raise_to(_labels(gauge.labels, finding), finding.time)
 

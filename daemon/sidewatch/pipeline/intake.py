@@ -19,7 +19,7 @@ from sidewatch.otlp import decoding
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.gate import Answer, Deliver
 from sidewatch.otlp.refusals import JournalUnavailable, Overloaded, Refusal
-from sidewatch.pipeline import linking
+from sidewatch.pipeline import linking, note_eraser
 from sidewatch.pipeline.recorder import Recorder
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.runtime.threads import Loop
@@ -36,6 +36,7 @@ GROUP_BYTES, MAX_GROUP = 512 * 1024, 256
 LINGER_SECONDS = 0.01
 """A commit costs as much as a hundred spans, so senders that came together are waited for."""
 MAX_WAITING = 4096
+FLEET_SPANS_CURSOR = "fleet spans"
 
 
 class _Request(NamedTuple):
@@ -49,6 +50,7 @@ class Intake(Loop):
         settings: Settings,
         recorder: Recorder,
         journal: SpanJournal,
+        eraser: note_eraser.NoteEraser,
         forwarders: list[Forwarder],
         cursors: dict[str, Callable[[], float]],
         metrics: Catalog,
@@ -58,6 +60,8 @@ class Intake(Loop):
         self.writable = True
         self._cursors = cursors | {linking.CURSOR: lambda: recorder.linking.findings_sent}
         """Positions to save, by name."""
+        self._cursors[note_eraser.CURSOR] = eraser.position
+        self._eraser = eraser
         self._recorder, self._journal, self._reporter = recorder, journal, reporter
         self._forwarders = forwarders
         self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
@@ -124,6 +128,7 @@ class Intake(Loop):
 
     def finish(self) -> None:
         try:
+            self._erase_notes()
             self._save_cursors()
         except sqlite3.Error as error:
             self._failed(error)
@@ -196,16 +201,25 @@ class Intake(Loop):
             self._reloaded = None
             self._configure(reloaded[0])
             self._recorder.configure(*reloaded)
+            self._eraser.configure(reloaded[1])
         if now >= self._next_upkeep:
             self._next_upkeep = now + UPKEEP_SECONDS
             self._publish()
             self._upkeep(now)
         elif self.writable:
             self._save_cursors()  # Often, or a crash loop would send the same backlog each time.
-        if self._recorder.close_due(now):
+        closing = self._recorder.close_due(now)
+        if self._erase_notes() or closing:
             self._next_tick = now
         elif self._is_idle():
             self._next_tick = max(self._next_tick, min(self._recorder.next_due, now + IDLE_SECONDS))
+
+    def _erase_notes(self) -> bool:
+        """Erase only what every back end and the fleet have. True if more is due at once."""
+        positions = [self._journal.last_batch, *(each.position for each in self._forwarders)]
+        if fleet_position := self._cursors.get(FLEET_SPANS_CURSOR):
+            positions.append(int(fleet_position()))
+        return self._eraser.advance(min(positions), self._settings.journal.keep_notes)
 
     def _is_idle(self) -> bool:
         """The gauges and the forwarders' cursors are up to date, and will stay so."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sidewatch.content import Scanner
 from sidewatch.findings.records import Change, Finding
+from sidewatch.journal.archive import Archive
 from sidewatch.journal.queries import Records
 
 MAX_LINES = 5000
@@ -52,10 +53,19 @@ def diff(
 
 
 def no_copy(records: Records) -> str:
+    """Why a file's copy is missing, as the end of a sentence."""
     if records.is_fleet:
         return (
             "the fleet's database has no copy: a host sends them only with fleet.content = true,"
             " and only of UTF-8 text up to 1 MiB"
+        )
+    if isinstance(records, Archive) and records.memory.shell_can_read():
+        return (
+            "the journal has no copy. The agent's shell can read this journal, so once a mount has"
+            " ended it keeps only what a finding names. To keep copies from now on, run the daemon"
+            " as a user of its own beside a worker that is not root, or for a trial set"
+            " journal.keep_notes = true. With that set, the copy was purged or is outside"
+            " memory.keep_content_bytes or journal.max_age_days"
         )
     return (
         "the journal has no copy: it was purged, was over 8 MiB, or is outside"

@@ -17,3 +17,6 @@ class Sighting(NamedTuple):
 
     finding_id: str | None = None
     held: bool = False
+    """It is a sure secret that the server is not known to have."""
+    session: str | None = None
+    """The session in which it was reported, or the mount if no hook names one."""

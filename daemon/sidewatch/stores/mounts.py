@@ -66,6 +66,7 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The number of the last `changed` that was taken from that hook."""
     worker: Process | None = None
     """Who made the folder."""
+    worker_uid: int | None = None
     hook_process: Process | None = None
     marker_sha256: str | None = None
     has_marker: bool = False

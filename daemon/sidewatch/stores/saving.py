@@ -1,5 +1,6 @@
 """What the memory half asks of the place where its records are kept."""
 
+from collections.abc import Iterable
 from typing import Literal, Protocol
 
 import msgspec
@@ -72,5 +73,10 @@ class StoreJournal(Protocol):
 
     def trim(self, settings: Journal, content_budget: int) -> bool:
         """Does a bounded amount of work, and returns whether there is more."""
+
+    def erase_notes(self, settings: Journal) -> bool:
+        """Erase ended mounts' copies if a shell can read them. True if it must be called again."""
+
+    def was_only_read_only(self, mount: MountRecord, unsaved: Iterable[MountRecord]) -> bool: ...
 
     def close(self) -> None: ...

@@ -3,7 +3,7 @@
 `outcome` is empty, or a sentence with a space before it.
 """
 
-from sidewatch.findings.rules.rule import Alert, Metric, Rule
+from sidewatch.findings.rules.rule import Alert, Metric, Rule, Ticket
 
 LOCAL_ONLY = "local_only"
 """The reason of a match that a bypass wrote, which the server does not have."""
@@ -11,25 +11,48 @@ LOCAL_ONLY = "local_only"
 SECRET_IN_MEMORY = Rule(
     "secret_in_memory",
     "critical",
-    "A memory holds a credential. With `held`, it never reached the server.",
+    "A memory holds what is surely a credential, and it reaches the server.",
     "Line {line} of {path} in {store} holds a secret ({kind}).{outcome}",
     Metric("memory_secrets_total store", "Credentials found in memories, each counted once."),
-    Metric("memory_last_secret_timestamp_seconds store", "When a credential was last found."),
+    Metric(
+        "memory_last_secret_timestamp_seconds store",
+        "When a sure credential that reaches the server was last found.",
+    ),
     Alert(
         "SidewatchSecretInMemory",
         "A credential was written into {{ $labels.store }}",
-        """A memory holds a credential. Every later session with the store can read it, and the
-server keeps it for 30 days after the memory is edited or deleted.
+        """A memory holds a credential. Every later session with the store can read it. Editing
+or deleting the memory does not remove it: the server can keep the old version for good.
 
 1. `sidewatch findings --rule secret_in_memory` lists them. `sidewatch findings ID` gives the line,
    the tool call and the commands for the steps below.
-2. Revoke the credential. Even if the upload was held, it is in the session's transcript.
-3. Unless it was held, `sidewatch memory scrub STORE` [takes it out](memory-runbooks.md) of the
+2. Revoke the credential. It is also in the session's transcript.
+3. `sidewatch memory scrub STORE` [takes it out](memory-runbooks.md) of the
    memory and of every version.
 4. `sidewatch exposure ID` lists the sessions that have mounted or read it.
+5. `sidewatch purge --finding ID` erases it from the journal.
 
 If it is no credential, `sidewatch ack ID` records that, and
 [`content.off`](content.md#switching-rules-off) switches its kind off for the store.""",
+    ),
+    ticket=Ticket(
+        "A memory may hold a credential, or holds one that did not reach the server.",
+        "Line {line} of {path} in {store} {holds} a secret ({kind}).{outcome}",
+        Metric(
+            "memory_last_secret_to_review_timestamp_seconds store",
+            "When a credential that is not sure, or did not reach the server, was last found.",
+        ),
+        Alert(
+            "SidewatchSecretToReview",
+            "A possible or held credential in {{ $labels.store }} needs a review",
+            """Some text only looks like a credential, or a credential stayed on the worker.
+
+1. `sidewatch findings --rule secret_in_memory` lists them. `sidewatch findings ID` gives the line.
+2. If it is no credential, `sidewatch ack ID` records that.
+3. If it is one, revoke it. Even one that was held is in the session's transcript.
+4. Unless it was held or is in the local copy only, go on as for
+   [SidewatchSecretInMemory](#sidewatchsecretinmemory).""",
+        ),
     ),
 )
 

@@ -1,6 +1,6 @@
 """Rules about stores that must not change."""
 
-from sidewatch.findings.rules.rule import Alert, Metric, Rule
+from sidewatch.findings.rules.rule import Alert, Metric, Rule, Ticket
 
 BYPASS_WRITE = Rule(
     "bypass_write",
@@ -83,6 +83,28 @@ for 15 minutes.
 2. Set `access="read_only"` where that session is made.
 3. `sidewatch changes --session SESSION --store STORE` lists its writes.
    [Restore](memory-runbooks.md) what it changed.""",
+    ),
+    ticket=Ticket(
+        "A session wrote to a store that had only ever been attached `read_only`.",
+        "Session {session_id} attached {store} as read_write and wrote to it. Every earlier session"
+        ' on this host had it read_only. If that is a mistake, set access="read_only" where the'
+        " session is made, and undo its writes.",
+        Metric(
+            "memory_last_first_write_timestamp_seconds store",
+            "When a store that had only ever been read_only was written.",
+        ),
+        Alert(
+            "SidewatchFirstWrite",
+            "A session wrote to {{ $labels.store }}, which had only ever been read_only",
+            """This host had only seen the store attached `read_only`. A session has now attached it
+`read_write`, the API's default, and written to it.
+
+1. `sidewatch findings --rule access_mismatch` names the session.
+2. If it was meant to write, `sidewatch ack ID` records that. The store is not reported again.
+3. If not, set `access="read_only"` where the session is made.
+   `sidewatch memory undo-session SESSION` [puts back](memory-runbooks.md) what it changed.
+4. Name the store in `memory.read_only` to be paged the next time.""",
+        ),
     ),
 )
 

@@ -24,6 +24,15 @@ class Alert(NamedTuple):
     """Markdown."""
 
 
+class Ticket(NamedTuple):
+    """The lesser form of a critical rule, for the findings that need nobody at once."""
+
+    meaning: str
+    message: str
+    timestamp: Metric
+    alert: Alert
+
+
 class Rule(NamedTuple):
     name: str
     severity: Severity
@@ -34,6 +43,18 @@ class Rule(NamedTuple):
     timestamp: Metric | None = None
     alert: Alert | str | None = None
     """A name alone stands for an alert with an expression of its own in rules.yml."""
+    ticket: Ticket | None = None
+
+    @property
+    def forms(self) -> list["Rule"]:
+        """The rule at each severity that its findings can have."""
+        return [self, self.as_ticket()] if self.ticket else [self]
+
+    def as_ticket(self) -> "Rule":
+        """The rule for a finding that is only a warning. It shares the name and the counter."""
+        if self.ticket is None:
+            return self
+        return self._replace(severity="warning", ticket=None, **self.ticket._asdict())
 
     def finding(self, words: Mapping[str, object] = {}, /, **fields: Any) -> Finding:
         message = self.message.format_map({**fields, **words})

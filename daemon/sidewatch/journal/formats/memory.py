@@ -68,5 +68,24 @@ _MEMORY_2 += "".join(
     for table, order in (("findings", "seq"), ("mounts", "updated"), ("changes", "seq"))
 )
 
+_MEMORY_3 = """
+-- An inherited copy was stored by a release that kept every note, so it is never erased early.
+ALTER TABLE contents ADD COLUMN inherited INTEGER NOT NULL DEFAULT 1;
+CREATE INDEX erasable_contents ON contents (pinned, sha256, inherited) WHERE inherited = 0;
+-- The session in which a match was reported.
+ALTER TABLE sightings ADD COLUMN session TEXT;
+-- The uid of each worker, and when it last had a mount.
+CREATE TABLE workers (uid INTEGER PRIMARY KEY, time REAL NOT NULL);
+-- Each access with which a store was attached: the first such mount, and the time of the last.
+CREATE TABLE accesses (
+    store_id TEXT, access TEXT, first_mount TEXT NOT NULL, time REAL NOT NULL,
+    PRIMARY KEY (store_id, access)
+) WITHOUT ROWID;
+INSERT OR IGNORE INTO accesses
+    SELECT json_extract(body, '$.store_id') AS store_id,
+        json_extract(body, '$.attached_as') AS access, id, updated
+    FROM mounts WHERE store_id IS NOT NULL AND access IS NOT NULL ORDER BY updated;
+"""
+
 # Verdicts must not wait for the disk.
-MEMORY = Format("memory.db", (_MEMORY_1 + FINDINGS_1, _MEMORY_2), durability="NORMAL")
+MEMORY = Format("memory.db", (_MEMORY_1 + FINDINGS_1, _MEMORY_2, _MEMORY_3), durability="NORMAL")

@@ -44,6 +44,8 @@ class Conclusions:
         self.stirred: set[Watch] = set()
         """Those whose records may be out of date."""
         self._addresses: deque[tuple[Job, _Addresses]] = deque()
+        self._rewrites: deque[tuple[Job, Examined]] = deque()
+        """Changes with a known secret, which is new again only if no download has it."""
         self._rules = ""
         self.configure(settings)
         for outcome in ("checked", "known", "missed"):
@@ -74,10 +76,19 @@ class Conclusions:
         return stands
 
     def examined(self, job: Job, examined: Examined) -> None:
-        record, change, remembered = job.watch.record, job.change, self._remembered
         if job.held:
             self._held(job.watch, job.held)
-            return
+        elif (
+            job.watch.has_downloads
+            and len(self._rewrites) < MAX_WAITING_FOR_DOWNLOADS
+            and self.reporting.may_be_written_again(_place(job), examined.hits)
+        ):
+            self._rewrites.append((job, examined))
+        else:
+            self._conclude(job, examined)
+
+    def _conclude(self, job: Job, examined: Examined) -> None:
+        record, change, remembered = job.watch.record, job.change, self._remembered
         sightings = self.reporting.report(_place(job), examined.hits)
         found = tuple(each.finding_id for each in sightings if each.finding_id)
         checked = Checked(time.time(), self._rules_for(record), found)
@@ -109,9 +120,16 @@ class Conclusions:
     def _held(self, watch: Watch, held: Held) -> None:
         call = {"tool": held.tool, "tool_call_id": held.tool_call_id, "link": "tool_call"}
         place = Place(watch.record, held.path, None, guarded=True, call=call if held.tool else {})
+        place = place._replace(present=watch.finding_ids)
         self.reporting.report(place, [Hit(SECRET, *each) for each in held.secrets])
 
     def update_records(self) -> None:
+        for _ in range(len(self._rewrites)):
+            job, examined = self._rewrites.popleft()
+            if job.watch.has_downloads:
+                self._rewrites.append((job, examined))
+            else:
+                self._conclude(job, examined)
         for watch in self.stirred:
             if watch.update_record() and not watch.holds_findings:
                 self._writer.note(watch.record)
@@ -121,6 +139,7 @@ class Conclusions:
         watch = job.watch
         watch.downloads -= not job.is_urgent
         watch.inventory.add(version(job.path, job.sha256), checked.time, checked.finding_ids)
+        watch.finding_ids.update(checked.finding_ids)
         self.stirred.add(watch)
         self._metrics.content_checks.add((outcome,))
         # An address is new only if the rest of the store, which may be behind in line, lacks it.
@@ -153,5 +172,7 @@ def _place(job: Job) -> Place:
     is_local = change is not None and change.verdict == "local"
     guarded = record.guards.hold_secrets and is_local and not on_server
     # With no guard, the next sync takes whatever is in a store that may be written.
-    on_server |= not record.guards.hold_secrets and (is_local or not change)
-    return Place(record, job.path, job.sha256, change, on_server, guarded)
+    was_downloaded = not change and not job.watch.is_bypass(job.path, job.sha256)
+    on_server |= not record.guards.hold_secrets and (is_local or was_downloaded)
+    present = job.watch.finding_ids if change else None
+    return Place(record, job.path, job.sha256, change, on_server, guarded, present=present)

@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
 
 from sidewatch.config.fingerprints import Fingerprints
+from sidewatch.content import SECRET
 from sidewatch.findings.records import Change, Finding, stable_id
 from sidewatch.findings.rules import RULES
 from sidewatch.findings.rules.content import LOCAL_ONLY
@@ -38,6 +39,12 @@ class Place(NamedTuple):
     """The hook keeps a new, sure secret in it from the server."""
     call: dict[str, Any] = {}
     """Fields that name the tool call, where there is no change to link it by."""
+    present: Container[str] | None = None
+    """Of a version that the session wrote: the findings whose text its mount has held before."""
+
+    @property
+    def session(self) -> str:
+        return self.mount.session_id or self.mount.id
 
 
 class _Burst:
@@ -55,37 +62,55 @@ class Reporting:
     def __init__(self, writer: JournalWriter, remembered: Remembered, key: Fingerprints) -> None:
         self.fingerprints = key
         self._writer, self._remembered = writer, remembered
-        self._bursts: dict[tuple[str, str, bool], _Burst] = {}
+        self._bursts: dict[tuple[str, str, str, bool], _Burst] = {}
 
     def report(self, place: Place, hits: Iterable[Hit]) -> list[Sighting]:
         """Returns what stands for the matches now, each once."""
         now, in_file = time.monotonic(), Counter[str]()
         sightings: dict[Sighting, None] = {}
         for hit in hits:
-            fingerprint = self.fingerprints.of(hit.digest)
-            key = stable_id(place.mount.identity.key, fingerprint)
+            fingerprint, key = self._identify(place, hit)
             known = self._remembered.sighting(key)
             sighting = known or Sighting()
-            if not known or (known.held and place.on_server):
+            is_back = bool(known and _is_written_again(place, hit, known))
+            if not known or is_back or (known.held and place.on_server):
                 held = place.guarded and hit.sure and hit.is_new
-                # The finding of a hold says that the server never had it, so a leak needs another.
-                finding_id = stable_id(key, "held") if held else key
+                is_local = hit.rule == SECRET and hit.sure and not place.on_server
+                # Such a finding says that the server never had it, so a leak needs another.
+                finding_id = stable_id(key, "held") if held or is_local else key
+                # A finding with this id may be about an earlier time that the text was there.
+                if is_back or (known and self._writer.has_finding(finding_id)):
+                    finding_id = stable_id(finding_id, place.session)
                 if not self._writer.has_finding(finding_id):
                     in_file[hit.rule] += 1
                     finding = _finding(place, hit, finding_id, fingerprint, held)
                     finding_id = self._raise(finding, in_file[hit.rule], now)
-                sighting = Sighting(finding_id, held)
+                sighting = Sighting(finding_id, held or is_local, place.session)
             if sighting is not known:
                 self._remembered.note_sighting(key, sighting)
             sightings[sighting] = None
         return list(sightings)
+
+    def may_be_written_again(self, place: Place, hits: Iterable[Hit]) -> bool:
+        """True if a secret of an earlier session is in nothing else that was checked so far."""
+        for hit in hits:
+            known = self._remembered.sighting(self._identify(place, hit)[1])
+            if known and _is_written_again(place, hit, known):
+                return True
+        return False
+
+    def _identify(self, place: Place, hit: Hit) -> tuple[str, str]:
+        """The match's fingerprint, and its key in this store."""
+        fingerprint = self.fingerprints.of(hit.digest)
+        return fingerprint, stable_id(place.mount.identity.key, fingerprint)
 
     def forget_bursts(self, now: float) -> None:
         self._bursts = {key: each for key, each in self._bursts.items() if not each.is_over(now)}
 
     def _raise(self, finding: Finding, in_file: int, now: float) -> str:
         """Returns the id of the finding that reports it."""
-        kind = f"{finding.store} {finding.session_id}", finding.rule, bool(finding.held)
+        where = f"{finding.store} {finding.session_id}"
+        kind = where, finding.rule, finding.severity, bool(finding.held)
         if kind not in self._bursts or self._bursts[kind].is_over(now):
             self._bursts[kind] = _Burst(now)
         burst = self._bursts[kind]
@@ -113,6 +138,13 @@ class Reporting:
         self._writer.amend("findings", summary.id, message=message, files=files)
 
 
+def _is_written_again(place: Place, hit: Hit, known: Sighting) -> bool:
+    """True if a later session wrote a secret that was reported and that its store had lost."""
+    if hit.rule != SECRET or not hit.is_new or place.present is None:
+        return False
+    return known.session != place.session and known.finding_id not in place.present
+
+
 def _finding(place: Place, hit: Hit, finding_id: str, fingerprint: str, held: bool) -> Finding:
     fields = dict(place.call)
     if (change := place.change) and hit.is_new:
@@ -127,10 +159,13 @@ def _finding(place: Place, hit: Hit, finding_id: str, fingerprint: str, held: bo
         fields |= {"origin_tool": hit.source.tool, "origin_call_id": hit.source.tool_call_id}
     # A change that could not be read in its own mount is checked in a later session's.
     by = change.session_id if change and hit.is_new else place.mount.session_id
+    rule = RULES[hit.rule]
+    if held:
+        outcome = " The hook keeps it from the server."
     return messages.finding(
         msgspec.structs.replace(place.mount, session_id=by),
-        RULES[hit.rule],
-        {"outcome": " The hook keeps it from the server." if held else outcome},
+        rule if hit.sure and place.on_server else rule.as_ticket(),
+        {"outcome": outcome, "holds": "holds" if hit.sure else "may hold"},
         time.time(),
         id=finding_id,
         path=from_path(place.path),

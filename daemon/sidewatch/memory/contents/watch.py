@@ -19,6 +19,8 @@ class Watch:
     def __init__(self, record: MountRecord, hook: HookEvidence, mount: Mount | None = None) -> None:
         self.record, self.hook = record, hook
         self.inventory = Inventory(record.holdings)
+        self.finding_ids = {key for ids in record.holdings.flagged.values() for key in ids}
+        """The findings about all that this mount has held."""
         self.downloads = 0
         """How many of its jobs that are not urgent have yet to be done."""
         self.is_behind = False
@@ -55,6 +57,12 @@ class Watch:
     def is_settling(self, path: str) -> bool:
         mount = self._mount()
         return bool(mount and mount.life.in_place and path in mount.state.pending)
+
+    def is_bypass(self, path: str, sha256: bytes) -> bool:
+        """True if this version was judged a bypass, perhaps before a restart."""
+        mount = self._mount()
+        entry = mount.state.entries.get(path) if mount else None
+        return bool(entry and entry.sha256 == sha256 and entry.verdict == "bypass")
 
     def awaits(self, news: Held | Upload) -> bool:
         """`write` and `edit` upload a version before they put it on disk."""

@@ -170,6 +170,7 @@ class Bindings:
             evidence="manifest",
             token_sha256=client.token_sha256,
             hook_number=attach.mount,
+            worker_uid=client.uid,
             hook_process=processes.identify(client.pid),
             instructions=attach.instructions,
             session_stores=attach.stores,

@@ -51,6 +51,7 @@ class Mount:
     ) -> None:
         now = time.monotonic()
         self.record, self.folder, self._wake = record, folder, wake
+        record.worker_uid = folder.owner
         max_paths = max(50_000, settings.max_files * PATHS_PER_MAX_FILE)
         self.state = state = StoreState(settings.settle_seconds, max_paths, now)
         for path, entry in known.items():

@@ -195,6 +195,12 @@ def mismatch_finding(mount: MountRecord, wall: float) -> Finding:
     return finding(mount, read_only.ACCESS_MISMATCH, {}, wall, evidence="manifest")
 
 
+def first_write_finding(mount: MountRecord, wall: float) -> Finding:
+    rule = read_only.ACCESS_MISMATCH
+    fields = {"id": stable_id(mount.id, rule.name), "reason": "first_write", "evidence": "manifest"}
+    return finding(mount, rule.as_ticket(), {}, wall, **fields)
+
+
 def conflict_finding(mount: MountRecord, why: str, pid: int, wall: float) -> Finding:
     return finding(mount, read_only.HOOK_CONFLICT, {"why": why, "pid": pid}, wall)
 
