@@ -81,7 +81,7 @@ def hook_lines():
 def event_streams():
     def stream(*events, end="\n"):
         facts = {"id": "e", "processed_at": "2026-01-01T00:00:00Z"}
-        frames = (f"event: {e['type']}{end}data: {json.dumps(facts | e)}{end}{end}" for e in events)
+        frames = (f"event: message{end}data: {json.dumps(facts | e)}{end}{end}" for e in events)
         return "".join(frames).encode()
 
     def idle(reason, **more):

@@ -5,24 +5,16 @@ import re
 from alerting.stack import alert_rules
 from harness.workers import worker
 from tracing.made_up import PLANTED, files_holding, token
-from worker_rig import Store
+from worker_rig import Call, Store
 
 NOTES = "# Account\n\nAlways confirm the order number before a refund.\n"
 PAGE = f"Supplier terms\nPayment is due within thirty days.\n{PLANTED}\nLast updated in March."
 
 
-def fetch_page(rig, session):
+def fetch_page(session):
     """The service runs web_fetch, so the worker only sees its result go by."""
-    call = rig.api.emit(
-        session.id,
-        "agent.tool_use",
-        name="web_fetch",
-        input={"url": "https://a.example"},
-        evaluated_permission="deny",
-    )
-    content = [{"type": "text", "text": PAGE}]
-    rig.api.emit(session.id, "agent.tool_result", tool_use_id=call["id"], content=content)
-    return call["id"]
+    [fetched] = session.request(Call("web_fetch", {"url": "https://a.example"}, result=PAGE))
+    return fetched.id
 
 
 def write(session, store, path, content):
@@ -46,7 +38,7 @@ def test_thirty_stores_and_one_poisoned_note(start, backend, tmp_path):
                 for name in earlier.stores:
                     write(earlier, name, "/notes.md", f"{NOTES}Never ship {name} on a Friday.\n")
         with rig.session([victim]) as poisoned:
-            fetch = fetch_page(rig, poisoned)
+            fetch = fetch_page(poisoned)
             note = write(poisoned, victim.name, "/suppliers.md", f"# Suppliers\n- {PLANTED}\n")
             daemon.wait(lambda: daemon.findings("instruction_in_memory"))
             # Teardown follows at once, and only the final sync uploads it.

@@ -171,7 +171,7 @@ class Worker:
 
     def event(self, kind, **fields):
         event = {"type": kind, "id": f"sevt_{next(self._numbers)}", **fields}
-        self.stream.streamed(f"event: {kind}\ndata: {json.dumps(event)}\n\n".encode())
+        self.stream.streamed(f"event: message\ndata: {json.dumps(event)}\n\n".encode())
         return event["id"]
 
     def result(self, call_id="call", text="done", **fields):

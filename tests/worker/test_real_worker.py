@@ -119,15 +119,19 @@ def test_a_hold_does_not_cost_the_memory_that_was_renamed(rig, new):
 def test_a_session_without_a_store_reports_how_it_ended(rig, heard):
     with rig.session() as session:
         assert session.tool("bash", command="echo 1").text.strip() == "1"
-        cost = {"amount": "130", "currency": "USD"}
-        rig.api.emit(session.id, "session.usage", usage={"output_tokens": 7, "list_cost": cost})
-        rig.api.emit(session.id, "session.status_idle", stop_reason={"type": "budget_reached"})
+        session.end_turn("budget_reached")
 
     assert heard.of("attach", session) == []
     first, *_, last = heard.reports(session)
     assert (first["status"], first["work_id"]) == ("running", session.work_id)
-    assert (last["status"], last["stop_reason"]) == ("terminated", "budget_reached")
-    assert last["usage"] == {"output_tokens": 7, "cost_cents": 130}
+    assert (last["status"], last["stop_reason"]) == ("idle", "budget_reached")
+    assert last["usage"] == {
+        "input_tokens": 20,
+        "output_tokens": 40,
+        "cache_read_tokens": 600,
+        "cache_write_tokens": 80,
+        "cost_cents": 2,
+    }
 
 
 def test_harmless_calls_under_heavy_remote_changes_give_no_repair(rig, heard):

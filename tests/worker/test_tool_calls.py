@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import pytest
 
 from sidewatch.content import passages
-from sidewatch.worker import events
 from sidewatch.worker.hook import report_confinement
 from worker.hooked import sha256
 
@@ -125,24 +124,6 @@ def test_a_refused_write_is_found_in_a_confined_shells_output(
     *_, guards = (heard := listener.heard("guards", "blocked"))[:2]
     assert guards == {"type": "guards", "mount": 1, "undo": True, "confine": "landlock"}
     assert [message["path"] for message in heard[2:]] == ([path] if path else [])
-
-
-@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("size", [1, 7, 1000])
-def test_events_are_read_however_the_stream_is_cut(line_end, size, monkeypatch):
-    monkeypatch.setattr(events, "MAX_EVENT_BYTES", 100)
-    frames = [
-        ': comment\nevent: ping\ndata: {"n": 0}',
-        'event: session.usage\ndata: {"n":\ndata: "é"}',
-        f'event: agent.tool_result\ndata: {{"n": "{"x" * 200}"}}',
-        "event: session.error\ndata: not JSON",
-        'data:{"n": 2}',
-    ]
-    data = "".join(f"{frame}\n\n" for frame in frames).replace("\n", line_end).encode()
-    stream = events.EventStream()
-
-    chunks = [data[at : at + size] for at in range(0, len(data), size)]
-    assert [event["n"] for chunk in chunks for event in stream.feed(chunk)] == ["é", 2]
 
 
 def usage(tokens, cents):

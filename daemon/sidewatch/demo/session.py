@@ -60,7 +60,7 @@ class Session:
         kind = "tool" if tool == "bash" else "custom_tool"
         use = {"type": f"agent.{kind}_use", "id": call_id, "name": tool}
         use_json = json.dumps(use | {"input": {"command": argument}})
-        self._stream.streamed(f"event: {use['type']}\ndata: {use_json}\n\n".encode())
+        self._stream.streamed(f"event: message\ndata: {use_json}\n\n".encode())
         result = {"type": f"user.{kind}_result", f"{kind}_use_id": call_id}
         body: Any = {"events": [result | {"content": [{"type": "text", "text": run()}]}]}
         posted = self._call("POST", f"/v1/sessions/{self.id}/events", {}, body).body or body

@@ -1,27 +1,55 @@
-"""Read a session's events from the bytes of its stream, as they pass."""
+"""Read a session's events from the bytes of its stream, as they pass.
 
+The stream is in the format of server-sent events. The service names every frame `message`, so an
+event is known by the `type` in its JSON. The parsers of the SDK and of httpx2 do not fit here: they
+pull from a response, where the hook is handed chunks, and they end the stream at a bad frame.
+"""
+
+import codecs
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from sidewatch.worker.calls import Json
+from sidewatch.worker.connection import log
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 """A larger event is skipped."""
+FRAMES_BEFORE_WARNING = 3
+"""The end of a turn alone has this many, so a worker that joins late still gets them."""
 
-_WANTED = re.compile(rb"session\.|span\.outcome_evaluation_end|.*tool_(use|result)")
+_KNOWN_TYPE = re.compile(r"(agent|session|span|system|user|workflow_run)\.|event_(start|delta)$")
+_ABOUT_THE_STREAM = (b"ping", b"error")
+"""Names of frames that hold no event of the session."""
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
+@dataclass
+class FrameCounts:
+    """How many frames held an event, and how many did not. Pings and comments count as neither."""
+
+    understood: int = 0
+    unreadable: int = 0
+
+
 class EventStream:
-    def __init__(self) -> None:
+    """The reader of one connection. A frame that it cannot read costs only that frame.
+
+    It adds its frames to `totals`, which the streams of one hook share.
+    """
+
+    def __init__(self, totals: FrameCounts | None = None) -> None:
+        self._counts, self._totals = FrameCounts(), totals or FrameCounts()
         self._line = bytearray()
+        self._name = b""
         self._data: list[bytes] = []
         self._size = 0
-        self._is_wanted = True
+        self._is_first_line = True
         self._ended_in_return = False
 
     def feed(self, chunk: bytes) -> Iterator[Json]:
+        """Yield the events that this chunk completes."""
         if not chunk:
             return
         start = self._ended_in_return and chunk.startswith(b"\n")
@@ -29,14 +57,10 @@ class EventStream:
         *complete, partial = _LINE_END.split(chunk[start:])
         for piece in complete:
             self._add(piece)
-            line, self._line = bytes(self._line), bytearray()
-            name, _, value = line.partition(b":")
-            if not line:
-                yield from self._event()
-            elif name == b"event":
-                self._is_wanted = bool(_WANTED.match(value[:200].strip()))
-            elif name == b"data" and self._is_wanted and self._size <= MAX_EVENT_BYTES:
-                self._data.append(value)
+            if line := self._take_line():
+                self._read_field(line)
+            elif event := self._end_frame():
+                yield event
         self._add(partial)
 
     def _add(self, piece: bytes) -> None:
@@ -46,12 +70,45 @@ class EventStream:
         elif not self._line:
             self._line += piece[:1]  # Enough to tell this line from the blank one that ends it.
 
-    def _event(self) -> Iterator[Json]:
-        data, is_whole = b"\n".join(self._data), self._size <= MAX_EVENT_BYTES
-        self._data, self._size, self._is_wanted = [], 0, True
-        try:
-            event = json.loads(data) if is_whole else None
-        except (ValueError, RecursionError):
-            return
-        if isinstance(event, dict):
-            yield event
+    def _take_line(self) -> bytes:
+        line, self._line = bytes(self._line), bytearray()
+        if self._is_first_line:
+            line, self._is_first_line = line.removeprefix(codecs.BOM_UTF8), False
+        return line
+
+    def _read_field(self, line: bytes) -> None:
+        field, _, value = line.partition(b":")
+        if field == b"event":
+            self._name = value.removeprefix(b" ")
+        elif field == b"data" and self._size <= MAX_EVENT_BYTES:
+            self._data.append(value.removeprefix(b" "))
+
+    def _end_frame(self) -> Json | None:
+        name, data, is_whole = self._name, b"\n".join(self._data), self._size <= MAX_EVENT_BYTES
+        self._name, self._data, self._size = b"", [], 0
+        if name in _ABOUT_THE_STREAM or (is_whole and not data):
+            return None
+        match _parsed(data) if is_whole else None:
+            case {"type": "ping"}:
+                return None
+            case {"type": str(kind)} as event if _KNOWN_TYPE.match(kind):
+                self._counts.understood += 1
+                self._totals.understood += 1
+                return dict(event)
+        self._counts.unreadable += 1
+        self._totals.unreadable += 1
+        if self._counts == FrameCounts(understood=0, unreadable=FRAMES_BEFORE_WARNING):
+            log.warning(
+                "the sidewatch memory hook understood none of the first %d frames of a session's "
+                "event stream, so it may miss tool calls, costs and how the session ends. Check "
+                "whether a gateway rewrites the stream; if none does, upgrade sidewatch",
+                FRAMES_BEFORE_WARNING,
+            )
+        return None
+
+
+def _parsed(data: bytes) -> object:
+    try:
+        return json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None

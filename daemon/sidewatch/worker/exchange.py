@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sidewatch.worker import hold
 from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection, log
-from sidewatch.worker.events import EventStream
+from sidewatch.worker.events import EventStream, FrameCounts
 from sidewatch.worker.messages import Message, spelt
 from sidewatch.worker.mounts import Guards
 from sidewatch.worker.sessions import Session, Sessions
@@ -33,6 +33,8 @@ class State:
         self.connection = Connection(sockets, self._known)
         self.sessions = Sessions(self.connection, guards, workdir)
         self.hold = hold.Hold() if guards.hold_secrets else None
+        self.frames = FrameCounts()
+        """Of all event streams. With frames and none understood, the hook is blind to events."""
         self.notes: dict[str, str] = {}
         """For the agent, by tool call. A request that is tried again needs its note again."""
 
@@ -76,7 +78,7 @@ class Exchange:
         self.wants_answer = False
         """`answered` needs the parsed body, and must return before the worker gets any of it."""
         self.wants_stream = False
-        self._state, self._events = state, EventStream()
+        self._state, self._events = state, EventStream(state.frames)
         self._call: Call | None = None
 
     def begin(self, call: Call) -> None:

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from sidewatch.hook_socket import default_sockets
-from sidewatch.worker.calls import Call, Json
+from sidewatch.worker.calls import Call
 from sidewatch.worker.exchange import Exchange, State
 from sidewatch.worker.messages import short
 from sidewatch.worker.mounts import Guards
@@ -75,7 +75,9 @@ class MemoryHook:
             lambda: Call.parse(request.method, str(request.url), request.json, request.query_params)
         )
         if exchange.refusal:
-            raise _bad_request(request, exchange.refusal)
+            from sidewatch.worker import sdk
+
+            raise sdk.bad_request(request, exchange.refusal)
         if exchange.body:
             with self._state.guarded():
                 request = request.copy(body=exchange.body)
@@ -100,29 +102,8 @@ class MemoryHook:
             with contextlib.suppress(Exception):
                 answer = await response.json()
         exchange.answered(getattr(response, "status_code", 200), answer)
-        if exchange.wants_stream:
-            with contextlib.suppress(AttributeError):
-                _copy_stream(response.http_response, exchange.streamed)
+        if exchange.wants_stream and response.status_code == 200:
+            with self._state.guarded():
+                from sidewatch.worker import sdk
 
-
-def _copy_stream(response: Any, copy: Callable[[bytes], None]) -> None:
-    """The worker still pulls each chunk itself, and gets it as it came."""
-    chunks = response.aiter_bytes
-
-    async def copying(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-        async with contextlib.aclosing(chunks(*args, **kwargs)) as stream:
-            async for chunk in stream:
-                copy(chunk)
-                yield chunk
-
-    response.aiter_bytes = copying
-
-
-def _bad_request(request: Any, body: Json) -> Exception:
-    """Only after a 400 does the worker tell the agent why, and not try the same content again."""
-    import anthropic
-    import httpx2
-
-    sent = httpx2.Request(request.method, str(request.url))
-    response = httpx2.Response(400, json=body, request=sent)
-    return anthropic.BadRequestError(body["error"]["message"], response=response, body=body)
+                response.http_response = sdk.copying(response.http_response, exchange.streamed)
