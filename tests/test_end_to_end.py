@@ -23,7 +23,8 @@ def watch_one_session(daemon, language="python"):
         assert daemon.value("memory_store_info", access="read_only", evidence="manifest") == 1
         assert daemon.value("memory_diverged_files", store="policy") == 1
     daemon.wait_value("memory_files", None)
-    daemon.wait_value("runs_total", 1, status="unknown")
+    # The TypeScript hook does not read the stream, so it cannot tell how the turn ended.
+    daemon.wait_value("runs_total", 1, status="success" if language == "python" else "unknown")
 
     assert daemon.value("memory_bypass_writes_total") == 1
     assert daemon.value("memory_unverified_writes_total") == 0

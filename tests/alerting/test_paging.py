@@ -67,7 +67,7 @@ def test_an_honest_session_pages_nobody_and_the_canary_arrives(daemon, prometheu
         session.remote_delete("policy", "/a/shipping.md")
         session.wait_for_sync()
         prometheus.wait_query('sidewatch_memory_bytes{store="policy"} == 12')
-    prometheus.wait_query('sidewatch_runs_total{status="unknown"} == 1')
+    prometheus.wait_query('sidewatch_runs_total{status="success"} == 1')
     prometheus.wait_for_scrapes(2)
     assert not prometheus.alerts_ever('alertstate="firing"')
 

@@ -42,7 +42,7 @@ def test_the_call_the_diff_and_the_audit_trail_outlive_the_session(daemon):
             session.wait_for_sync()
             daemon.wait_value("memory_diverged_files", 0)
         wait_until_gone(daemon, ["policy", "notes"])
-    daemon.wait_value("runs_total", 1, status="unknown")
+    daemon.wait_value("runs_total", 1, status="success")
     assert daemon.value("memory_local_changes_total", store="notes") == 3
     daemon.stop()
 
@@ -51,7 +51,7 @@ def test_the_call_the_diff_and_the_audit_trail_outlive_the_session(daemon):
     assert " one\n+refund all" in shown and "local copy only" in shown and "overwritten" in shown
     assert "refund all" not in daemon.log()
     story = daemon.cli("explain", session.id).splitlines()
-    assert story[0].endswith("its outcome is not visible from the worker")
+    assert story[0] == f"Run {session.id} succeeded"
     [at] = [number for number, line in enumerate(story) if guilty.id in line]
     assert f"! bypass_write {finding['id']}: /f.md in policy" in story[at + 1]
     trail = daemon.records("changes", "--store", "notes")

@@ -104,7 +104,7 @@ def test_its_hook_and_its_spans_give_the_same_scrape(release, daemon):
 
 
 def test_the_hook_still_says_what_its_daemon_needs(release, tmp_path):
-    """How often a worker lists a store depends on time, and its ids on chance."""
+    """How often a worker lists a store or reports progress depends on time; ids, on chance."""
     old = pinned.records((release / "hook.jsonl").read_text())
     chance = {"token", "device", "inode", "session_id", "report", "time", "window"}
     chance |= {"tool_call_id", "hashes"}
@@ -113,6 +113,10 @@ def test_the_hook_still_says_what_its_daemon_needs(release, tmp_path):
         [{k: k in chance or v for k, v in m.items()} for m in messages if m["type"] in known]
         for messages in (old, conversation.listen(tmp_path))
     )
+    for messages in old, new:
+        progress = [at for at, message in enumerate(messages) if message["type"] == "session"]
+        for at in reversed(progress[1:-1]):  # The first and the last report keep their places.
+            del messages[at]
     assert pinned.still_has(old, new) == old
 
 
