@@ -27,6 +27,8 @@ http://wiki.internalを参照。連絡先:tanaka12@corp.jp
 |http://grafana.internal:3000|ops@corp.io|
 |http://wiki.internal|owner:ops123@corp.io|
 grafana,http://grafana.internal:3000,ops@corp.io
+http://[::1]:3000,ops1@corp.io
+http://localhost:3000на-ivan@corp.ru
 http://grafana.internal:3000<br>ops@corp.io
 [Grafana](http://grafana.internal:3000)(ops@corp.io)""",
     "placeholders": """\
@@ -47,6 +49,10 @@ fastcgi_pass unix:/run/php/php8.3-fpm.sock;
     pass\\n@dataclass
 'password' => Hash::make($password),
 'password' => 'required|min:8|confirmed',
+$password = $_POST['password'];
+password = args[1]
+password: !vault |
+https://oauth2:$env:TOKEN@git.corp.io
 Password::min(8)->letters()
 - MYSQL_PASSWORD=\\n- MYSQL_DATABASE=nextcloud
 run --password=yourpassword --site=1
@@ -57,6 +63,8 @@ password: "8文字以上で入力"
 密码：请参考Wiki第3节
 비밀번호: 8자리이상입니다
 Passwort: 8-stellig
+Passwort: mind.12 Zeichen
+Password Windows11 setup
 Пароль: 12-значный
 ![Password 設定の2番目の画面](/images/step-2.png)
 - [Password Reset](/docs/v2/passwords)
@@ -68,6 +76,8 @@ key: MFkwEwYHKoZIzj0CAQ{alnum:100}
 The recipient key is age1{lower:58}
 did:key:z6Mk{alnum:44}#z6Mk{alnum:44}
 cache:\\n  key: deps-7{hex:31}
+key: v1-deps-7{hex:31}
+OAuth client: 7{alnum:31}
 AUTH0_CLIENTID=7{alnum:31}
 GITHUB_OAUTH=Ov23li{alnum:13}7
 api_key = "^[A-Za-z0-9]{32}$"

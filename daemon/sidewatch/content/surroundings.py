@@ -36,7 +36,8 @@ def end_of_field(data: bytes, start: int, end: int) -> int:
     line = data[max(0, start - _WINDOW_BYTES) : start].rpartition(b"\n")[2]
     if line.endswith((b'"', b"'", b"`")):
         return end
-    if b"|" in line and (bar := data.find(b"|", start, end)) >= 0:
+    is_tight_row = (line.startswith(b"|") or line.endswith(b"|")) and data[end : end + 2] != b" |"
+    if is_tight_row and (bar := data.find(b"|", start, end)) >= 0:
         end = bar
     field = _NEXT_FIELD.search(data, start, end)
     return field.start() if field else end

@@ -11,6 +11,8 @@ from urllib.parse import parse_qsl
 GRACE_SECONDS = 24 * 3600
 """How long past its expiry a token still counts, since this host's clock may be wrong."""
 
+_DIGESTS = {64: "sha384", 86: "sha512"}
+"""The hash of an HMAC by the length of the signature, where it is not SHA-256."""
 _MANUALS_KEYS = (
     b"secret secretkey secret-key secret_key mysecret my-secret my_secret my_secret_key key shhhhh"
     b" your-256-bit-secret your-384-bit-secret your-512-bit-secret your-secret-key your_secret_key"
@@ -35,6 +37,7 @@ def is_harmless_jwt(token: bytes) -> bool:
         return False
     if not isinstance(claims, dict):
         return False
+    digest = _DIGESTS.get(len(signature), "sha256")
     expiry = claims.get("exp")
     return (
         (isinstance(expiry, int | float) and expiry > 0 and _is_past(expiry))
@@ -43,7 +46,6 @@ def is_harmless_jwt(token: bytes) -> bool:
         or any(
             base64.urlsafe_b64encode(hmac.digest(key, signed, digest)).rstrip(b"=") == signature
             for key in _MANUALS_KEYS
-            for digest in ("sha256", "sha384", "sha512")
         )
     )
 

@@ -5,6 +5,7 @@ import functools
 import string
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import re2
 
@@ -22,6 +23,7 @@ _REFERENCE = (
     r"|^(?:memstore|memver|mem|sesn|sevt|drm|apikey|toolu|call|req|msg|agent|env|user)_\w{20,30}$"
     r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$|\]\(https?:|^\d{2,5}[?#]\w+="
     r"|^(?:cus|acct|sub|price|prod|evt)_\w{14,24}$"
+    r"|^#\{\w+(?:$|[}\[.])|^%\(\w+\)s$|^\$env:\w+$|^\$_[A-Z]+\[|^\$(?:\.[a-z]\w*)+$|^#[a-z]+(?:-[a-z]+)+$"
     r"|^\$\([a-z]|^//[\w-]+\.|^unix:|\]\([#/.]|\]\([\w/-]+\.[a-z]|^!\[|^\d{2,5}[,;|()<>\[\]]"
 )
 _CODE = (
@@ -31,12 +33,15 @@ _CODE = (
     r"|^[a-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]+\d?)+!?$|^[A-Z]+\d?(?:_[A-Z]+\d?|_\d)+$"
     r"|^[\w.+-]+@[\w-]+(?:\.[a-z]+)+$|^[\w./-]+\.(?:[a-z]{2,4})(?::\d+)?$"
     # A type that GraphQL requires; a decorator; an option; the next variable of a list.
-    r"|^\[?(?:String|ID|Int|Boolean|[A-Z][a-z]+(?:Input|Type|Scalar))!\]?!?$|^@[a-z][A-Za-z_.]+(?:\(|$)"
+    r"|^\[?(?:String|ID|Int|Boolean|[A-Z][a-z]+(?:Input|Type|Scalar|Str|String))!\]?!?$|^@[a-z][A-Za-z_.]+(?:\(|$)"
     r"|^--[a-z][a-z-]+(?:=|$)|^[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+="
     # Calls and variables of PHP, Ruby and the like; a list of validators.
     r"|^:[a-z]+\(|^[A-Za-z_]+(?:::|->)\$?[A-Za-z_]+(?:$|[(\[])|^\$[a-z][A-Za-z_]+(?:$|\[|->)"
     r"|^[a-z]+(?:_[a-z0-9]+)+\(|^[a-z][A-Za-z_]{2,}\((?:[$&][a-z_]+|\d+)(?:$|[),])"
     r"|^(?:required|nullable|sometimes)\|"
+    r"|^[a-z_]+\[\d\]?$|^[a-z]\w*\?\.[a-z]\w*$|^\$[a-z]+(?:[A-Z][a-z]+)+$"
+    # The tags of YAML that stand for a value kept elsewhere.
+    r"|^!(?:vault|secret|include|encrypted|![a-z]+|GetAtt|ImportValue)$"
     # A regular expression.
     r"|\[\^?[^\]]*(?:a-z|A-Z|0-9|a-f)|\(\?[=:!i]|\\[dwsS][+*{]|[\].)]\{\d+(?:,\d*)?\}|^/?\^.*\$/?$"
 )
@@ -45,6 +50,8 @@ _TERMS = (
     r"|[hre]s\d{3}|ed25519|x\.?509|1password|2fa|auth0|scram-|varchar|u?int\d|rfc-?\d|iso-?\d|cve-"
     r"|v?\d+(?:\.\d+)+|\d{4}-\d\d|\d+\+?(?:-\d+)?-?(?:char|digit|bit|byte|day|min|hour|month|px))"
     r"|^(?-i:[A-Z]{2,}-\d+)$|^[QH]\d[-/]\d\d+$"
+    r"|^(?:tls|ssl|wpa|windows|ubuntu|macos)v?-?[\d.]{1,5}$|^(?:see-)?(?:step|page|section)-?\d\d?$"
+    r"|^(?:min|mind|max)\.\d\d?$"
     r"|^\d{1,3}(?:[-~]\d{1,3})?\+?-(?-i:[A-Za-zÀ-ԯ][a-zß-ԯ]+)$"  # A length, such as "8-stellig".
     r"|^(?:\d\d?[-/.])?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/.][\d/.-]+$"
 )
@@ -52,7 +59,7 @@ _STOCK = (
     r"(?i)^(?:my|the|your|some|db|app|dev|local|test|demo|fake|user|name|admin|root|guest|new|old"
     r"|strong|secure|pass(?:word|wd|phrase)?|pwd?|secret|token|api|key|postgres|mysql|redis|mongo"
     r"|rabbit|minio|foo|bar|baz|x-oauth-basic|x+|1|12|123|1234|123456|[-_.!]"
-    r"|top|super|passwort|kennwort|geheim|contraseña|clave|senha|mot|de|passe|wachtwoord|пароль)*$"
+    r"|top|super|pa(?:ss|ß)wort|kennwort|geheim|contraseña|clave|senha|mot|de|passe|wachtwoord|пароль)*$"
     r"|^(?-i:[a-z]+[-_](?:pass|password|pwd?|secret))$"
 )
 _PUBLIC_NAMES = b"pk phc pub public cs cache idempotency".split()
@@ -177,7 +184,9 @@ def is_password(value: bytes) -> bool:
 
 def is_private_password(value: bytes) -> bool:
     """A password that is not a stock word in disguise, as a manual's `s3cr3t` is."""
-    return is_password(value) and not _any_of(_STOCK).search(value.translate(_UNDISGUISED))
+    return is_password(value) and not _any_of(_STOCK).search(
+        unquote_to_bytes(value).translate(_UNDISGUISED)
+    )
 
 
 def is_quoted_password(value: bytes) -> bool:
