@@ -1,7 +1,11 @@
 """The sessions that have had what a change wrote, or what a finding names."""
 
 import time
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -75,11 +79,12 @@ def who_had(records: Records, subject: Finding | Change) -> Exposure:
     mounts = [m for m in records.mounts(in_store) if not (author and _made_in(author, m))][::-1]
     first, last = in_store.since or subject.time, lineage.removed_at
     spread = _may_have_left(subject) and (not author or _may_have_left(author))
-    runs = [] if all(mount.session_id for mount in mounts) else [*records.runs(in_store)]
+    all_named = all(mount.session_id for mount in mounts)
+    runs = _WorkerRuns(() if all_named else records.runs(in_store))
     parts: defaultdict[str, list[Session]] = defaultdict(list)
     by_session: defaultdict[str, list[MountRecord]] = defaultdict(list)
     for mount in mounts:
-        session_id = mount.session_id or _session_of(mount, runs)
+        session_id = mount.session_id or runs.session_of(mount)
         by_session[session_id or mount.id].append(mount)
         in_time = (mount.ended or first) >= first and (last is None or mount.started < last)
         if session := _judged(mount, lineage, by_time=spread and in_time):
@@ -90,18 +95,20 @@ def who_had(records: Records, subject: Finding | Change) -> Exposure:
 
 def add_writes(records: Records, exposure: Exposure) -> None:
     """Fill in what each session changed afterwards, in any store."""
+    if not exposure.sessions:
+        return
     author = exposure.author
+    written = author.time if author else 0
+    first_mounted = min(session.mounted for session in exposure.sessions.values())
+    later = _LaterChanges(records, max(written, first_mounted))
     for key, session in exposure.sessions.items():
-        mounts, since = exposure.mounts[key], max(author.time if author else 0, session.mounted)
-        until = max(mount.ended or time.time() for mount in mounts) + LATE_VERDICT_SECONDS
-        period = Filter(since=since, until=until)
-        changes: dict[str, Change] = {}
-        if session.session_id:
-            own = records.changes(msgspec.structs.replace(period, session=session.session_id))
-            changes |= {change.id: change for change in own}
-        for mount in (mount for mount in mounts if not mount.session_id):
-            there = records.changes(msgspec.structs.replace(period, store=mount.store))
-            changes |= {change.id: change for change in there if _made_in(change, mount)}
+        mounts, since = exposure.mounts[key], max(written, session.mounted)
+        until = max(map(_last_verdict, mounts))
+        found = later.of_session(session.session_id) if session.session_id else []
+        for mount in mounts:
+            if not mount.session_id:
+                found += later.made_in(mount)
+        changes = {change.id: change for change in found if since <= change.time < until}
         session.wrote = [
             Written(change.id, change.time, change.store, change.path, change.operation)
             for change in sorted(changes.values(), key=lambda change: change.time)
@@ -109,15 +116,65 @@ def add_writes(records: Records, exposure: Exposure) -> None:
         ]
 
 
-def _session_of(mount: MountRecord, runs: list[Run]) -> str | None:
-    """The worker's own run spans the time of each of its mounts, or nearly."""
+class _LaterChanges:
+    """The changes since a moment, each read once however many sessions are asked about."""
 
-    def overlap(run: Run) -> float:
-        return min(run.ended, mount.ended or run.ended) - max(run.started, mount.started)
+    def __init__(self, records: Records, since: float) -> None:
+        self._records, self._since = records, since
+        self._by_store: dict[str, list[Change]] = {}
+        self._by_session: defaultdict[str | None, list[Change]] = defaultdict(list)
+        # A fleet has an index of sessions, and too many changes to read. A journal has neither.
+        if not records.is_fleet:
+            for change in records.changes(Filter(since=since)):
+                self._by_session[change.session_id].append(change)
 
-    ours = (run for run in runs if run.host == mount.host and mount.store_id in run.store_ids)
-    best = max(ours, key=overlap, default=None)
-    return best.session_id if best and overlap(best) > 0 else None
+    def of_session(self, session_id: str) -> list[Change]:
+        if self._records.is_fleet:
+            return list(self._records.changes(Filter(since=self._since, session=session_id)))
+        return list(self._by_session[session_id])
+
+    def made_in(self, mount: MountRecord) -> list[Change]:
+        by_time = attrgetter("time")
+        if mount.store not in self._by_store:
+            found = self._records.changes(Filter(since=self._since, store=mount.store))
+            self._by_store[mount.store] = sorted(found, key=by_time)
+        changes = self._by_store[mount.store]
+        first = bisect_left(changes, mount.started, key=by_time)
+        end = bisect_left(changes, _last_verdict(mount), key=by_time)
+        return [change for change in changes[first:end] if _made_in(change, mount)]
+
+
+class _WorkerRuns:
+    """Runs in the order of time, to name the session of a mount that no hook spoke for."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self._runs: defaultdict[tuple[str | None, str | None], list[Run]] = defaultdict(list)
+        for run in sorted(runs, key=attrgetter("started")):
+            for store_id in run.store_ids:
+                self._runs[run.host, store_id].append(run)
+        self._ended_by = {
+            place: list(accumulate((run.ended for run in each), max))
+            for place, each in self._runs.items()
+        }
+        """For each run, the time by which it and all that started before it had ended."""
+
+    def session_of(self, mount: MountRecord) -> str | None:
+        """The session of the run that overlaps the mount most. A worker's spans nearly all of it."""
+
+        def overlap(run: Run) -> float:
+            return min(run.ended, mount.ended or run.ended) - max(run.started, mount.started)
+
+        place = mount.host, mount.store_id
+        runs = self._runs[place]
+        first = bisect_right(self._ended_by.get(place, []), mount.started)
+        end = bisect_left(runs, mount.ended, key=attrgetter("started")) if mount.ended else None
+        best = max(reversed(runs[first:end]), key=overlap, default=None)
+        return best.session_id if best and overlap(best) > 0 else None
+
+
+def _last_verdict(mount: MountRecord) -> float:
+    """The latest time that a change made in this mount can have."""
+    return (mount.ended or time.time()) + LATE_VERDICT_SECONDS
 
 
 def _may_have_left(record: Finding | Change) -> bool:
