@@ -20,6 +20,8 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 TARGET = Path(__file__).parent / "dashboards" / "sidewatch.json"
 SOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
+NO_CANARY = 'store!="sidewatch-canary"'
+
 
 def series(name: str, *matchers: str) -> str:
     return f"sidewatch_{name}{{" + ", ".join(['instance=~"$instance"', *matchers]) + "}"
@@ -45,7 +47,7 @@ def quantile(share: float, name: str, by: str = "") -> str:
 
 def stores_with(event: str) -> str:
     """By timestamp, since increase() misses an event that starts its series."""
-    latest = f"max by (store) ({last(stored(f'last_{event}_timestamp_seconds'))})"
+    latest = f"max by (store) ({last(stored(f'last_{event}_timestamp_seconds', NO_CANARY))})"
     return f"sum({latest} > bool time() - $__range_s) or 0 * count({series('build_info')})"
 
 
@@ -193,7 +195,8 @@ def rows() -> dict[str, list]:
                   {"{{store}}": f"max by (store) ({stored('bytes')})"}),
             graph("Bypasses and losses", "Totals since the daemon began to count the store.",
                   "short",
-                  {f"{{{{store}}}} {kind}": f"sum by (store) ({stored(name)})" for kind, name in (
+                  {f"{{{{store}}}} {kind}": f"sum by (store) ({stored(name, NO_CANARY)})"
+                   for kind, name in (
                       ("bypass", "bypass_writes_total"), ("unverified", "unverified_writes_total"),
                       ("lost", "lost_files_total"))}),
         ],

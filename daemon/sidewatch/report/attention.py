@@ -11,6 +11,7 @@ from sidewatch.report.findings import Findings
 from sidewatch.report.outcomes import Outcomes
 from sidewatch.review import words
 from sidewatch.review.scope import Scope
+from sidewatch.review.unacknowledged import Unacknowledged
 from sidewatch.text import plural, shorten
 
 MAX_NAMES = 3
@@ -28,7 +29,12 @@ class Concern(NamedTuple):
 
 
 def concerns(
-    coverage: Coverage, outcomes: Outcomes, findings: Findings, contents: Contents, scope: Scope
+    coverage: Coverage,
+    outcomes: Outcomes,
+    findings: Findings,
+    contents: Contents,
+    scope: Scope,
+    older: list[Unacknowledged],
 ) -> list[Concern]:
     hosts = "sidewatch fleet hosts" if coverage.is_fleet else _DOCTOR
     found = [
@@ -36,6 +42,7 @@ def concerns(
         *_gaps(coverage),
         *_writes(findings),
         *_contents(findings, contents),
+        *(Concern("critical", each.title, each.detail, command=each.command) for each in older),
         *_stores(coverage),
         *_runs(outcomes),
         *_others(findings),

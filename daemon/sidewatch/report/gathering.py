@@ -75,7 +75,7 @@ def gather(
         now=now,
         content=content,
         retention_days=fleet_days if covered.is_fleet else settings.journal.max_age_days,
-        concerns=attention.concerns(covered, ended, found, said, reach),
+        concerns=attention.concerns(covered, ended, found, said, reach, compared.needs_attention),
         coverage=covered,
         outcomes=ended,
         waterfalls=drawn,

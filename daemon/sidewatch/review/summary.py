@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from sidewatch.journal.queries import FAILED, Filter, Records
 from sidewatch.review import words
+from sidewatch.review.unacknowledged import Unacknowledged, critical_findings
 from sidewatch.traces.runs import Run
 from sidewatch.traces.usage import Usage
 
@@ -86,6 +87,8 @@ class Summary(msgspec.Struct):
     """Sentences, the most important first."""
     now: Period
     before: Period
+    needs_attention: list[Unacknowledged]
+    """The critical findings from before the period that nobody has acknowledged."""
 
 
 def compare(records: Records, wanted: Filter) -> Summary:
@@ -94,10 +97,12 @@ def compare(records: Records, wanted: Filter) -> Summary:
     assert since is not None and until is not None
     now = _period(records, wanted, since, until)
     before = _period(records, wanted, since - (until - since), since)
-    if not (before.runs or before.findings):
-        return Summary(list(_without_comparison(now)), now, before)
-    worse, better = list(_worse(now, before)), list(_better(now, before))
-    return Summary(worse + better, now, before)
+    still_open = critical_findings(records, replace(wanted, since=None, until=since))
+    if before.runs or before.findings:
+        changes = [*_worse(now, before), *_better(now, before)]
+    else:
+        changes = list(_without_comparison(now))
+    return Summary(changes, now, before, still_open)
 
 
 def _period(records: Records, wanted: Filter, since: float, until: float) -> Period:
@@ -108,8 +113,10 @@ def _period(records: Records, wanted: Filter, since: float, until: float) -> Per
     )
     for run in records.runs(wanted):
         period.add(run)
-    for group in records.tally("findings", wanted, by=("rule", "severity", "tool")):
-        rule, severity, tool = group.key
+    for group in records.tally("findings", wanted, by=("rule", "severity", "tool", "reason")):
+        rule, severity, tool, reason = group.key
+        if reason == "canary":
+            continue
         period.findings[rule] += group.records
         if severity == "critical":
             period.critical_rules.add(rule)

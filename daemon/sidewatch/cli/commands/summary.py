@@ -36,6 +36,8 @@ def summary(settings: Settings, records: Records, as_json: bool, **wanted: Any) 
     if as_json:
         output.record(found)
         return
+    for each in found.needs_attention:
+        output.line(f"{each.title}. {each.detail} See `{each.command}`.", bold=True)
     quiet = "Nothing changed much." if found.now.runs else "No run ended in this period."
     for sentence in found.changes or [quiet]:
         output.line(sentence, bold=True)
