@@ -288,3 +288,51 @@ def test_a_long_list_comes_whole_and_in_order(fleet):
 
     with contextlib.closing(FleetRecords(fleet.reader)) as records:
         assert [int(each.run_id, 16) for each in records.runs(Filter())] == list(range(2000))
+
+
+def secret(id, host, later=0, **more):
+    match = {"kind": "github_token", "line": 1, "after_sha256": "01" * 32, "fingerprint": host}
+    own = {"rule": "secret_in_memory", "host": host, "time": NOW + later}
+    return finding(id * 16, **own | match | more)
+
+
+@pytest.mark.parametrize(
+    ("differs", "alerts"),
+    [
+        ({}, False),
+        ({"after_sha256": "03" * 32, "line": 7}, False),  # Two edits later.
+        ({"id": "a" * 16, "after_sha256": "09" * 32}, False),  # With a shared key.
+        ({"after_sha256": "09" * 32}, True),
+        ({"change_id": "written here"}, True),
+        ({"store": "another"}, True),
+        ({"kind": "aws_key"}, True),
+        ({"severity": "warning"}, True),
+        ({"host": "pod-1"}, True),
+    ],
+)
+def test_a_host_learns_whether_another_has_reported_its_secret(fleet, differs, alerts):
+    edit = {"time": NOW, "store": "policy"}
+    edits = [
+        edit | {"id": f"c{n}", "before_sha256": f"0{n}" * 32, "sha256": f"0{n + 1}" * 32}
+        for n in (1, 2)
+    ]
+    first, second = secret("a", "pod-1"), secret("b", "pod-2", later=5) | differs
+    fleet.add(state={"since": NOW - 60}, findings=[first, second], changes=edits)
+
+    def needs_alert(found):
+        query = "SELECT sidewatch.needing_no_alert(%s, %s)"
+        return not fleet.sql(query, found["host"], [found["id"]], url=fleet.writer)
+
+    assert (needs_alert(first), needs_alert(second)) == (True, alerts)
+
+
+@pytest.mark.parametrize("acknowledged", "abc")
+def test_one_ack_settles_a_secret_under_the_id_that_each_host_gave_it(fleet, acknowledged):
+    fleet.add(findings=[secret(id, f"pod-{n}", later=n) for n, id in enumerate("abc")])
+    fleet.add(findings=[secret("d", "pod-0", line=2, fingerprint="another")])
+
+    fleet.run("ack", acknowledged * 16)
+
+    assert [each["id"] for each in fleet.records("findings", "--unseen")] == ["d" * 16]
+    query = "SELECT sidewatch.needing_no_alert('pod-0', %s)"
+    assert fleet.sql(query, ["a" * 16, "d" * 16], url=fleet.writer) == [("a" * 16,)]

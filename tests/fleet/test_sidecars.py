@@ -17,7 +17,12 @@ from harness.daemon import Daemon, sidewatch
 from harness.spans import request, run
 from harness.workers import worker
 from memory.by_hand import append, mount
+from sidewatch.config import sources
+from sidewatch.export.fleet import sender
+from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp.messages import Request, spans_of
+from sidewatch.runtime.reporter import Reporter
+from sidewatch.traces import convention
 from worker_rig import Store
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -222,7 +227,7 @@ def test_a_secret_that_was_accepted_does_not_page_from_the_next_pod(tmp_path, fl
             mount(daemon, "notes", memories)
             [found] = daemon.wait(lambda host=host: fleet.records("findings", "--host", host))
             assert bool(daemon.findings()) == (host == "pod-1")
-        assert "content.accepted" in fleet.run("ack", found["id"]).stderr
+        assert "Accepted for good" in fleet.run("ack", found["id"]).stdout
         accepted = [found["id"]]
 
 
@@ -257,3 +262,30 @@ def test_a_central_sidewatch_lists_a_forwarded_bypass_and_does_not_page_again(
     assert (finding["rule"], finding["path"]) == ("bypass_write", "/link")
     assert "1 write bypassed read_only" in central.cli("report", "-o", "-")
     assert not central.value("memory_last_bypass_timestamp_seconds")
+
+
+def test_a_restore_is_noticed_though_the_next_answer_is_lost(start, fleet):
+    daemon = start(fleet=fleet.settings())
+    daemon.export(request(run("before")))
+    daemon.wait(lambda: fleet.records("runs"))
+    assert daemon.stop() == 0
+    fleet.sql("TRUNCATE sidewatch.runs, sidewatch.spans, sidewatch.hosts")  # An older backup.
+
+    settings, metrics = sources.load(daemon.config), Catalog(100)
+    lost = sender.Sender(
+        settings, convention.load(settings.conventions), metrics, Reporter(metrics)
+    )
+    lost.step()  # Whatever it learns ends with it.
+    lost.finish()
+
+    daemon.start().wait(lambda: fleet.records("runs"), "the run, sent again")
+
+
+def test_a_locked_table_keeps_no_connection_after_its_timeout(start, fleet, stack):
+    stack.enter_context(psycopg.connect(fleet.owner)).execute("LOCK sidewatch.hosts")
+    daemon = start(drain_seconds=0.1, fleet=fleet.settings(timeout_seconds=0.3))
+
+    daemon.wait(lambda: daemon.value("fleet_retries_total") >= 3)
+
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = %s"
+    assert len(fleet.sql(waiting, fleet.owner.rpartition("/")[2])) <= 1

@@ -20,7 +20,7 @@ FINDINGS = (
     " AND body ->> 'reason' IS DISTINCT FROM 'canary'"
 )
 RUNS = f"sidewatch.runs WHERE {IN_PERIOD} AND {chosen('host')}"
-UNSEEN = "NOT EXISTS (SELECT FROM sidewatch.acks WHERE acks.id = findings.id)"
+UNSEEN = "findings.id NOT IN (SELECT id FROM sidewatch.acks_in_force)"
 HOSTS = (
     "(SELECT *, CASE WHEN body -> 'stopped' = 'true' THEN 'stopped'"
     " WHEN extract(epoch FROM now() - received) <= (body -> 'silent_after')::float8 THEN 'running'"

@@ -42,5 +42,3 @@ def ack(
         else:
             done = "Accepted for good" if each.for_good else "Seen"
             output.line(f"{done}: {each.id} {found[each.id].rule}")
-    if records.is_fleet and any(each.for_good for each in seen):
-        output.note("Hosts cannot read this. To stop its alerts, add it to their content.accepted.")

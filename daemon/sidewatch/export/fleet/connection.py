@@ -18,6 +18,8 @@ Connection = psycopg.Connection[tuple[Any, ...]]
 Address = dict[str, Any]
 
 _NO_SCHEMA = (errors.InvalidSchemaName, errors.UndefinedFunction, errors.UndefinedTable)
+_SERVERS_SHARE = 0.9
+"""Of a timeout. The server gives up first, so that its error names the cause."""
 
 
 def parse(url: str, timeout_seconds: float = 10) -> Address:
@@ -45,8 +47,24 @@ def connect(address: Address) -> Connection:
 
 
 @contextlib.contextmanager
-def deadline(db: Connection, seconds: float) -> Iterator[None]:
-    """A server that hangs still answers TCP, so only closing the socket ends the wait."""
+def transaction(db: Connection, seconds: float) -> Iterator[None]:
+    """A transaction that both ends give up on after `seconds`.
+
+    The server needs a limit of its own: while it waits for a lock, it does not notice that its
+    client has gone, and keeps the connection.
+    """
+    limit = max(1, int(seconds * 1000 * _SERVERS_SHARE))
+    with _deadline(db, seconds), db.transaction():
+        db.execute(
+            f"SET LOCAL statement_timeout = {limit};"
+            f" SET LOCAL idle_in_transaction_session_timeout = {limit}".encode()
+        )
+        yield
+
+
+@contextlib.contextmanager
+def _deadline(db: Connection, seconds: float) -> Iterator[None]:
+    """Close the socket after `seconds`. A server that hangs still answers TCP."""
     with socket.fromfd(db.fileno(), socket.AF_INET, socket.SOCK_STREAM) as same:
 
         def cut() -> None:
@@ -65,7 +83,7 @@ def deadline(db: Connection, seconds: float) -> Iterator[None]:
 
 def why(error: psycopg.Error) -> str:
     if isinstance(error, _NO_SCHEMA):
-        return "it has no sidewatch schema. Run `sidewatch fleet init URL` as its owner"
+        return "it has no sidewatch schema, or an older one. Run `sidewatch fleet init URL` as its owner"
     said = error.diag.message_primary or str(error).partition("Multiple connection attempts")[0]
     said = shorten(" ".join(said.split()), 300)
     if isinstance(error, errors.InsufficientPrivilege):

@@ -78,6 +78,9 @@ class Outbox:
         cursors = self._spans.cursors()
         saved = {name: int(cursors.get(prefix + name, 0)) for name in _QUEUES}
         last = self._memory.last_revision()  # Lower if memory.db was replaced.
+        [newest] = self._spans.db.execute("SELECT max(id) FROM batches").fetchone()
+        if newest and newest < saved["spans"]:  # A release numbered batches anew after a purge.
+            saved["spans"] = 0
         return {n: 0 if _QUEUES[n][0] == "memory" and p > last else p for n, p in saved.items()}
 
     def backlog(self, positions: Positions, most: int = -1) -> int:

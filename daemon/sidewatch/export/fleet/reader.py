@@ -158,7 +158,7 @@ class FleetRecords(Records):
         return [host for host, _ in self._hosts()]
 
     def acks(self) -> dict[str, Ack]:
-        rows = self._rows("SELECT body::text FROM sidewatch.acks")
+        rows = self._rows("SELECT body::text FROM sidewatch.acks_in_force")
         return {ack.id: ack for ack in self._decoded(Ack, rows)}
 
     def acknowledge(self, seen: list[Ack]) -> None:

@@ -11,7 +11,7 @@ from sidewatch.errors import SidewatchError
 from sidewatch.export.fleet import connection
 from sidewatch.export.fleet.connection import Address, Connection
 
-VERSION = 1
+VERSION = 2
 _ONE_AT_A_TIME = int.from_bytes(b"SWCH")
 _GRANTS = """
 REVOKE ALL ON SCHEMA sidewatch FROM PUBLIC, {writer}, {reader};
@@ -19,7 +19,7 @@ REVOKE ALL ON ALL TABLES IN SCHEMA sidewatch FROM PUBLIC, {writer}, {reader};
 REVOKE ALL ON ALL SEQUENCES IN SCHEMA sidewatch FROM PUBLIC, {writer}, {reader};
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA sidewatch FROM PUBLIC, {writer}, {reader};
 GRANT USAGE ON SCHEMA sidewatch TO {writer}, {reader};
-GRANT EXECUTE ON FUNCTION sidewatch.add TO {writer};
+GRANT EXECUTE ON FUNCTION sidewatch.add, sidewatch.needing_no_alert TO {writer};
 GRANT SELECT ON ALL TABLES IN SCHEMA sidewatch TO {reader};
 GRANT EXECUTE ON FUNCTION sidewatch.acknowledge TO {reader};
 """

@@ -46,9 +46,14 @@ def address_of(settings: Fleet) -> Address:
 
 
 def add(db: Connection, fields: dict[str, Any], seconds: float) -> Positions:
-    with connection.deadline(db, seconds):
-        text = msgspec.json.encode(fields).decode()
-        [(positions,)] = db.execute("SELECT sidewatch.add(%s::jsonb)", [text])
+    """Add a parcel. Returns the positions that came with that journal's parcel before it."""
+    with connection.transaction(db, seconds):
+        return _add(db, fields)
+
+
+def _add(db: Connection, fields: dict[str, Any]) -> Positions:
+    text = msgspec.json.encode(fields).decode()
+    [(positions,)] = db.execute("SELECT sidewatch.add(%s::jsonb)", [text])
     return dict(positions)
 
 
@@ -139,7 +144,10 @@ class Sender(Courier):
             self.wake()
 
     def _send(self, parcel: Parcel, backlog: int, is_last: bool) -> int:
-        """Returns how many records turn out to be missing there, as after a restore."""
+        """Send the parcel, unless the database lacks what came before it, as after a restore.
+
+        Returns by how many records the backlog has then grown.
+        """
         heartbeat = max(HEARTBEAT_SECONDS, self._fleet.interval_seconds)
         newest = sorted(self._spans.open_traces())[-MAX_OPEN_TRACES:]
         state = {
@@ -152,18 +160,28 @@ class Sender(Courier):
             "shortfall": shortfall.read(self._state_dir) or {},
             "open_traces": [trace_id.hex() for _, trace_id in newest],
         }
-        fields = parcel.fields() | {"host": self._host, "journal": self._journal, "state": state}
+        origin = {"host": self._host, "journal": self._journal}
         # The password is read each time, so that it can be changed without a restart.
         self._db = self._db or connection.connect(address_of(self._fleet))
         # One batch of spans cannot be halved, so a large one gets more time.
         times = min(max(parcel.size // MAX_PARCEL_BYTES, 1), 4)
-        theirs = add(self._db, fields, times * self._fleet.timeout_seconds)
-        lacking = {n: theirs.get(n, 0) for n, p in self._positions.items() if theirs.get(n, 0) < p}
-        self._positions = parcel.positions | lacking
+        with connection.transaction(self._db, times * self._fleet.timeout_seconds):
+            # Ask first. A parcel overwrites the positions, so its answer would be the only sign
+            # of a gap, and an answer can be lost.
+            theirs = dict.fromkeys(QUEUES, 0) | _add(self._db, origin)
+            lacking = {
+                name: theirs[name] for name in QUEUES if theirs[name] < self._positions[name]
+            }
+            if not lacking:
+                _add(self._db, parcel.fields() | origin | {"state": state})
+        if lacking:
+            self._positions = self._positions | lacking
+            return self._outbox.backlog(self._positions) - backlog
+        self._positions = parcel.positions
         self._metrics.fleet_sent.add((), parcel.items)
         self._most, self._pause = min(self._most * 2, MAX_ITEMS), 0
         self._next_heartbeat, self._said_goodbye = time.monotonic() + heartbeat, is_last
-        return self._outbox.backlog(self._positions) - backlog if lacking else 0
+        return 0
 
     def _failed(self, parcel: Parcel, error: psycopg.Error) -> None:
         never_fits = parcel.items and (error.sqlstate or "").startswith(_NEVER_FITS)
