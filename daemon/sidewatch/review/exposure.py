@@ -159,7 +159,7 @@ class _WorkerRuns:
         """For each run, the time by which it and all that started before it had ended."""
 
     def session_of(self, mount: MountRecord) -> str | None:
-        """The session of the run that overlaps the mount most. A worker's spans nearly all of it."""
+        """The session of the run that overlaps the mount most, as the worker's own does."""
 
         def overlap(run: Run) -> float:
             return min(run.ended, mount.ended or run.ended) - max(run.started, mount.started)

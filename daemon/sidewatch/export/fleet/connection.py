@@ -83,7 +83,7 @@ def _deadline(db: Connection, seconds: float) -> Iterator[None]:
 
 def why(error: psycopg.Error) -> str:
     if isinstance(error, _NO_SCHEMA):
-        return "it has no sidewatch schema, or an older one. Run `sidewatch fleet init URL` as its owner"
+        return "it has no sidewatch schema, or an old one. Run `sidewatch fleet init URL` as owner"
     said = error.diag.message_primary or str(error).partition("Multiple connection attempts")[0]
     said = shorten(" ".join(said.split()), 300)
     if isinstance(error, errors.InsufficientPrivilege):
