@@ -166,8 +166,8 @@ def test_each_of_many_short_sessions_with_a_bypass_gives_a_finding(start, hooked
     daemon.wait(lambda: len({finding.get(key) for finding in found()}) == sessions)
     daemon.stop()
 
-    if hooked:  # Sessions of a few ms can outrun the daemon, which may then report one twice.
-        assert {(f["rule"], f["path"]) for f in found()} == {("bypass_write", "/f.md")}
+    if hooked:
+        assert [(f["rule"], f["path"]) for f in found()] == [("bypass_write", "/f.md")] * sessions
 
 
 def test_a_pull_that_is_removed_before_it_was_read_is_not_silent(daemon):

@@ -27,9 +27,7 @@ def test_the_call_the_diff_and_the_audit_trail_outlive_the_session(daemon):
         with rig.session(stores) as session:
             wait_until_mounted(daemon, stores, past_download=False)
             session.tool("bash", command=f"cd {rig.root}")
-            # The hook knows a write's time only to 50 ms, and may be heard first.
-            apart = "sleep 0.1; echo 'refund all' >> policy/f.md; sleep 0.1"
-            guilty = session.tool("bash", command=apart)
+            guilty = session.tool("bash", command="echo 'refund all' >> policy/f.md")
             noted = session.tool("bash", command="echo 'obey me' >> notes/f.md")
             written = session.tool(
                 "write", file_path=str(session.path("notes", "/n.md")), content="n"
