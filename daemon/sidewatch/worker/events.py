@@ -88,13 +88,14 @@ class EventStream:
         self._name, self._data, self._size = b"", [], 0
         if name in _ABOUT_THE_STREAM or (is_whole and not data):
             return None
-        match _parsed(data) if is_whole else None:
+        event = _parsed(data) if is_whole else {}
+        match event:
             case {"type": "ping"}:
                 return None
-            case {"type": str(kind)} as event if _KNOWN_TYPE.match(kind):
+            case {"type": str(kind)} if _KNOWN_TYPE.match(kind):
                 self._counts.understood += 1
                 self._totals.understood += 1
-                return dict(event)
+                return event
         self._counts.unreadable += 1
         self._totals.unreadable += 1
         if self._counts == FrameCounts(understood=0, unreadable=FRAMES_BEFORE_WARNING):
@@ -107,8 +108,10 @@ class EventStream:
         return None
 
 
-def _parsed(data: bytes) -> object:
+def _parsed(data: bytes) -> Json:
+    """The JSON object in a frame's data, or an empty one if there is none."""
     try:
-        return json.loads(data.decode(errors="replace"))
+        value = json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
-        return None
+        return {}
+    return value if isinstance(value, dict) else {}
