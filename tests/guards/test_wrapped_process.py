@@ -1,6 +1,7 @@
 """The worker under `wrap`: its environment, its signals and its end."""
 
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from guards.upstream import Upstream
 from guards.wrapping import started, variables, wrap
 from harness.waiting import wait_for
+from sidewatch.worker.wrap import keeper
 
 COUNTS_SIGNALS = """
     for name in TERM INT HUP USR1; do trap "echo $name" $name; done
@@ -96,6 +98,19 @@ def test_a_worker_whose_start_script_has_no_exec_is_served_until_it_has_stopped(
 def test_a_job_that_the_agents_shell_left_is_ended_and_not_waited_for():
     done = wrap("bash", "-c", f"{STRAY_JOB}; until [[ $(< /proc/$!/comm) == sleep ]]; do :; done")
     assert done.returncode == 0 and has_ended(int(done.stdout))
+
+
+def test_where_no_orphan_can_be_adopted_the_workers_processes_are_found_by_their_mark(stack):
+    marks = [secrets.token_hex(8) for _ in range(2)]
+    ours, other = (
+        stack.enter_context(subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env=env))
+        for env in ({keeper.MARK: mark} for mark in marks)
+    )
+    wait_for(lambda: keeper.with_variable(keeper.MARK, marks[0]), "the process to start")
+
+    keeper.kill_marked(marks[0])
+
+    assert (ours.wait(30), other.poll()) == (-signal.SIGKILL, None)
 
 
 def test_a_helper_that_sends_no_request_is_not_waited_for_for_ever():

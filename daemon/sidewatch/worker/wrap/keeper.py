@@ -14,6 +14,7 @@ import select
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
 
 PASSED_ON = (
     signal.SIGTERM,
@@ -25,23 +26,30 @@ PASSED_ON = (
     signal.SIGUSR2,
 )
 """The signals that are meant for the worker, and end neither `wrap` nor the keeper."""
+MARK = "SIDEWATCH_WRAPPED"
+"""A variable with a random value, which all of the worker's processes inherit, its shell too."""
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 
 _prctl = ctypes.CDLL(None).prctl
 
 
-def adopt_orphans() -> None:
-    """Become the parent of each descendant whose own parent ends, so that none gets away."""
-    _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+def adopt_orphans() -> bool:
+    """Become the parent of each descendant whose own parent ends. An old gVisor refuses that."""
+    return not _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def children(parent: int) -> list[int]:
-    found = []
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == parent:
-                found.append(int(pid))
-    return found
+def children(*parents: int) -> list[int]:
+    return [
+        pid
+        for pid, stat in _of_each_process("stat")
+        if stat and int(stat.rpartition(b")")[2].split()[1]) in parents
+    ]
+
+
+def with_variable(name: str, value: str) -> list[int]:
+    """The processes that were started with this in their environment."""
+    entry = os.fsencode(f"{name}={value}")
+    return [pid for pid, entries in _of_each_process("environ") if entry in entries.split(b"\0")]
 
 
 def kill_descendants() -> None:
@@ -60,9 +68,26 @@ def kill_descendants() -> None:
                 has_ended_one = True
 
 
+def kill_marked(mark: str) -> None:
+    """Kill every other process that has this MARK. It finds the orphans that were not adopted."""
+    killed = {os.getpid()}
+    while pids := set(with_variable(MARK, mark)) - killed:
+        killed |= pids
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _of_each_process(name: str) -> Iterator[tuple[int, bytes]]:
+    """Each pid, with the content of that file in its folder in /proc."""
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+            yield int(pid), file.read()
+
+
 def main(link: int, command: list[str]) -> None:
     os.set_inheritable(link, False)
-    adopt_orphans()
+    adopts = adopt_orphans()
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake)
     for number in (signal.SIGCHLD, *PASSED_ON):
@@ -86,6 +111,8 @@ def main(link: int, command: list[str]) -> None:
                 while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                     os.write(link, f"{ended[0]} {os.waitstatus_to_exitcode(ended[1])}\n".encode())
     kill_descendants()
+    if not adopts:
+        kill_marked(os.environ[MARK])
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import math
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -38,9 +39,7 @@ class Process:
         self._loop = asyncio.get_running_loop()
         self.status: asyncio.Future[int] = self._loop.create_future()
         """The command's exit status, or the number of the signal that ended it, negated."""
-        self._proxy_variable = os.fsencode(
-            f"ANTHROPIC_BASE_URL={environment['ANTHROPIC_BASE_URL']}"
-        )
+        self._url = environment["ANTHROPIC_BASE_URL"]
         self._group_signalled: dict[int, float] = {}
         self._passed_on: dict[int, int] = {}
         """The last signal that each process got from here."""
@@ -48,7 +47,8 @@ class Process:
         for number in keeper.PASSED_ON:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup, for the worker too.
                 self._loop.add_signal_handler(number, self._signalled, number)
-        keeper.adopt_orphans()  # In case the keeper is the one that is killed.
+        self._adopts = keeper.adopt_orphans()  # In case the keeper is the one that is killed.
+        environment = {**environment, keeper.MARK: secrets.token_hex(8)}
         self._link, theirs = socket.socketpair()
         with theirs:
             theirs.set_inheritable(True)
@@ -79,13 +79,17 @@ class Process:
         keeper.kill_descendants()
 
     def _orphans(self) -> list[int]:
+        """The worker's processes whose parent has ended."""
+        if not self._adopts:
+            pids = set(keeper.with_variable("ANTHROPIC_BASE_URL", self._url)) - {self._keeper.pid}
+            return [*pids.difference(keeper.children(*pids))]
         return [pid for pid in keeper.children(self._keeper.pid) if self._is_of_the_worker(pid)]
 
     def _is_of_the_worker(self, pid: int) -> bool:
         """Whether a process was given the proxy's URL, which the agent's shell is not."""
         with contextlib.suppress(OSError):
             if b"=" in (variables := Path(f"/proc/{pid}/environ").read_bytes()):
-                return self._proxy_variable in variables.split(b"\0")
+                return os.fsencode(f"ANTHROPIC_BASE_URL={self._url}") in variables.split(b"\0")
         # It is another user's, or wrote its title there. The agent's shell has its own session.
         with contextlib.suppress(OSError):
             return os.getsid(pid) == os.getsid(0)
