@@ -16,6 +16,9 @@ data:
     [otlp]
     max_request_bytes = 16_777_216  # What a burst of requests can take fits the memory limit.
 
+    [journal]
+    keep_notes = true  # The worker's container does not mount the journal.
+
     [memory]
     read_only = ["policy"]
 

@@ -72,7 +72,8 @@ def probe(
     """
     markers = [folder + MARKER for folder in folders]
     absent = [marker for marker in markers if not os.path.lexists(marker)]
-    held, reasons = [], []
+    held: list[Outcome] = []
+    reasons = []
     for mechanism in enter.MECHANISMS if folders else _free_mechanisms(to_hide):
         if held and os.geteuid() == 0:
             break  # In a user namespace root can install no package: too much for hiding alone.
