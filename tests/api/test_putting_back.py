@@ -250,3 +250,15 @@ def test_a_scrub_that_was_cut_short_is_no_conflict(api, culprit):
 
     undo(culprit)
     assert api.texts() == BEFORE
+
+
+def test_of_thousands_of_idle_sessions_only_the_recent_ones_are_listed(api, culprit):
+    api.write("/a.md", "bad", culprit)
+    running, recent = api.session("running"), api.session("idle")
+    old = api.sessions[recent] | {"updated_at": "2020-01-01T00:00:00Z"}
+    api.sessions[running]["updated_at"] = old["updated_at"]
+    api.sessions.update({f"sesn_{n}": old | {"id": f"sesn_{n}"} for n in range(3000)})
+
+    text = rollback("/a.md")
+    assert running in text and recent in text and "3,000 more" in text
+    assert len(text.splitlines()) < 15

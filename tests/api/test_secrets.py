@@ -1,5 +1,7 @@
 """`memory history`, `memory scan` and `memory scrub`."""
 
+import contextlib
+import hashlib
 import json
 import os
 import pty
@@ -10,9 +12,14 @@ import pytest
 
 from cli.commands import records, run
 from content.examples import filled
+from sidewatch.config import fingerprints, sources
+from sidewatch.findings.records import Finding, stable_id
+from sidewatch.findings.remedies import remedies
+from sidewatch.journal import acks, database, formats
 
 pytestmark = pytest.mark.xdist_group("sdk")
 TOKEN, PASSWORD = filled("ghp_{alnum:36}"), filled("Q{alnum:8}41!")
+SAMPLE = f"ghp_{TOKEN[:3:-1]}"
 MARK = "[redacted:github_token]"
 
 
@@ -197,3 +204,77 @@ def test_at_a_terminal_a_pasted_literal_is_taken_whole_and_not_shown(api, stack,
 
     assert process.returncode == 0 and b"d line" not in os.read(screen, 65536)
     assert api.texts() == {"/a.md": "before\n[redacted:secret]\n\nafter"}
+
+
+@pytest.mark.parametrize("word", ["パスワード", "Passwort", "PostgreSQL", "Python3.11", "Пароль"])
+def test_a_word_is_scrubbed_only_where_it_is_a_secret(api, tmp_path, word):
+    settings = tmp_path / "sidewatch.toml"
+    settings.write_text(f"[[content.rules]]\nname = 'pin'\npattern = 'PIN {word}|^{word}$'\n")
+    api.write("/secret.md", word)
+    prose = api.write("/prose.md", f"Ask about {word} first.")
+
+    text = scrub("--config", settings)
+    assert api.texts() == {"/secret.md": "[redacted:pin]", "/prose.md": f"Ask about {word} first."}
+    assert not any(v["redacted_at"] for v in api.versions[api.notes] if v["id"] == prose)
+    assert "/prose.md" in text and "--stdin" in text
+
+
+def test_a_real_token_is_scrubbed_and_a_sample_address_spoils_no_other_note(api):
+    api.write("/a.md", TOKEN)
+    api.write("/db.md", "mysql://ユーザー名:パスワード@localhost/db")
+    api.write("/prose.md", prose := "パスワードは毎月変更します。")
+
+    scrub()
+    assert api.texts()["/prose.md"] == prose and not holds(api, TOKEN)
+
+
+def test_a_findings_command_takes_only_its_secret_also_after_the_line_has_moved(api):
+    api.write("/a.md", text := f"{SAMPLE}\n{TOKEN}\n")
+    api.write("/a.md", f"first\n{text}")
+    finding = Finding(
+        id="f",
+        time=0,
+        rule="secret_in_memory",
+        severity="critical",
+        message="",
+        store_id=api.notes,
+        kind="github_token",
+        line=2,
+        after_sha256=hashlib.sha256(text.encode()).hexdigest(),
+    )
+    [command] = [each.command for each in remedies(finding) if "scrub" in each.command]
+
+    plan = memory("scrub", "notes", status=1)
+    assert plan.count("ghp_… (40 characters)") == 2 and SAMPLE not in plan
+    memory(*command.split()[2:], "--yes")
+    assert api.texts() == {"/a.md": f"first\n{SAMPLE}\n{MARK}\n"}
+    assert "no secret at" in memory(*command.split()[2:], "--yes", status=2)
+    assert holds(api, SAMPLE)
+
+
+def test_two_secrets_on_one_line_are_told_apart(api):
+    api.write("/a.md", text := f"{SAMPLE} {TOKEN}")
+    place = f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.1.github_token"
+
+    assert f"{place}.2" in scrub("--only", place, status=2)
+    scrub("--only", f"{place}.2")
+    assert api.texts() == {"/a.md": text.replace(TOKEN, MARK)}
+
+
+@pytest.mark.parametrize("in_journal", [False, True])
+def test_text_that_was_accepted_stays(api, tmp_path, in_journal):
+    api.write("/a.md", f"{SAMPLE}\n{TOKEN}\n")
+    settings = sources.load(None, {"state_dir": str(tmp_path)})
+    [match] = settings.content.scanner().scan(SAMPLE.encode())
+    fingerprint = fingerprints.load(settings).of(match.fingerprint(b""))
+    finding_id = "of_a_later_session" if in_journal else stable_id(api.notes, fingerprint)
+    if in_journal:
+        body = {"id": finding_id, "time": 0, "rule": "secret_in_memory", "severity": "critical"}
+        body |= {"message": "", "store_id": api.notes, "fingerprint": fingerprint}
+        with contextlib.closing(database.open_writer(tmp_path, formats.MEMORY)) as db:
+            insert = "INSERT INTO findings (id, time, rule, body) VALUES (?, 0, '', ?)"
+            db.execute(insert, (finding_id, json.dumps(body)))
+    acks.add(tmp_path, [acks.Ack(id=finding_id, time=0, by="dana", for_good=True)], 0)
+
+    assert "accepted" in scrub("--state-dir", tmp_path)
+    assert api.texts() == {"/a.md": f"{SAMPLE}\n{MARK}\n"}

@@ -132,11 +132,17 @@ class Session(Answer, frozen=True):
     status: str
     resources: tuple[Resource, ...] = ()
     created_at: datetime | None = None
+    updated_at: datetime | None = None
     archived_at: datetime | None = None
 
     @property
     def is_live(self) -> bool:
         return self.status != "terminated" and not self.archived_at
+
+    def is_active_since(self, time: datetime) -> bool:
+        """Whether it is at work, or was after `time`. A finished one stays `idle` for good."""
+        last = self.updated_at or self.created_at
+        return self.status != "idle" or last is None or last > time
 
     def access(self, store_id: str) -> str | None:
         attached = (each for each in self.resources if each.memory_store_id == store_id)

@@ -1,5 +1,6 @@
 """Putting memories back: the steps that rollback and undo plan, and how each is carried out."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,10 +12,13 @@ from sidewatch.api.workspace import Workspace
 PARKED = "/sidewatch-moving-"
 """Where a memory waits while it trades paths with another."""
 CHANGED = "conflict: it changed after the plan was made"
+ONLY_COPY = "it may be the only copy of a memory that could not be put back"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
+    """One write that takes a memory back: an update, a creation or a deletion."""
+
     store: Store
     memory: Memory | None
     """As the plan saw it. None if it must be created."""
@@ -22,6 +26,8 @@ class Step:
     """The version to go back to. None if the memory must be deleted."""
     park: bool = False
     """Only move the memory out of another's way."""
+    needs: frozenset[str] = frozenset()
+    """The ids of the versions to put back first, since they keep text that this step removes."""
 
     @property
     def path(self) -> str:
@@ -58,21 +64,77 @@ def unusable(version: Version | None) -> str | None:
 
 
 def carry_out(workspace: Workspace, steps: list[Step]) -> Iterator[tuple[Step, str | None]]:
-    """Each step, with None if it is done and else why not. A conflict holds up no other step."""
+    """Take the steps, and give each with None if it is done, or else with the reason.
+
+    A step that fails holds up only those that need it.
+    """
     parked: dict[str, Memory] = {}
+    failed: set[str] = set()
+    without_room: list[Step] = []
     stopped = None
-    for step in workspace.track(_in_order(steps), "Putting memories back"):
-        why = f"not tried: {stopped}" if stopped else None
-        if not stopped:
-            try:
-                if step.park:
-                    _park(workspace, step, parked)
-                else:
-                    why = _take(workspace, step, parked)
-            except Failure as failure:
-                why, stopped = str(failure), failure if failure.ends_the_run else None
+    ordered = list(_needed_first(_in_order(steps)))
+    deletions = sum(not step.target for step in steps)
+
+    def in_turn() -> Iterator[Step]:
+        yield from workspace.track(ordered, "Putting memories back")
+        yield from without_room
+
+    for step in in_turn():
+        why = None
+        deletions -= not step.target
+        try:
+            if stopped:
+                why = f"not tried: {stopped}"
+            elif step.park:
+                _park(workspace, step, parked)
+            elif step.needs & failed:
+                why = ONLY_COPY
+            else:
+                why = _take(workspace, step, parked)
+        except Failure as failure:
+            if deletions and not step.memory and _may_be_full(workspace, step.store, failure):
+                without_room.append(step)
+                continue
+            why, stopped = str(failure), failure if failure.ends_the_run else None
         if not step.park:
+            if why and step.target:
+                failed.add(step.target.id)
             yield step, why
+
+
+def _may_be_full(workspace: Workspace, store: Store, failure: Failure) -> bool:
+    """Whether a refused creation could succeed after a deletion. The API has no code for that."""
+    with contextlib.suppress(Failure):
+        if failure.status == 400 and (now := workspace.store(store.id)):
+            return not now.archived_at
+    return False
+
+
+def _needed_first(steps: list[Step]) -> Iterator[Step]:
+    """The steps in their order, except that each waits for those it needs and for its path.
+
+    Steps that wait for each other, as after two notes traded texts, go in the given order.
+    """
+    unwritten = {step.target.id for step in steps if step.target}
+    holders = {(s.store.id, s.memory.path): s.memory for s in steps if s.memory}
+
+    def is_ready(step: Step) -> bool:
+        is_free = holders.get((step.store.id, step.path), step.memory) is step.memory
+        return step.park or (is_free and unwritten.isdisjoint(step.needs))
+
+    while steps:
+        waiting = []
+        forced = None if any(map(is_ready, steps)) else steps[0]
+        for step in steps:
+            if not (step is forced or is_ready(step)):
+                waiting.append(step)
+                continue
+            yield step
+            if step.memory:
+                holders.pop((step.store.id, step.memory.path), None)
+            if step.target and not step.park:
+                unwritten.discard(step.target.id)
+        steps = waiting
 
 
 def _in_order(steps: list[Step]) -> list[Step]:

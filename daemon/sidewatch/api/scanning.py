@@ -1,11 +1,14 @@
 """The content checks over a store on the server."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from sidewatch.api.records import Memory, Store, Version
 from sidewatch.api.workspace import Workspace
 from sidewatch.content import INSTRUCTION, Match, Scanner
+from sidewatch.findings.remedies import place_name
 
 
 @dataclass
@@ -21,6 +24,17 @@ class Hit:
     """It is in the memory's name, not its text."""
     old_versions: int = 0
     written_at: datetime | None = None
+
+
+@dataclass(eq=False)
+class Secret:
+    """One text that a secret rule or a user's rule matches, wherever in the store it is."""
+
+    match: Match
+    path: str
+    """Of the first memory in which it was found. Live ones are read first."""
+    places: list[str] = field(default_factory=list)
+    """Each `place_name` at which it stands, followed by a dot and its number on that line."""
 
 
 @dataclass
@@ -58,6 +72,27 @@ def scan(workspace: Workspace, store: Store, scanner: Scanner) -> Findings:
     found.hits.sort(key=lambda hit: (hit.path, hit.match.line))
     found.old_instructions = len(hits) - len(found.hits)
     return found
+
+
+def secrets(workspace: Workspace, store: Store, scanner: Scanner) -> list[Secret]:
+    """The distinct secrets in a store's memories and versions."""
+    found: dict[bytes, Secret] = {}
+
+    def items() -> Iterator[Memory | Version]:
+        yield from workspace.memories(store, full=True)
+        yield from workspace.versions(store, full=True)
+
+    for item in items():
+        on_line = Counter[str]()
+        for text, in_path in ((item.content, False), (item.path, True)):
+            for match in scanner.scan((text or "").encode()):
+                if match.rule != INSTRUCTION:
+                    line = 0 if in_path else match.line
+                    place = place_name(item.content_sha256 or "", line, match.kind)
+                    on_line[place] += 1
+                    secret = found.setdefault(match.value, Secret(match, item.path or ""))
+                    secret.places.append(f"{place}.{on_line[place]}")
+    return list(found.values())
 
 
 def _matches(scanner: Scanner, item: Memory | Version) -> dict[bytes, tuple[Match, bool]]:

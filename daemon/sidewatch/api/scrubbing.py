@@ -1,8 +1,8 @@
 """Taking secrets out of a store for good: out of its memories first, then out of its versions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import re2
 
@@ -16,22 +16,28 @@ from sidewatch.stores.limits import MAX_FILE_BYTES
 ROUNDS = 3
 """How often to go back for what was written during the scrub."""
 _PATTERN_BYTES = 256 * 1024 * 1024
+_WORDS = re2.compile(r"[\d.]*[A-Za-z\s._/'-]*[\d.]*")
+"""Words, perhaps with a number at either end, as in `Python3.11`."""
+MIN_UNWORDLY_LENGTH = 20
+"""ASCII text of this length without a space does not recur by chance."""
 
 
 class Secrets:
-    """The values to take out, each with its kind."""
+    """The values to take out, each with its kind.
+
+    A value goes wherever a rule matches it. A bare copy goes too, unless it could be ordinary text.
+    """
 
     def __init__(self, kinds: Mapping[bytes, str], scanner: Scanner | None) -> None:
         """With no scanner they are the operator's literals, and every copy counts."""
         self._kinds = {_key(value): kind for value, kind in kinds.items()}
         self._scanner = scanner
-        # A key of several lines is the same key with other line ends, or indented.
-        copied = [
-            rb"\s*".join(re2.escape(line.strip()) for line in value.splitlines())
-            for value in sorted(kinds, key=len, reverse=True)
-            if not scanner or masking.is_distinctive(value)
-        ]
-        self._copies = re2.compile(b"|".join(copied), options(_PATTERN_BYTES)) if copied else None
+        words = {value for value in kinds if scanner and _could_be_ordinary(value)}
+        self._words, self._copies = _any_of(words), _any_of(kinds.keys() - words)
+
+    def has_bare_word(self, text: str) -> bool:
+        """Whether a value would stay in the text, because there it could be an ordinary word."""
+        return bool(self._words and self._words.search(self.without(text, b"\0").encode()))
 
     def recognised(self, data: bytes) -> list[masking.Place]:
         """The places that a later scan would find by itself."""
@@ -43,10 +49,10 @@ class Secrets:
         found = [(m.start(), m.end(), self._kinds.get(_key(m[0]), "secret")) for m in copies]
         return self.recognised(data) + found
 
-    def without(self, text: str) -> str:
+    def without(self, text: str, mark: bytes | None = None) -> str:
         data = text.encode()
         places = self.places(data)
-        clean = masking.replaced(data, places)
+        clean = masking.replaced(data, places, mark)
         if len(clean) > MAX_FILE_BYTES:  # The marks are longer than what they replace.
             clean = masking.replaced(data, places, mark=b"*")
         return clean.decode(errors="replace")
@@ -85,6 +91,8 @@ class Scrub:
         self._refusals: dict[str, str] = {}
         self._done: set[str] = set()
         self.overwritten = self.redacted = 0
+        self.bare_words: set[str] = set()
+        """The paths at which a value stays, because there it could be an ordinary word."""
 
     def survey(self) -> Survey:
         """Read everything."""
@@ -182,6 +190,8 @@ class Scrub:
             if isinstance(item, Memory)
             else (item.id, item.memory_id)
         )
+        if self._secrets.has_bare_word(item.content or ""):
+            self.bare_words.add(item.path or "")
         kinds, values, recognised = set(), set(), set()
         for data in ((item.path or "").encode(), (item.content or "").encode()):
             if places := self._secrets.places(data):
@@ -200,6 +210,25 @@ class Scrub:
 def _survey(live: list[Holder], versions: list[Holder]) -> Survey:
     distinct = {holder.version_id: holder for holder in live + versions}
     return Survey(live, sorted(distinct.values(), key=lambda each: (each.path, each.version_id)))
+
+
+def _could_be_ordinary(value: bytes) -> bool:
+    """Whether the same text elsewhere may be a word or a name, and not this secret."""
+    if not masking.is_distinctive(value):
+        return True
+    if value.isascii() and len(value) >= MIN_UNWORDLY_LENGTH and b" " not in value:
+        return False
+    # Generated credentials are ASCII, so text in any other script is taken for words.
+    return not value.isascii() or _WORDS.fullmatch(value.decode()) is not None
+
+
+def _any_of(values: Collection[bytes]) -> Any:
+    """A pattern for the values, or None. One of several lines may be indented, or end them anew."""
+    patterns = [
+        rb"\s*".join(re2.escape(line.strip()) for line in value.splitlines())
+        for value in sorted(values, key=len, reverse=True)
+    ]
+    return re2.compile(b"|".join(patterns), options(_PATTERN_BYTES)) if patterns else None
 
 
 def _key(value: bytes) -> bytes:

@@ -4,11 +4,12 @@ Nothing is remembered between runs. What an earlier run did is read from the ver
 second run takes up where the first one stopped.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import re2
 
 from sidewatch.api import timelines
+from sidewatch.api.only_copies import OnlyCopies
 from sidewatch.api.records import Memory, Store, Version
 from sidewatch.api.restoring import PARKED, Left, Plan, Step, unusable
 from sidewatch.api.timelines import Timeline
@@ -20,8 +21,6 @@ MAX_SINGLE_LISTS = 500
 """For more memories than this, listing all of a store's versions takes fewer requests."""
 _MARKS = re2.compile(re2.escape(MARK) + r"[^\]]*\]\n*")
 _PATTERN_BYTES = 64 * 1024 * 1024
-
-_IsScrub = Callable[[Version, Version], bool]
 
 
 class _CannotUndo(Exception):
@@ -35,13 +34,18 @@ class _NoWayBack(_CannotUndo):
 def plan(
     workspace: Workspace, store: Store, session_id: str, written: list[Version], delete: bool
 ) -> Plan:
-    """`written` has the session's own versions in the store. `delete` risks an only copy."""
+    """Plan the undo in one store, where `written` has the session's own versions.
+
+    A step that may remove the only copy of what others wrote is left, unless `delete` is set.
+    """
     ids = {version.memory_id for version in written}
     if len(ids) > MAX_SINGLE_LISTS:
-        versions = [version for version in workspace.versions(store) if version.memory_id in ids]
+        versions = [v for v in workspace.versions(store, full=True) if v.memory_id in ids]
     else:
         each_id = workspace.track(sorted(ids), f"Versions of {store.name}")
-        versions = [v for each in each_id for v in workspace.versions(store, memory_id=each)]
+        versions = [
+            v for each in each_id for v in workspace.versions(store, full=True, memory_id=each)
+        ]
     deletions = [version.created_at for version in written if version.operation == "deleted"]
     created: dict[str | None, list[Version]] = {}
     if deletions:
@@ -54,29 +58,35 @@ def plan(
     live = {memory.id: memory for memory in workspace.memories(store)}
     heads = {memory.memory_version_id for memory in live.values()}
 
-    def text(version: Version) -> str:
-        read = workspace.version(store, version.id)
-        return f"{read.path}\n{read.content}" if read else ""
-
-    def is_scrub(previous: Version, version: Version) -> bool:
-        after = text(version)
-        # One that was interrupted has yet to redact the version before.
-        return MARK in after and bool(previous.redacted_at or _only_masks(text(previous), after))
-
-    result, gone = Plan(), []
-    for memory_id, timeline in timelines.by_memory([*written, *versions], heads).items():
+    histories = timelines.by_memory([*written, *versions], heads)
+    result = Plan()
+    gone: set[str] = set()
+    unreadable: set[str] = set()
+    for memory_id, timeline in histories.items():
         memory = live.get(memory_id)
         try:
-            if step := _step(store, session_id, timeline, memory, created, is_scrub):
+            if step := _step(store, session_id, timeline, memory, created):
                 result.steps.append(step)
         except _CannotUndo as why:
             path = memory.path if memory else timeline.paths()[-1]
             result.left.append(Left(store, path or memory_id, str(why)))
-            if isinstance(why, _NoWayBack) and not memory:
-                gone.append(path or memory_id)
-    if gone and not delete:
-        _leave_possible_copies(result, min(gone))
-    _leave_the_blocked(result, list(live.values()))
+            if not memory:
+                gone.add(memory_id)
+            if isinstance(why, _NoWayBack):
+                unreadable.add(memory_id)
+    gone |= _leave_the_blocked(result, live.values())
+    if not delete:
+        copies = OnlyCopies(
+            session_id, histories, _is_repair, lambda: workspace.memories(store, full=True)
+        )
+        # A step that is left restores nothing and keeps its path, which can hold up others.
+        while risks := copies.at_risk(result.steps, gone, unreadable):
+            result.steps = [step for step in result.steps if step not in risks]
+            for step, source in risks.items():
+                why_left = f"it may be the only copy of {source}; --delete undoes it all the same"
+                result.left.append(Left(store, step.path, why_left))
+            gone |= _leave_the_blocked(result, live.values())
+        result.steps = copies.with_needs(result.steps)
     result.steps.sort(key=lambda step: step.path)
     result.left.sort(key=lambda left: left.path)
     return result
@@ -88,7 +98,6 @@ def _step(
     timeline: Timeline,
     memory: Memory | None,
     created: dict[str | None, list[Version]],
-    is_scrub: _IsScrub,
 ) -> Step | None:
     """None if there is nothing, or nothing more, to put back."""
     first = next(version for version in timeline.versions if version.session_id == session_id)
@@ -111,7 +120,7 @@ def _step(
     if not any(version.session_id == session_id for version in since):
         return None
     for previous, version in zip([None, *since], since, strict=False):
-        if version.session_id != session_id and not _is_repair(previous, version, is_scrub):
+        if version.session_id != session_id and not _is_repair(previous, version):
             raise _CannotUndo(f"conflict: {version.author} {version.operation} it afterwards")
     last = timeline.versions[-1]
     if memory.memory_version_id != last.id if memory else last.operation != "deleted":
@@ -127,12 +136,15 @@ def _step(
     return Step(store, memory, target)
 
 
-def _is_repair(previous: Version | None, version: Version, is_scrub: _IsScrub) -> bool:
+def _is_repair(previous: Version | None, version: Version) -> bool:
     """Whether sidewatch wrote it, to move the memory aside or to take a secret out of it."""
     if not (previous and version.is_by_operator):
         return False
-    is_parked = (version.path or "").startswith(PARKED)
-    return is_parked or is_scrub(previous, version)
+    if (version.path or "").startswith(PARKED):
+        return True
+    before, after = (f"{each.path}\n{each.content}" for each in (previous, version))
+    # A scrub that was interrupted has yet to redact the version before.
+    return MARK in after and bool(previous.redacted_at or _only_masks(before, after))
 
 
 def _only_masks(before: str, after: str) -> bool:
@@ -140,15 +152,12 @@ def _only_masks(before: str, after: str) -> bool:
     return re2.fullmatch(f"(?s){pattern}", before, options(_PATTERN_BYTES)) is not None
 
 
-def _leave_possible_copies(result: Plan, gone: str) -> None:
-    """A worker saves a rename as a new memory and a delete, and nothing ties the two together."""
-    why = f"it may be the only copy of {gone}, under a new name; --delete removes it all the same"
-    result.left += [Left(step.store, step.path, why) for step in result.steps if not step.target]
-    result.steps = [step for step in result.steps if step.target]
+def _leave_the_blocked(result: Plan, live: Iterable[Memory]) -> set[str]:
+    """Leave each step whose path is kept by another memory, which may block further steps.
 
-
-def _leave_the_blocked(result: Plan, live: list[Memory]) -> None:
-    """A memory cannot go back to a path where another one stays, and then it stays too."""
+    Returns the ids of the deleted memories that cannot come back for that reason.
+    """
+    gone = set()
     moving = {step.memory.id for step in result.steps if step.memory}
     taken = {memory.path for memory in live if memory.id not in moving}
     while blocked := [step for step in result.steps if step.target and step.path in taken]:
@@ -156,3 +165,6 @@ def _leave_the_blocked(result: Plan, live: list[Memory]) -> None:
         for step in blocked:
             result.left.append(Left(step.store, step.path, "conflict: another memory has the path"))
             taken.add(step.memory.path if step.memory else step.path)
+            if step.target and not step.memory:
+                gone.add(step.target.memory_id)
+    return gone

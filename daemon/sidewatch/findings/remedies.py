@@ -46,7 +46,7 @@ def remedies(finding: Finding) -> list[Remedy]:
     if rule in _ABOUT_TEXT and not finding.held and finding.reason != content.LOCAL_ONLY:
         add("See who wrote it", "memory history", store, path)
         if rule != content.INSTRUCTION_IN_MEMORY.name:
-            add("Take it out of the store and its versions", "memory scrub", store)
+            add("Take it out of the store and its versions", _scrub_command(finding), store)
         elif session and finding.change_id:
             add("Put back all that the session wrote", "memory undo-session", session)
         else:  # It came with the download, so the session that has it mounted did not write it.
@@ -64,6 +64,24 @@ def remedies(finding: Finding) -> list[Remedy]:
     if finding.reason == "store_full":
         add("Make a fresh store", "memory rotate", store)
     return found
+
+
+def _scrub_command(finding: Finding) -> str:
+    """The scrub of this finding's secret alone, or of all if the finding stands for many."""
+    if finding.files or not finding.kind:
+        return "memory scrub"
+    if not finding.after_sha256:
+        return f"memory scrub --kind {quoted(finding.kind)}"
+    place = place_name(finding.after_sha256, finding.line or 0, finding.kind)
+    return f"memory scrub --only {quoted(place)}"
+
+
+def place_name(sha256: str, line: int, kind: str) -> str:
+    """Names a match by the hash of its file, its line (0 for the path) and its kind.
+
+    The server knows a version by the same hash, so the name outlasts edits, on any machine.
+    """
+    return f"{sha256[:12]}.{line}.{kind}"
 
 
 def quoted(word: str) -> str:

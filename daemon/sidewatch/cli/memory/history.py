@@ -36,7 +36,7 @@ def history(
     """List versions, with authors and diffs.
 
     A PATH is followed through renames and deletions; one that ends in / is a folder. Secrets are
-    masked. The server keeps versions for 30 days.
+    masked. The server keeps a version for at least 30 days, and may keep it for good.
     """
     store = stores.find(workspace, store_name)
     selection = Selection(path and memory_path(path), session, since, until)

@@ -49,7 +49,7 @@ def rollback(
 
 @click.command("undo-session")
 @shared.session
-@click.option("--delete", is_flag=True, help="Also delete what may be a memory's only copy.")
+@click.option("--delete", is_flag=True, help="Also remove what may be a memory's only copy.")
 @shared.yes
 @shared.connected
 def undo_session(
@@ -58,7 +58,8 @@ def undo_session(
     """Put back all that one session wrote.
 
     That is what it created, changed, renamed or deleted, in every store that it could write. A
-    memory that someone else changed afterwards is left, and listed as a conflict.
+    memory that someone else changed afterwards is left, and listed as a conflict. So is one that
+    may hold the only copy of what others wrote, as after a `mv` that cannot be taken back.
     """
     session = workspace.session(session_id)
     plan, writes = Plan(), 0
@@ -73,7 +74,7 @@ def undo_session(
         raise SidewatchError(f"the workspace has no session {session_id}, and no version by it")
     if session and session.created_at and datetime.now(UTC) - session.created_at > RETENTION:
         terminal.line(
-            "The session began over 30 days ago. What has expired cannot be seen or undone."
+            "The session began over 30 days ago. What the server has dropped cannot be undone."
         )
     if not (plan.steps or plan.left):
         why = "All that it wrote has been put back" if writes else "It has written nothing"

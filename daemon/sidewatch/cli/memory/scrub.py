@@ -7,20 +7,22 @@ from collections import Counter
 
 import click
 
-from sidewatch.api import scanning, stores
+from sidewatch.api import choosing, scanning, stores
 from sidewatch.api.records import Store
+from sidewatch.api.scanning import Secret
 from sidewatch.api.scrubbing import Scrub, Secrets, Survey
 from sidewatch.api.workspace import Workspace
+from sidewatch.cli import options
 from sidewatch.cli.memory import terminal as shared
 from sidewatch.cli.memory.terminal import Terminal
-from sidewatch.content import INSTRUCTION
 from sidewatch.errors import SidewatchError
-from sidewatch.findings.remedies import quoted
 from sidewatch.stores.limits import MAX_FILE_BYTES
 from sidewatch.text import plural
 
 MIN_LITERAL = 6
 PASTE_SECONDS = 0.1
+MIN_LENGTH_FOR_A_HINT = 20
+"""The plan shows the first four characters of a secret that has at least this many."""
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -28,8 +30,17 @@ PASTE_SECONDS = 0.1
 @click.option("--stdin", is_flag=True, help="Take out the text on standard input, and only that.")
 @click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Only this kind. Repeatable.")
 @click.option(
+    "--only",
+    "places",
+    multiple=True,
+    metavar="PLACE",
+    callback=shared.not_empty,
+    help="Only the secret at this place, from the plan or from `findings ID`. Repeatable.",
+)
+@click.option(
     "--delete", is_flag=True, help="In an archived store, delete the memories that hold it."
 )
+@options.state_dir
 @shared.yes
 @shared.connected
 def scrub(
@@ -38,31 +49,33 @@ def scrub(
     store_name: str,
     stdin: bool,
     kinds: tuple[str, ...],
+    places: tuple[str, ...],
     delete: bool,
     yes: bool,
 ) -> None:
     """Take secrets out of a store for good.
 
-    It takes the secrets that `scan` finds and the matches of your own rules. Each memory is
-    overwritten with the rest of its text, each version that held one is redacted, and the store is
-    read back. Redaction cannot be undone.
+    It takes the secrets that `scan` finds and the matches of your own rules, except those that were
+    accepted. Each memory is overwritten with the rest of its text, each version that held one is
+    redacted, and the store is read back. Redaction cannot be undone.
     """
     if click.get_current_context().args:  # Click's own error would quote it.
         raise click.UsageError("give one STORE; a secret goes on standard input, with --stdin")
-    if stdin and kinds:
-        raise click.UsageError("--kind chooses among what `scan` finds, and cannot go with --stdin")
+    if stdin and (kinds or places):
+        raise click.UsageError("--kind and --only choose among what `scan` finds; omit --stdin")
     literal = Secrets({_literal(): "secret"}, None) if stdin else None
     store = stores.find(workspace, store_name)
-    secrets = literal or _found(workspace, terminal, store, kinds)
+    secrets = literal or _found(workspace, terminal, store, kinds, places)
     if secrets:
         terminal.masks.insert(0, secrets.without)
     work = secrets and Scrub(workspace, store, secrets, delete)
     if not work or not (survey := work.survey()):
-        what = "that text" if stdin else "a secret that the checks know"
+        what = "that text" if stdin else "a secret to take out"
         terminal.line(f"Nothing to do. No memory or version of {store} holds {what}.")
-        _limits(terminal, store)
+        _limits(terminal)
         return
     _show(terminal, store, survey, delete)
+    _show_bare_words(terminal, work.bare_words)
     terminal.live_sessions(workspace, store, shared.PUT_BACK)
     terminal.confirm(f"Redact {plural(len(survey.versions), 'version')}, for good?", yes)
     left = work.run(survey)
@@ -71,8 +84,9 @@ def scrub(
     terminal.line(f"{verb} {files} and redacted {versions}.")
     terminal.left(f"{len(left):,} left:", left)
     if not left:
-        terminal.line(f"Read back: no memory or version of {store} holds it any more.")
-    _limits(terminal, store)
+        where = "as a secret any more" if work.bare_words else "any more"
+        terminal.line(f"Read back: no memory or version of {store} holds it {where}.")
+    _limits(terminal)
     sys.exit(1 if left else 0)
 
 
@@ -113,16 +127,63 @@ def _typed() -> str:
 
 
 def _found(
-    workspace: Workspace, terminal: Terminal, store: Store, kinds: tuple[str, ...]
+    workspace: Workspace,
+    terminal: Terminal,
+    store: Store,
+    kinds: tuple[str, ...],
+    places: tuple[str, ...],
 ) -> Secrets | None:
+    """Scan the store, list the texts that are to go, and return them."""
     scanner = terminal.settings.content.scanner(*store.names)
-    hits = scanning.scan(workspace, store, scanner).hits
-    matches = [hit.match for hit in hits if hit.match.rule != INSTRUCTION]
-    chosen = {match.value: match.kind for match in matches if not kinds or match.kind in kinds}
-    if matches and not chosen:
-        held = ", ".join(sorted({match.kind for match in matches}))
-        raise SidewatchError(f"{store} holds no {' or '.join(kinds)}, but it holds: {held}")
-    return Secrets(chosen, scanner) if chosen else None
+    found = choosing.chosen(store, scanning.secrets(workspace, store, scanner), kinds, places)
+    if not found:
+        return None
+    accepted = set() if places else _accepted(terminal, store, found)
+    doomed = {each.match.value: each.match.kind for each in found if each not in accepted}
+    secrets = Secrets(doomed, scanner)
+    terminal.table(
+        ["TEXT", "KIND", "FOUND IN", "ACTION", "PLACE, FOR --only"],
+        (
+            [
+                _hint(each.match.value),
+                each.match.kind,
+                secrets.without(each.path),
+                "keep: accepted" if each in accepted else "take out",
+                each.places[0],
+            ]
+            for each in found
+        ),
+    )
+    return secrets if doomed else None
+
+
+def _accepted(terminal: Terminal, store: Store, found: list[Secret]) -> set[Secret]:
+    try:
+        is_accepted = choosing.acceptance(terminal.settings, store)
+    except SidewatchError as error:
+        raise SidewatchError(
+            f"cannot tell which texts were accepted: {error}. Run this as the daemon's user, name"
+            " the secret with --only, or give an empty folder as --state-dir"
+        ) from error
+    return {each for each in found if is_accepted(each.match)}
+
+
+def _hint(value: bytes) -> str:
+    """Enough of a secret to tell it from another, and too little to use or to guess it."""
+    text = value.decode(errors="replace")
+    start = text[:4] if len(text) >= MIN_LENGTH_FOR_A_HINT else ""
+    return f"{start}… ({plural(len(text), 'character')})"
+
+
+def _show_bare_words(terminal: Terminal, paths: set[str]) -> None:
+    if paths:
+        terminal.line(
+            "The same text stays where no rule takes it for a secret, as it could be an ordinary"
+            " word. If it is the secret there too, scrub it with --stdin:",
+            fg="yellow",
+        )
+    for path in sorted(paths):
+        terminal.line(f"  {path}")
 
 
 def _show(terminal: Terminal, store: Store, survey: Survey, delete: bool) -> None:
@@ -152,12 +213,12 @@ def _show(terminal: Terminal, store: Store, survey: Survey, delete: bool) -> Non
     )
 
 
-def _limits(terminal: Terminal, store: Store) -> None:
+def _limits(terminal: Terminal) -> None:
     terminal.line("This command cannot:")
     for text in (
         "revoke the credential. Do that at its provider, as sessions could read it.",
         "clear the transcripts of the sessions that wrote or read it.",
         "reach copies: in stores that a dream made from this one, in your trace back end, or in"
-        f" a host's journal (`sidewatch purge --store {quoted(store.id)}`).",
+        " a host's journal (`sidewatch purge --finding ID`).",
     ):
         terminal.line(f"  - {text}")

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import click
@@ -21,6 +21,9 @@ from sidewatch.errors import SidewatchError
 from sidewatch.text import plural, printable
 
 T = TypeVar("T")
+RECENT = timedelta(hours=1)
+"""A session that went idle within this time may still have a worker, or be about to go on."""
+MAX_SESSIONS_LISTED = 20
 
 yes = click.option("--yes", "-y", is_flag=True, help="Carry out the plan without asking.")
 
@@ -96,6 +99,7 @@ class Terminal:
         self._bar = None
 
     def live_sessions(self, workspace: Workspace, store: Store, consequence: str) -> None:
+        """List the store's running and recent sessions, and count those that are long idle."""
         try:
             sessions = stores.live_sessions(workspace, store)
         except Failure as failure:
@@ -103,12 +107,20 @@ class Terminal:
                 raise
             self.line(f"The live sessions on {store} could not be listed: {failure}", fg="yellow")
             return
-        if sessions:
+        since = datetime.now(UTC) - RECENT
+        active = [each for each in sessions if each.is_active_since(since)]
+        active.sort(key=lambda each: each.status == "idle")
+        if active:
             self.line(
-                f"{store} has {plural(len(sessions), 'live session')}. {consequence}", fg="yellow"
+                f"{store} has {plural(len(active), 'live session')}. {consequence}", fg="yellow"
             )
-        for each in sessions:
+        for each in active[:MAX_SESSIONS_LISTED]:
             self.line(f"  {each.id}  {each.status}  {each.access(store.id)}")
+        if len(active) > MAX_SESSIONS_LISTED:
+            self.line(f"  and {len(active) - MAX_SESSIONS_LISTED:,} others")
+        if idle := len(sessions) - len(active):
+            count = f"{idle:,} more" if active else f"{idle:,}"
+            self.line(f"Sessions on {store} that have been idle for over an hour: {count}.")
 
     def confirm(self, question: str, yes: bool) -> None:
         """Returns only if the plan is to be carried out."""
@@ -148,6 +160,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
             raise SidewatchError(f"this command needs the anthropic package; {how}") from error
         terminal = Terminal(options.load(given))
         del given["config"]
+        given.pop("state_dir", None)
         try:
             with contextlib.closing(Connection()) as connection, contextlib.closing(terminal):
                 command(Workspace(connection, terminal.track), terminal, **given)
