@@ -188,7 +188,11 @@ tests:
       # SidewatchBlind
       - series: sidewatch_memory_blind{job="sidewatch", instance="d", store="policy", reason="unreadable"}
         values: "1x40"
-      # SidewatchRootUnreadable
+      - series: sidewatch_memory_blind{job="sidewatch", instance="d", store="notes", reason="unreadable"}
+        values: "1x40"
+      # SidewatchRootUnreadable, which stands for the stores below it
+      - series: sidewatch_memory_blind{job="sidewatch", instance="e", store="policy", reason="unreadable"}
+        values: "1x40"
       - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="unreadable"}
         values: "1x40"
     alert_rule_test:
@@ -196,8 +200,9 @@ tests:
       - alertname: SidewatchAccessMismatch
         eval_time: 14m
         exp_alerts:
-          - exp_labels: {severity: page, job: sidewatch, instance: a, store: policy}
+          - exp_labels: {severity: page, job: sidewatch, store: policy}
             exp_annotations:
+              hosts: a
               summary: "A session attached policy writable, though it must be read_only"
               runbook_url: "docs/alerts.md#sidewatchaccessmismatch"
       - {alertname: SidewatchAccessMismatch, eval_time: 17m, exp_alerts: []}
@@ -218,9 +223,9 @@ tests:
       - alertname: SidewatchBlind
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: page, job: sidewatch, instance: d, store: policy, reason: unreadable}
+          - exp_labels: {severity: page, job: sidewatch, instance: d, reason: unreadable}
             exp_annotations:
-              summary: "sidewatch can miss a bypass in policy (unreadable)"
+              summary: "sidewatch on d cannot read 2 of its stores, and can miss a bypass"
               runbook_url: "docs/alerts.md#sidewatchblind"
       - alertname: SidewatchRootUnreadable
         eval_time: 20m
@@ -759,8 +764,9 @@ tests:
       - alertname: SidewatchSecretInMemory
         eval_time: 15m
         exp_alerts:
-          - exp_labels: {severity: page, job: sidewatch, instance: a, store: policy}
+          - exp_labels: {severity: page, job: sidewatch, store: policy}
             exp_annotations:
+              hosts: a
               summary: "A credential was written into policy"
               runbook_url: "docs/alerts.md#sidewatchsecretinmemory"
       - {alertname: SidewatchSecretInMemory, eval_time: 18m, exp_alerts: []}
@@ -804,3 +810,53 @@ tests:
               summary: "sidewatch could not see all of a session with policy"
               runbook_url: "docs/alerts.md#sidewatchcoveragegap"
       - {alertname: SidewatchCoverageGap, eval_time: 62m, exp_alerts: []}
+
+  - name: One secret on three hosts is one alert, which ends when it is acknowledged
+    interval: 1m
+    input_series:
+      - series: sidewatch_memory_last_secret_timestamp_seconds{job="sidewatch", instance="a", store="it's"}
+        values: "_x21 1230x4 0x5"
+      - series: sidewatch_memory_last_secret_timestamp_seconds{job="sidewatch", instance="b", store="it's"}
+        values: "_x22 1290x3 0x5"
+      - series: sidewatch_memory_last_secret_timestamp_seconds{job="sidewatch", instance="c", store="it's"}
+        values: "_x23 1350x2 0 stale"
+    alert_rule_test:
+      - alertname: SidewatchSecretInMemory
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: page, job: sidewatch, store: "it's"}
+            exp_annotations:
+              hosts: a, b, c
+              summary: "A credential was written into it's"
+              runbook_url: "docs/alerts.md#sidewatchsecretinmemory"
+      - {alertname: SidewatchSecretInMemory, eval_time: 26m, exp_alerts: []}
+      - {alertname: SidewatchSecretInMemory, eval_time: 29m, exp_alerts: []}
+
+  - name: A setting to mend, and spans that are not taken, can wait
+    interval: 1m
+    input_series:
+      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="outside_root"}
+        values: "1x9"
+      - series: sidewatch_loop_up{job="sidewatch", instance="b", loop="intake"}
+        values: "0x9"
+      - series: sidewatch_loop_up{job="sidewatch", instance="b", loop="grpc"}
+        values: "0x9"
+    alert_rule_test:
+      - {alertname: SidewatchStoreUnwatched, eval_time: 1m, exp_alerts: []}
+      - {alertname: SidewatchIntakeStalled, eval_time: 1m, exp_alerts: []}
+      - {alertname: SidewatchBlind, eval_time: 5m, exp_alerts: []}
+      - {alertname: SidewatchStalled, eval_time: 5m, exp_alerts: []}
+      - alertname: SidewatchStoreUnwatched
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, reason: outside_root}
+            exp_annotations:
+              summary: "sidewatch can miss a bypass in policy (outside_root)"
+              runbook_url: "docs/alerts.md#sidewatchstoreunwatched"
+      - alertname: SidewatchIntakeStalled
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: b}
+            exp_annotations:
+              summary: "sidewatch on b has stopped taking spans"
+              runbook_url: "docs/alerts.md#sidewatchintakestalled"

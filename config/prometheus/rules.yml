@@ -3,7 +3,7 @@
 # `make generate` writes the group sidewatch-findings from the rules in daemon/sidewatch/findings.
 #
 # Alerts about events go by the time of the last one, not by a counter: increase() misses a series
-# that begins at 1. max_over_time() keeps them firing after the store, or sidewatch, has gone.
+# that begins at 1. Looking back keeps them firing after the store, or sidewatch, has gone.
 groups:
   - name: sidewatch-bypass
     rules:
@@ -42,91 +42,97 @@ groups:
     rules:
       # generated: alerts
       - alert: SidewatchSecretInMemory
-        expr: time() - max_over_time(sidewatch_memory_last_secret_timestamp_seconds[15m]) < 900
+        expr: time() - max without (instance, pod, node, host) (last_over_time(sidewatch_memory_last_secret_timestamp_seconds[15m])) < 900
         labels: {severity: page}
         annotations:
           summary: "A credential was written into {{ $labels.store }}"
+          hosts: >-
+            {{ range $n, $each := printf "time() - last_over_time(sidewatch_memory_last_secret_timestamp_seconds{store=%q}[15m]) < 900" $labels.store
+            | query | sortByLabel "instance" }}{{ if $n }}, {{ end }}{{ $each.Labels.instance }}{{ end }}
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchsecretinmemory"
 
       - alert: SidewatchSecretToReview
-        expr: time() - max_over_time(sidewatch_memory_last_secret_to_review_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_secret_to_review_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "A possible or held credential in {{ $labels.store }} needs a review"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchsecrettoreview"
 
       - alert: SidewatchInstructionInMemory
-        expr: time() - max_over_time(sidewatch_memory_last_instruction_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_instruction_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "A line in {{ $labels.store }} looks like a planted instruction"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchinstructioninmemory"
 
       - alert: SidewatchContentRule
-        expr: time() - max_over_time(sidewatch_memory_last_content_match_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_content_match_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "A memory in {{ $labels.store }} matches one of your content rules"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchcontentrule"
 
       - alert: SidewatchBypassBlocked
-        expr: time() - max_over_time(sidewatch_memory_last_blocked_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_blocked_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "An agent tried to change the read_only store {{ $labels.store }}, and was stopped"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchbypassblocked"
 
       - alert: SidewatchConfinementFailed
-        expr: time() - max_over_time(sidewatch_memory_last_confinement_failure_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_confinement_failure_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "The shell of a session with {{ $labels.store }} could not be confined"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchconfinementfailed"
 
       - alert: SidewatchFileLost
-        expr: time() - max_over_time(sidewatch_memory_last_loss_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_loss_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "A file in {{ $labels.store }} was lost before it reached the server"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfilelost"
 
       - alert: SidewatchUnverifiedWrite
-        expr: time() - max_over_time(sidewatch_memory_last_unverified_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_unverified_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "The read_only store {{ $labels.store }} changed, and the evidence does not say who did it"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunverifiedwrite"
 
       - alert: SidewatchCoverageGap
-        expr: time() - max_over_time(sidewatch_memory_last_gap_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_gap_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "sidewatch could not see all of a session with {{ or $labels.store \"a read_only store\" }}"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchcoveragegap"
 
       - alert: SidewatchAccessMismatch
-        expr: time() - max_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m]) < 900
+        expr: time() - max without (instance, pod, node, host) (last_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m])) < 900
         labels: {severity: page}
         annotations:
           summary: "A session attached {{ $labels.store }} writable, though it must be read_only"
+          hosts: >-
+            {{ range $n, $each := printf "time() - last_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds{store=%q}[15m]) < 900" $labels.store
+            | query | sortByLabel "instance" }}{{ if $n }}, {{ end }}{{ $each.Labels.instance }}{{ end }}
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchaccessmismatch"
 
       - alert: SidewatchFirstWrite
-        expr: time() - max_over_time(sidewatch_memory_last_first_write_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_first_write_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "A session wrote to {{ $labels.store }}, which had only ever been read_only"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfirstwrite"
 
       - alert: SidewatchHookConflict
-        expr: time() - max_over_time(sidewatch_memory_last_hook_conflict_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_memory_last_hook_conflict_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "A process tried to speak for {{ $labels.store }} on the hook socket"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchhookconflict"
 
       - alert: SidewatchToolLoop
-        expr: time() - max_over_time(sidewatch_last_loop_timestamp_seconds[1h]) < 3600
+        expr: time() - last_over_time(sidewatch_last_loop_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
         annotations:
           summary: "A run is looping in the tool {{ $labels.tool }}"
@@ -144,7 +150,7 @@ groups:
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchdown"
 
       - alert: SidewatchStalled
-        expr: sidewatch_loop_up{loop=~"memory|intake|grpc|alertmanager"} == 0
+        expr: sidewatch_loop_up{loop=~"memory|alertmanager"} == 0
         for: 2m
         labels: {severity: page}
         annotations:
@@ -152,11 +158,13 @@ groups:
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchstalled"
 
       - alert: SidewatchBlind
-        expr: sidewatch_memory_blind{reason!~"weak_evidence|events_lost|watch_limit"} == 1
+        expr: |
+          count without (store) (sidewatch_memory_blind{reason="unreadable"} == 1)
+          unless on (job, instance) sidewatch_memory_roots{state="unreadable"} > 0
         for: 2m
         labels: {severity: page}
         annotations:
-          summary: "sidewatch can miss a bypass in {{ $labels.store }} ({{ $labels.reason }})"
+          summary: "sidewatch on {{ $labels.instance }} cannot read {{ $value }} of its stores, and can miss a bypass"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchblind"
 
       - alert: SidewatchRootUnreadable
@@ -176,6 +184,14 @@ groups:
         annotations:
           summary: "sidewatch does not know whether {{ $labels.store }} is read_only, so it is not guarded"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunknownaccess"
+
+      - alert: SidewatchStoreUnwatched
+        expr: sidewatch_memory_blind{reason!~"unreadable|weak_evidence|events_lost|watch_limit"} == 1
+        for: 2m
+        labels: {severity: ticket}
+        annotations:
+          summary: "sidewatch can miss a bypass in {{ $labels.store }} ({{ $labels.reason }})"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchstoreunwatched"
 
       - alert: SidewatchWeakEvidence
         expr: sidewatch_memory_blind{reason=~"weak_evidence|events_lost|watch_limit"} == 1
@@ -300,6 +316,14 @@ groups:
 
   - name: sidewatch-itself
     rules:
+      - alert: SidewatchIntakeStalled
+        expr: min without (loop) (sidewatch_loop_up{loop=~"intake|grpc"}) == 0
+        for: 2m
+        labels: {severity: ticket}
+        annotations:
+          summary: "sidewatch on {{ $labels.instance }} has stopped taking spans"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchintakestalled"
+
       - alert: SidewatchForwardBacklog
         expr: time() - (sidewatch_forward_oldest_timestamp_seconds > 0) > 600
         labels: {severity: ticket}

@@ -289,3 +289,24 @@ def test_a_locked_table_keeps_no_connection_after_its_timeout(start, fleet, stac
 
     waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = %s"
     assert len(fleet.sql(waiting, fleet.owner.rpartition("/")[2])) <= 1
+
+
+def test_spans_that_come_after_a_purge_reach_the_fleet_and_a_back_end(
+    start, fleet, tmp_path, stack
+):
+    central = stack.enter_context(Daemon(tmp_path / "central"))
+    daemon = start(fleet=fleet.settings())
+
+    def traces():
+        return fleet.sql("SELECT count(DISTINCT trace_id) FROM sidewatch.spans")[0][0]
+
+    for count, forward in enumerate(([], [{"endpoint": f"http://{central.grpc}"}], None), 1):
+        daemon.export(request(run(f"task-{count}")))
+        daemon.wait(lambda count=count: traces() == count, "the spans")
+        if forward is not None:
+            daemon.reload(forward=forward)
+        assert daemon.stop() == 0
+        daemon.cli("purge", "--spans", "--yes")
+        daemon.start()
+    daemon.export(request(run("last")))
+    central.wait_value("runs_total", 2)

@@ -12,6 +12,12 @@ from sidewatch.metrics.families import MAX_LABEL_LENGTH, OVERFLOW
 REPOSITORY = Path(__file__).parents[2]
 FORMS = [form for rule in RULES.values() for form in rule.forms]
 ALERTING = {"critical": ("page", "15m", 900), "warning": ("ticket", "1h", 3600)}
+HOSTS = """\
+          hosts: >-
+            {{{{ range $n, $each := printf "time() - last_over_time(sidewatch_{metric}{{store=%q}}[{window}]) < {seconds}" $labels.store
+            | query | sortByLabel "instance" }}}}{{{{ if $n }}}}, {{{{ end }}}}{{{{ $each.Labels.instance }}}}{{{{ end }}}}
+"""  # noqa: E501
+"""A page about a store is one alert for all hosts, so an annotation names them."""
 
 INTRODUCTION = f"""\
 <!-- Written by `make generate` from daemon/sidewatch/metrics/. -->
@@ -38,6 +44,7 @@ still add up.
 - The state of a store goes at its teardown. Its events stay for another \
 {catalog.STORE_MEMORY_SECONDS // 3600} hours.
 - Two mounts of one store share their series: counters add up, and gauges take the larger value.
+- The timestamp of a content finding falls back once that is acknowledged, to 0 if none is left.
 - A restart resets counters, and restores the `memory_last_*` timestamps of recent findings.
 - To [alert](alerts.md) on a rare event, use its timestamp. `increase()` misses a counter that \
 is 1 at its first scrape.
@@ -79,13 +86,17 @@ def prometheus_alert(rule):
     severity, window, seconds = ALERTING[rule.severity]
     metric, alert = rule.timestamp.declaration.split()[0], rule.alert
     runbook = "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#" + alert.name.lower()
+    latest, hosts = f"last_over_time(sidewatch_{metric}[{window}])", ""
+    if severity == "page" and "store" in rule.timestamp.declaration.split():
+        hosts = HOSTS.format(metric=metric, window=window, seconds=seconds)
+        latest = f"max without (instance, pod, node, host) ({latest})"
     return f"""\
       - alert: {alert.name}
-        expr: time() - max_over_time(sidewatch_{metric}[{window}]) < {seconds}
+        expr: time() - {latest} < {seconds}
         labels: {{severity: {severity}}}
         annotations:
           summary: {json.dumps(alert.summary)}
-          runbook_url: "{runbook}"
+{hosts}          runbook_url: "{runbook}"
 """
 
 

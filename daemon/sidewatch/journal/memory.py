@@ -132,10 +132,11 @@ class MemoryReader:
         return list(tables.records(self.db, Finding, query, when))
 
     def latest_findings(self, since: float) -> list[Finding]:
-        """The last one of each rule and severity in each store."""
+        """Each content finding, and the last of each other rule and severity in each store."""
         query = (
             "SELECT body FROM (SELECT body, max(time) FROM findings WHERE time > ?"
-            " GROUP BY rule, store, json_extract(body, '$.severity'))"
+            " GROUP BY rule, store, json_extract(body, '$.severity'),"
+            " CASE WHEN json_extract(body, '$.fingerprint') IS NOT NULL THEN id END)"
         )
         return list(tables.records(self.db, Finding, query, since))
 

@@ -21,6 +21,8 @@ BYTES_PER_ROW = 4096
 
 _MAX_BOUND_BYTES = 2**20
 """SQLite copies a bound value twice, and keeps one copy. A larger batch is written in place."""
+_BATCH_CURSORS = ("forward ", "fleet spans")
+"""How the names of the cursors that hold a batch's id begin."""
 _UNSETTLED = ("abandoned", "unknown")
 """A run that closed so is counted once more when its real outcome becomes known."""
 
@@ -127,7 +129,8 @@ class SpanJournal(SpanReader):
         self.db.execute("PRAGMA secure_delete = FAST")
         self._clock = database.RetentionClock()
         [newest] = self.db.execute("SELECT max(id) FROM batches").fetchone()
-        positions = [p for name, p in self.cursors().items() if name.startswith("forward ")]
+        # A purge leaves no batch to count on from. A lower id than a cursor's would never be sent.
+        positions = [p for name, p in self.cursors().items() if name.startswith(_BATCH_CURSORS)]
         self.last_batch = int(max([newest or 0, *positions]))
 
     @contextlib.contextmanager

@@ -35,6 +35,7 @@ class Catalog(SpanMetrics, FindingMetrics, StoreMetrics, DeliveryMetrics, Health
             self.sections[title] = self.families[first:]
 
     def collect(self) -> Iterator[Metric]:
+        self.content_alerts.publish()
         for refresh in self.before_scrape:
             refresh()
         self.clock.set((), time.time())

@@ -5,6 +5,7 @@ from typing import TypeVar
 from sidewatch.findings.records import Finding
 from sidewatch.findings.rules import RULES
 from sidewatch.findings.rules.rule import Metric
+from sidewatch.metrics.content_alerts import ContentAlerts
 from sidewatch.metrics.declaring import Declaring
 from sidewatch.metrics.families import Counter, Gauge, Labels
 
@@ -17,6 +18,7 @@ class FindingMetrics(Declaring):
         rules = [form for rule in RULES.values() for form in rule.forms]
         self.counters = self._of_rules(Counter, [rule.counter for rule in rules])
         self.timestamps = self._of_rules(Gauge, [rule.timestamp for rule in rules])
+        self.content_alerts = ContentAlerts()
         for name in RULES:
             self.findings.add((name,), 0)
 
@@ -39,7 +41,11 @@ class FindingMetrics(Declaring):
             rule = rule.as_ticket()
         if rule and rule.timestamp:
             gauge = self.timestamps[rule.timestamp]
-            gauge.raise_to(_labels(gauge.labels, finding), finding.time)
+            labels = _labels(gauge.labels, finding)
+            if finding.fingerprint:
+                self.content_alerts.add(finding, gauge, labels)
+            else:
+                gauge.raise_to(labels, finding.time)
 
     def _of_rules(self, kind: type[F], metrics: list[Metric | None]) -> dict[Metric, F]:
         families = {}

@@ -18,6 +18,7 @@ class Reporter:
         self.listeners: list[Callable[[Finding], None]] = []
         self.is_accepted: Callable[[Finding], bool] = lambda _: False
         self._metrics = metrics
+        metrics.content_alerts.is_accepted = lambda finding: self.is_accepted(finding)
         self._findings = Throttle(lines=100, seconds=10)
         self._notices = Throttle(lines=1, seconds=60)
 

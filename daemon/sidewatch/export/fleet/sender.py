@@ -33,6 +33,8 @@ MAX_ITEMS = 1000
 HEARTBEAT_SECONDS = 10.0
 MISSED_HEARTBEATS = 3
 MAX_OPEN_TRACES = 20
+ALERT_WAIT_SECONDS = 15.0
+"""The longest that an alert waits to hear whether another host has raised it."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
 _NEVER_FITS = ("22", "23", "54")
 """The classes of SQLSTATE for a value that the database will never take."""
@@ -79,6 +81,8 @@ class Sender(Courier):
         self._next_heartbeat, self._behind_since = 0.0, 0.0
         self._hurried = self._said_goodbye = False
         reporter.listeners.append(self._note)
+        self._alerts = metrics.content_alerts
+        self._alerts.wait_for_answers(ALERT_WAIT_SECONDS)
 
     @property
     def cursors(self) -> dict[str, Callable[[], float]]:
@@ -99,6 +103,7 @@ class Sender(Courier):
 
     def hurry(self) -> None:
         self._hurried = True
+        self._alerts.wait_for_answers(0)  # The next scrape may be the last.
         self.wake()
 
     def reload(self, settings: Settings, rules: Convention) -> None:
@@ -131,6 +136,8 @@ class Sender(Courier):
                 self._pause_for(str(error))
                 return
             self._publish(backlog)
+            if self._positions == parcel.positions:  # The database has taken it.
+                self._ask_about_alerts(parcel)
         if not backlog:
             self.finish()
             if self._news.wait(FIRST_PAUSE if is_last else self._fleet.interval_seconds):
@@ -182,6 +189,25 @@ class Sender(Courier):
         self._most, self._pause = min(self._most * 2, MAX_ITEMS), 0
         self._next_heartbeat, self._said_goodbye = time.monotonic() + heartbeat, is_last
         return 0
+
+    def _ask_about_alerts(self, parcel: Parcel) -> None:
+        """Withdraw the alerts that were acknowledged in the fleet, or raised by another host."""
+        if not (self._db and (ids := self._alerts.ids())):
+            return
+        query = "SELECT sidewatch.needing_no_alert(%s, %s)"
+        try:
+            with connection.transaction(self._db, self._fleet.timeout_seconds):
+                needless = [each for [each] in self._db.execute(query, [self._host, ids])]
+        except psycopg.Error as error:
+            self.finish()
+            message = (
+                "this host may alert for a secret that the fleet has dealt with, as its database"
+                f" did not say: {connection.why(error)}"
+            )
+            self._reporter.notice("fleet_failed", message, about="alerts")
+            needless = []
+        sent = [finding["id"] for finding in parcel.parts.get("findings", {}).values()]
+        self._alerts.take_answer(sent, needless)
 
     def _failed(self, parcel: Parcel, error: psycopg.Error) -> None:
         never_fits = parcel.items and (error.sqlstate or "").startswith(_NEVER_FITS)

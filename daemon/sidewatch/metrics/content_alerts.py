@@ -1,0 +1,80 @@
+"""Keep the timestamps of content findings at the last one that somebody has yet to deal with."""
+
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from sidewatch.findings.records import Finding
+from sidewatch.metrics.families import LONGEST_ALERT_SECONDS, Gauge, Labels
+
+MAX_FINDINGS = 10_000
+"""The most findings that can be withdrawn. Further ones alert for their full time."""
+
+
+class ContentAlerts:
+    """The content findings that alerts still look back to.
+
+    A timestamp falls back when its findings are acknowledged, or turn out to be known to the
+    fleet. Any thread may call these methods.
+    """
+
+    def __init__(self) -> None:
+        self.is_accepted: Callable[[Finding], bool] = lambda _: False
+        self._wait_seconds = 0.0
+        self._lock = threading.Lock()
+        self._findings: dict[str, tuple[Finding, Gauge, Labels]] = {}
+        self._waiting_since: dict[str, float] = {}
+        self._lasting: defaultdict[tuple[Gauge, Labels], float] = defaultdict(float)
+        """For each series, the time of the last finding that can no longer be withdrawn."""
+
+    def wait_for_answers(self, seconds: float) -> None:
+        """Keep a finding out of its timestamp for up to `seconds`, until the fleet has answered."""
+        self._wait_seconds = seconds
+
+    def add(self, finding: Finding, gauge: Gauge, labels: Labels) -> None:
+        with self._lock:
+            if len(self._findings) >= MAX_FINDINGS:
+                self._lasting[gauge, labels] = max(self._lasting[gauge, labels], finding.time)
+                gauge.raise_to(labels, finding.time)
+                return
+            self._findings[finding.id] = finding, gauge, labels
+            if not finding.change_id:  # What was written here is news to every host.
+                self._waiting_since[finding.id] = time.monotonic()
+
+    def ids(self) -> list[str]:
+        with self._lock:
+            return list(self._findings)
+
+    def take_answer(self, sent: Iterable[str], needing_no_alert: Iterable[str]) -> None:
+        """Withdraw the findings that the fleet names, and let the others that it has got alert."""
+        with self._lock:
+            self._withdraw(needing_no_alert)
+            for finding_id in sent:
+                self._waiting_since.pop(finding_id, None)
+
+    def publish(self) -> None:
+        """Bring the gauges up to date, as before a scrape."""
+        now, too_old = time.monotonic(), time.time() - LONGEST_ALERT_SECONDS
+        with self._lock:
+            self._withdraw([key for key, (f, *_) in self._findings.items() if self.is_accepted(f)])
+            for key, (finding, gauge, labels) in list(self._findings.items()):
+                if self._waiting_since.get(key, -math.inf) + self._wait_seconds <= now:
+                    self._waiting_since.pop(key, None)
+                    gauge.raise_to(labels, finding.time)
+                    if finding.time < too_old:
+                        del self._findings[key]
+            for series, latest in list(self._lasting.items()):
+                if latest < too_old:
+                    del self._lasting[series]
+
+    def _withdraw(self, ids: Iterable[str]) -> None:
+        """Lower their series to 0, not to none: an alert goes by the last value that it saw."""
+        lowered = set()
+        for finding_id in ids:
+            self._waiting_since.pop(finding_id, None)
+            if entry := self._findings.pop(finding_id, None):
+                lowered.add(entry[1:])
+        for gauge, labels in lowered:
+            gauge.set(labels, self._lasting.get((gauge, labels), 0))
