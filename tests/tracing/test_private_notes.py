@@ -14,6 +14,7 @@ import pytest
 
 from harness import spans
 from harness.waiting import wait_for
+from harness.workers import worker
 from memory.by_hand import Wire, append, sha256
 from sidewatch.config.settings import Journal
 from sidewatch.journal import privacy
@@ -22,6 +23,7 @@ from sidewatch.stores.mounts import MountRecord
 from sidewatch.stores.saving import Update
 from tracing.made_up import token
 from tracing.test_checks import handled, mount, unmount
+from worker_rig import Store
 
 RELEASED = Path(__file__).parents[1] / "release/b874df1/journal"
 
@@ -74,6 +76,28 @@ def test_notes_go_with_their_mount_and_a_findings_file_stays(daemon):
     assert "+named" in daemon.cli("findings", finding["id"])
     said = " ".join(daemon.cli("changes", change["id"]).split())
     assert "a user of its own" in said and "journal.keep_notes = true" in said
+
+
+def test_a_later_session_of_the_real_worker_finds_no_note_and_the_back_end_has_all(start, backend):
+    daemon = start(journal={"keep_notes": False}, forward=[backend.start().settings()])
+    first = Store("first", "read_write", {"/old.md": "private-1\n"})
+    policy = Store("policy", "read_only", {"/rules.md": "rules\n"})
+    with worker(daemon, env={"ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE": "content"}) as rig:
+        with rig.session([first, policy]) as session:
+            session.tool("read", file_path=str(session.path("first", "/old.md")))
+            session.tool(
+                "write", file_path=str(session.path("first", "/n.md")), content="private-2"
+            )
+            session.tool("bash", command=f"echo named >> {session.path('policy', '/rules.md')}")
+            daemon.wait(lambda: daemon.findings("bypass_write"))
+        with rig.session([Store("second", "read_write", {})]):
+            daemon.wait(lambda: all(f"private-{n}" in str(backend.spans()) for n in (1, 2)))
+            daemon.wait(lambda: not grep("private-[12]", daemon.state_dir), "the notes to go")
+    assert grep("echo named", daemon.state_dir)
+    assert "+named" in daemon.cli("findings", daemon.findings("bypass_write")[0]["id"])
+    assert (
+        daemon.wait(lambda: daemon.records("runs", "--session", session.id))[0]["tool_calls"] == 3
+    )
 
 
 def test_notes_go_after_a_crash(daemon):
