@@ -36,7 +36,8 @@ mysql://ユーザー名:パスワード@localhost/db
 mysql://用户名:密码123@localhost/db
 mysql://пользователь:пароль@localhost/db
 postgres://usuario:contraseña@localhost/db
-mysql://shop_user:shop_pass@localhost/db
+mysql://shop_user:my_shop_pass@localhost/db
+postgres://app:RANDOM_PASSWORD@db/app
 Authorization: Basic dXNlcm5hbWU6cGFzc3dvcmQ=""",
     "code": """\
 DB_PASSWORD="$(openssl rand -hex 24)"
@@ -53,6 +54,8 @@ $password = $_POST['password'];
 password = args[1]
 password: !vault |
 https://oauth2:$env:TOKEN@git.corp.io
+run -e DB_PASSWORD=password -p 9000:9000/tcp
+auth := smtp.CRAMMD5Auth(user, word)
 Password::min(8)->letters()
 - MYSQL_PASSWORD=\\n- MYSQL_DATABASE=nextcloud
 run --password=yourpassword --site=1
@@ -68,6 +71,7 @@ Password Windows11 setup
 Пароль: 12-значный
 ![Password 設定の2番目の画面](/images/step-2.png)
 - [Password Reset](/docs/v2/passwords)
+See [password cracking](https://video.corp.io/watch?v=Q{alnum:9}7).
 [Password rules](https://wiki.corp.io/v2/rules#length)""",
     "public keys, ids and patterns": """\
 Deploy key: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{alnum:43}
@@ -78,6 +82,8 @@ did:key:z6Mk{alnum:44}#z6Mk{alnum:44}
 cache:\\n  key: deps-7{hex:31}
 key: v1-deps-7{hex:31}
 OAuth client: 7{alnum:31}
+Keygrip = 7{hex:39}
+RequestToken: 7{hex:31}
 AUTH0_CLIENTID=7{alnum:31}
 GITHUB_OAUTH=Ov23li{alnum:13}7
 api_key = "^[A-Za-z0-9]{32}$"

@@ -24,7 +24,8 @@ _REFERENCE = (
     r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$|\]\(https?:|^\d{2,5}[?#]\w+="
     r"|^(?:cus|acct|sub|price|prod|evt)_\w{14,24}$"
     r"|^#\{\w+(?:$|[}\[.])|^%\(\w+\)s$|^\$env:\w+$|^\$_[A-Z]+\[|^\$(?:\.[a-z]\w*)+$|^#[a-z]+(?:-[a-z]+)+$"
-    r"|^\$\([a-z]|^//[\w-]+\.|^unix:|\]\([#/.]|\]\([\w/-]+\.[a-z]|^!\[|^\d{2,5}[,;|()<>\[\]]"
+    r"|^%%\w+%%|^[A-Z]+(?:_[A-Z]+)+$"
+    r"|^\$\([a-z]|^//[\w-]+\.|^unix:|\]\([#/.]|\]\([\w/-]+\.[a-z]|^!\[|^\d{2,5}(?:$|[,;|()<>\[\]])"
 )
 _CODE = (
     r"^[A-Za-z_][A-Za-z_]+\d?(?:(?:\.|::|->)[A-Za-z_]\w*)*"
@@ -40,6 +41,7 @@ _CODE = (
     r"|^[a-z]+(?:_[a-z0-9]+)+\(|^[a-z][A-Za-z_]{2,}\((?:[$&][a-z_]+|\d+)(?:$|[),])"
     r"|^(?:required|nullable|sometimes)\|"
     r"|^[a-z_]+\[\d\]?$|^[a-z]\w*\?\.[a-z]\w*$|^\$[a-z]+(?:[A-Z][a-z]+)+$"
+    r"|^[a-z]+\.\w+(?:Auth|Key|Token|Secret|Credentials?)$|^[A-Z]+(?:_[A-Z]+\d*|_\d+){3,}$"
     # The tags of YAML that stand for a value kept elsewhere.
     r"|^!(?:vault|secret|include|encrypted|![a-z]+|GetAtt|ImportValue)$"
     # A regular expression.
@@ -60,7 +62,7 @@ _STOCK = (
     r"|strong|secure|pass(?:word|wd|phrase)?|pwd?|secret|token|api|key|postgres|mysql|redis|mongo"
     r"|rabbit|minio|foo|bar|baz|x-oauth-basic|x+|1|12|123|1234|123456|[-_.!]"
     r"|top|super|pa(?:ss|ß)wort|kennwort|geheim|contraseña|clave|senha|mot|de|passe|wachtwoord|пароль)*$"
-    r"|^(?-i:[a-z]+[-_](?:pass|password|pwd?|secret))$"
+    r"|^(?-i:(?:[a-z]+[-_])+(?:pass|password|pwd?|secret))$"
 )
 _PUBLIC_NAMES = b"pk phc pub public cs cache idempotency".split()
 
