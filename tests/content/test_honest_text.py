@@ -36,6 +36,8 @@ mysql://ユーザー名:パスワード@localhost/db
 mysql://用户名:密码123@localhost/db
 mysql://пользователь:пароль@localhost/db
 postgres://usuario:contraseña@localhost/db
+Authorization: Bearer 7{alnum:30}...
+access_token: 7{alnum:30}…
 mysql://shop_user:my_shop_pass@localhost/db
 postgres://app:RANDOM_PASSWORD@db/app
 Authorization: Basic dXNlcm5hbWU6cGFzc3dvcmQ=""",
@@ -56,6 +58,8 @@ password: !vault |
 https://oauth2:$env:TOKEN@git.corp.io
 run -e DB_PASSWORD=password -p 9000:9000/tcp
 auth := smtp.CRAMMD5Auth(user, word)
+ann@db's password:\\nroot@30aa0cfaf1b5:/# ls
+SandboxKey: /var/run/netns/7{hex:11}
 Password::min(8)->letters()
 - MYSQL_PASSWORD=\\n- MYSQL_DATABASE=nextcloud
 run --password=yourpassword --site=1
@@ -66,6 +70,7 @@ password: "8文字以上で入力"
 密码：请参考Wiki第3节
 비밀번호: 8자리이상입니다
 Passwort: 8-stellig
+// \ufe0f\ufe0f\ufe0fAssert the order
 Passwort: mind.12 Zeichen
 Password Windows11 setup
 Пароль: 12-значный
@@ -84,6 +89,7 @@ key: v1-deps-7{hex:31}
 OAuth client: 7{alnum:31}
 Keygrip = 7{hex:39}
 RequestToken: 7{hex:31}
+Saved with the key: setup-java-Linux-gradle-{hex:64}
 AUTH0_CLIENTID=7{alnum:31}
 GITHUB_OAUTH=Ov23li{alnum:13}7
 api_key = "^[A-Za-z0-9]{32}$"

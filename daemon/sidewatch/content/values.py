@@ -24,6 +24,9 @@ _REFERENCE = (
     r"|^@[a-z][a-z0-9.-]*[:/]|^@[a-z.-]+$|\]\(https?:|^\d{2,5}[?#]\w+="
     r"|^(?:cus|acct|sub|price|prod|evt)_\w{14,24}$"
     r"|^#\{\w+(?:$|[}\[.])|^%\(\w+\)s$|^\$env:\w+$|^\$_[A-Z]+\[|^\$(?:\.[a-z]\w*)+$|^#[a-z]+(?:-[a-z]+)+$"
+    # A system's path, a footnote, a cache's key, and the variables of templates and shells.
+    r"|^/(?:var|etc|usr|home|tmp|run|opt|mnt|srv|dev)/|^\[\^\w+$"
+    r"|(?i:(?:^|-)(?:cache|deps|linux|macos|windows)-[\w.-]*)[0-9a-f]{16}$"
     r"|^%%\w+%%|^[A-Z]+(?:_[A-Z]+)+$"
     r"|^\$\([a-z]|^//[\w-]+\.|^unix:|\]\([#/.]|\]\([\w/-]+\.[a-z]|^!\[|^\d{2,5}(?:$|[,;|()<>\[\]])"
 )
@@ -42,6 +45,8 @@ _CODE = (
     r"|^(?:required|nullable|sometimes)\|"
     r"|^[a-z_]+\[\d\]?$|^[a-z]\w*\?\.[a-z]\w*$|^\$[a-z]+(?:[A-Z][a-z]+)+$"
     r"|^[a-z]+\.\w+(?:Auth|Key|Token|Secret|Credentials?)$|^[A-Z]+(?:_[A-Z]+\d*|_\d+){3,}$"
+    r"|^[A-Z]*(?:[A-Z][a-z]+){2,}(?:Key|Token|Secret)$|^@(?:[A-Z][a-z]+)+\("
+    r"|^[a-z]+@[\w-]+:[~/]"  # A shell's prompt.
     # The tags of YAML that stand for a value kept elsewhere.
     r"|^!(?:vault|secret|include|encrypted|![a-z]+|GetAtt|ImportValue)$"
     # A regular expression.
@@ -53,7 +58,7 @@ _TERMS = (
     r"|v?\d+(?:\.\d+)+|\d{4}-\d\d|\d+\+?(?:-\d+)?-?(?:char|digit|bit|byte|day|min|hour|month|px))"
     r"|^(?-i:[A-Z]{2,}-\d+)$|^[QH]\d[-/]\d\d+$"
     r"|^(?:tls|ssl|wpa|windows|ubuntu|macos)v?-?[\d.]{1,5}$|^(?:see-)?(?:step|page|section)-?\d\d?$"
-    r"|^(?:min|mind|max)\.\d\d?$"
+    r"|^(?:python|php|node|ruby|lib[a-z]+)[\d.]+-[a-z-]+$|^(?:min|mind|max)\.\d\d?$"
     r"|^\d{1,3}(?:[-~]\d{1,3})?\+?-(?-i:[A-Za-zÀ-ԯ][a-zß-ԯ]+)$"  # A length, such as "8-stellig".
     r"|^(?:\d\d?[-/.])?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/.][\d/.-]+$"
 )
@@ -61,6 +66,7 @@ _STOCK = (
     r"(?i)^(?:my|the|your|some|db|app|dev|local|test|demo|fake|user|name|admin|root|guest|new|old"
     r"|strong|secure|pass(?:word|wd|phrase)?|pwd?|secret|token|api|key|postgres|mysql|redis|mongo"
     r"|rabbit|minio|foo|bar|baz|x-oauth-basic|x+|1|12|123|1234|123456|[-_.!]"
+    r"|hoge|fuga|piyo"
     r"|top|super|pa(?:ss|ß)wort|kennwort|geheim|contraseña|clave|senha|mot|de|passe|wachtwoord|пароль)*$"
     r"|^(?-i:(?:[a-z]+[-_])+(?:pass|password|pwd?|secret))$"
 )
