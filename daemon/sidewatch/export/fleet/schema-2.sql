@@ -20,10 +20,10 @@ FROM sidewatch.findings later, LATERAL (
         UNION
         SELECT left(edit.body ->> 'before_sha256', 300) FROM versions JOIN sidewatch.changes edit
         ON left(edit.body ->> 'sha256', 300) = versions.sha256 AND edit.store = later.store)
-    SELECT * FROM sidewatch.findings WHERE id = later.id OR body ? 'fingerprint'
-        AND left(body ->> 'after_sha256', 300) = ANY (ARRAY(SELECT sha256 FROM versions))
-) earlier
-WHERE later.body ? 'fingerprint' AND NOT later.body ? 'change_id'
+    SELECT array_agg(sha256) AS hashes FROM versions
+) history, sidewatch.findings earlier
+WHERE later.body ? 'fingerprint' AND NOT later.body ? 'change_id' AND earlier.body ? 'fingerprint'
+    AND (earlier.id = later.id OR left(earlier.body ->> 'after_sha256', 300) = ANY (hashes))
     AND (earlier.time, earlier.host) < (later.time, later.host)
     AND coalesce(earlier.store_id, earlier.store) = coalesce(later.store_id, later.store)
     AND (earlier.rule, earlier.body -> 'kind', earlier.body -> 'severity', earlier.body -> 'held',
@@ -43,11 +43,13 @@ CREATE VIEW sidewatch.acks_in_force AS
 SELECT id, body FROM sidewatch.acks
 UNION ALL
 SELECT other.id, acks.body || jsonb_build_object('id', other.id)
-FROM sidewatch.repeats,
-    LATERAL (VALUES (repeats.id, earlier_id), (earlier_id, repeats.id)) other (id, acknowledged)
-    JOIN sidewatch.acks ON acks.id = other.acknowledged
-WHERE (same_line OR other.id = repeats.id)
-    AND NOT EXISTS (SELECT FROM sidewatch.acks own WHERE own.id = other.id)
+FROM (
+    SELECT id, earlier_id FROM sidewatch.repeats WHERE earlier_id IN (SELECT id FROM sidewatch.acks)
+    UNION
+    SELECT earlier_id, id FROM sidewatch.repeats
+    WHERE same_line AND id IN (SELECT id FROM sidewatch.acks)
+) other (id, acknowledged) JOIN sidewatch.acks ON acks.id = other.acknowledged
+WHERE NOT EXISTS (SELECT FROM sidewatch.acks own WHERE own.id = other.id)
     -- Or a writer could hide any finding, by adding a false repeat under its id.
     AND (SELECT count(*) FROM sidewatch.findings WHERE id = other.id) = 1;
 
