@@ -11,7 +11,11 @@ _MARK = re.compile(rb"\[redacted:([a-z_-]{1,64}(?::[0-9a-f]{6})?)\]")
 
 def without_terminal_codes(data: bytes) -> bytes:
     """Drop the codes for colour and cursor, whether raw or escaped as in JSON or a shell."""
-    return _TERMINAL_CODE.sub(b"", data)
+    return _TERMINAL_CODE.sub(b"", data) if b"\x1b" in data or b"\\" in data else data
+
+
+def _blank(mark: re.Match[bytes]) -> bytes:
+    return b"[redacted:%s]" % (b"x" * len(mark[1]))
 
 
 class PlainText:
@@ -22,11 +26,11 @@ class PlainText:
     """
 
     def __init__(self, original: bytes) -> None:
-        blanked = _MARK.sub(lambda mark: b"[redacted:%s]" % (b"x" * len(mark[1])), original)
+        self._marks = [mark.span() for mark in _MARK.finditer(original)]
+        blanked = _MARK.sub(_blank, original) if self._marks else original
         self.data = without_terminal_codes(blanked)
         self.has_codes = len(self.data) < len(original)
         self._blanked = blanked
-        self._marks = [mark.span() for mark in _MARK.finditer(original)]
         self._cuts: list[int] = []
         """The offset in `data` at which each code stood."""
         self._dropped = [0]

@@ -95,6 +95,8 @@ class Scanner:
         """The start, end and rule of what the wanted rules find in `data`."""
         text = PlainText(data)
         rules = [r for r in self._candidates(text.data) if r.rule == PUBLIC or is_wanted(r)]
+        if not (rules or text.has_codes):
+            return []
         found = [
             (*text.in_original(start, end), rule)
             for start, end, rule in _spans(rules, text.data, overlapping)
