@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import random
 import shutil
 import sqlite3
 
@@ -91,3 +92,19 @@ def test_the_format_stays_under_a_running_daemon(state, lost):
         purge(state, *args, "--lost-files")
         assert formats() == before
     assert copies(state) == []
+
+
+def test_no_bytes_stay_where_sqlite_once_kept_a_row(state, lost):
+    chance = random.Random(0)
+    with contextlib.closing(sqlite3.connect(state / "memory.db")) as db, db:
+        db.execute("PRAGMA secure_delete = ON")
+        for number in range(6000):
+            store = chance.choice([lost.store, "other"])
+            data = (b"erase me" if store == lost.store else b"harmless") * chance.randint(2, 200)
+            row = chance.randrange(2**40), str(number).encode(), store, len(data), data
+            insert = "INSERT INTO contents (seq, sha256, store, time, pinned, size, data)"
+            db.execute(f"{insert} VALUES (?, ?, ?, 0, 0, ?, ?)", row)
+
+    purge(state, "--store", lost.store)
+    assert not any(b"erase me" in file.read_bytes() for file in state.iterdir())
+    assert sum(b"harmless" in data for data in copies(state)) > 2900

@@ -108,17 +108,8 @@ class CopyEraser:
         self.forget_old()
 
     def _rewrite_table(self) -> None:
-        """Clear every page of the table, and write the remaining copies anew.
-
-        `secure_delete` zeroes a row where it is now. It misses what the row left in the unused
-        part of a page from which SQLite once moved it.
-        """
         began = time.monotonic()
-        with database.transaction(self._db):
-            self._db.execute("CREATE TEMP TABLE remaining AS SELECT * FROM contents")
-            self._db.execute("DELETE FROM contents")
-            self._db.execute("INSERT INTO contents SELECT * FROM remaining")
-            self._db.execute("DROP TABLE remaining")
+        database.rewrite_table(self._db, "contents")
         self._must_rewrite, self._must_empty_log = False, True
         self._next_rewrite = began + (time.monotonic() - began) / REWRITE_SHARE
 

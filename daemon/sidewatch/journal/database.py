@@ -123,6 +123,19 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
             db.execute("ROLLBACK")
 
 
+def rewrite_table(db: sqlite3.Connection, table: str) -> None:
+    """Clear every page of a table, and write its rows anew, so that no deleted row leaves bytes.
+
+    `secure_delete` zeroes a row where it is now. It misses what the row left in the unused part of
+    a page from which SQLite once moved it.
+    """
+    with transaction(db):
+        db.execute(f"CREATE TEMP TABLE remaining AS SELECT * FROM {table}")
+        db.execute(f"DELETE FROM {table}")
+        db.execute(f"INSERT INTO {table} SELECT * FROM remaining")
+        db.execute("DROP TABLE remaining")
+
+
 def bytes_used(db: sqlite3.Connection) -> int:
     pages, free, size = (
         db.execute(f"PRAGMA {name}").fetchone()[0]

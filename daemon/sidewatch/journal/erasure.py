@@ -70,6 +70,7 @@ def _erase(db: sqlite3.Connection, chosen: set[bytes], lost_files: bool) -> Eras
         lost = {} if lost_files else _lost_files(db)
         doomed = zip(chosen - lost.keys())
         erased = db.executemany("DELETE FROM contents WHERE sha256 = ?", doomed).rowcount
+    database.rewrite_table(db, "contents")
     return ErasedCopies(erased, [finding for sha256, finding in lost.items() if sha256 in chosen])
 
 
