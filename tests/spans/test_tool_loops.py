@@ -114,3 +114,15 @@ def test_a_loop_is_given_its_runs_session_once_that_is_known(pipeline):
 
     [found] = commands.records("findings", "--session", "chat-1", "--state-dir", pipeline.folder)
     assert found["message"].startswith("Run chat-1 called get")
+
+
+def test_a_run_is_explained_however_many_began_after_it(pipeline, monkeypatch):
+    state, calls = ("--state-dir", pipeline.folder), LOOPS["the same call"][1][:1]
+    for _ in range(3):
+        play(pipeline, calls)
+    running = commands.records("runs", "--running", *state)
+    monkeypatch.setattr("sidewatch.review.stories.MAX_OPEN_TRACES", 1)
+
+    assert len(running) == 3
+    for each in running:
+        assert "has not ended yet" in commands.run("explain", each["trace_id"], *state).stdout

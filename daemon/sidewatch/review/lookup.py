@@ -18,11 +18,14 @@ def story(settings: Settings, name: str | None, records: Records | None = None) 
     stories = Stories(records, settings)
     closed = records.runs_named(name) if name else list(islice(records.failed_runs(), 1))
     known = {run.run_id for run in closed}
-    unclosed = [
-        (run, is_going)
-        for run, is_going in stories.open_runs()
-        if run.run_id not in known and _is(run, name)
-    ]
+
+    def matching(every: bool) -> list[tuple[Run, bool]]:
+        found = stories.open_runs(every)
+        return [(run, going) for run, going in found if run.run_id not in known and _is(run, name)]
+
+    unclosed = matching(every=False)
+    if name and not (closed or unclosed):  # Reading every open trace is slow, so it comes last.
+        unclosed = matching(every=True)
     runs = sorted(closed + [run for run, _ in unclosed], key=attrgetter("ended"), reverse=True)
     if name and not runs:
         raise SidewatchError(

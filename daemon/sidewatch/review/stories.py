@@ -22,7 +22,7 @@ from sidewatch.traces.spans import OWN, Role, Service, Span, Spans, ancestors, s
 
 MAX_DEPTH = 30
 MAX_OPEN_TRACES = 1000
-"""How many of the newest open traces are searched for runs that have not closed."""
+"""How many open traces are read at a time, in a search for runs that have not closed."""
 NO_ARGUMENTS = (
     "not recorded; an Anthropic worker records them with"
     " ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
@@ -84,10 +84,15 @@ class Stories:
         self._records, self._reader = records, Reader(convention.load(settings.conventions))
         self._content = ContentReader(self._reader, settings.content.scanner())
 
-    def open_runs(self) -> Iterator[tuple[Run, bool]]:
-        """The runs that have not closed, as they stand, and whether each is still going."""
+    def open_runs(self, every: bool = False) -> Iterator[tuple[Run, bool]]:
+        """The runs that have not closed, as they stand, and whether each is still going.
+
+        Only the newest open traces are read, unless `every` is set.
+        """
         sessions = {run.session_id: run for run in self._records.running_sessions()}
-        for encoded in self._encoded(self._records.open_traces()[-MAX_OPEN_TRACES:]).values():
+        traces = self._records.open_traces()[0 if every else -MAX_OPEN_TRACES :]
+        parts = (traces[i : i + MAX_OPEN_TRACES] for i in range(0, len(traces), MAX_OPEN_TRACES))
+        for encoded in (each for part in parts for each in self._encoded(part).values()):
             spans = bounded(self._reader.read_encoded(encoded))[0]
             for group in grouping.group(spans)[0]:
                 run = runs.summarize(Parts.of(group, spans), self._reader.convention)
