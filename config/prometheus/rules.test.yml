@@ -285,6 +285,9 @@ tests:
       # SidewatchFileUnsyncable
       - series: sidewatch_memory_unsyncable_files{job="sidewatch", instance="f", store="notes", reason="too_large"}
         values: "1x40"
+      # SidewatchMountFailed
+      - series: sidewatch_memory_last_mount_failure_timestamp_seconds{job="sidewatch", instance="g", store="notes"}
+        values: "_ 30 stale"
       # SidewatchFileLost
       - series: sidewatch_memory_last_loss_timestamp_seconds{job="sidewatch", instance="g", store="notes"}
         values: "_ 30 stale"
@@ -350,6 +353,14 @@ tests:
             exp_annotations:
               summary: "A file in notes cannot sync (too_large), and teardown will delete it"
               runbook_url: "docs/alerts.md#sidewatchfileunsyncable"
+      - alertname: SidewatchMountFailed
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: page, job: sidewatch, instance: g, store: notes}
+            exp_annotations:
+              summary: "A worker refuses sessions, since it cannot mount notes"
+              runbook_url: "docs/alerts.md#sidewatchmountfailed"
+      - {alertname: SidewatchMountFailed, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchFileLost, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchFileLost
         eval_time: 59m
@@ -371,7 +382,7 @@ tests:
       - alertname: SidewatchMountStuck
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: ticket, job: sidewatch, instance: h, store: notes}
+          - exp_labels: {severity: page, job: sidewatch, instance: h, store: notes}
             exp_annotations:
               summary: "A folder left behind will fail the next session with notes"
               runbook_url: "docs/alerts.md#sidewatchmountstuck"

@@ -93,6 +93,16 @@ groups:
           summary: "A file in {{ $labels.store }} was lost before it reached the server"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfilelost"
 
+      - alert: SidewatchMountFailed
+        expr: time() - max without (instance, pod, node, host) (last_over_time(sidewatch_memory_last_mount_failure_timestamp_seconds[15m])) < 900
+        labels: {severity: page}
+        annotations:
+          summary: "A worker refuses sessions, since it cannot mount {{ $labels.store }}"
+          hosts: >-
+            {{ range $n, $each := printf "time() - last_over_time(sidewatch_memory_last_mount_failure_timestamp_seconds{store=%q}[15m]) < 900" $labels.store
+            | query | sortByLabel "instance" }}{{ if $n }}, {{ end }}{{ $each.Labels.instance }}{{ end }}
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchmountfailed"
+
       - alert: SidewatchUnverifiedWrite
         expr: time() - last_over_time(sidewatch_memory_last_unverified_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
@@ -224,7 +234,7 @@ groups:
       - alert: SidewatchMountStuck
         expr: sidewatch_memory_stuck_mounts == 1
         for: 2m
-        labels: {severity: ticket}
+        labels: {severity: page}
         annotations:
           summary: "A folder left behind will fail the next session with {{ $labels.store }}"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchmountstuck"

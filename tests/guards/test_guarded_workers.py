@@ -226,7 +226,7 @@ def test_under_wrap_a_shell_that_passes_the_guard_by_is_reported_and_then_refuse
             session.tool("bash", command=f"echo {key} > {session.path('notes', 'key.md')}")
 
             daemon.wait_value("memory_guard", 0, store="policy", guard="confine")
-            assert session.remote("notes") == {}
+            assert session.remote("notes") == {"/key.md": "[redacted:github_token]\n"}
             assert "writing to policy" in said(doctor(daemon.config), "guards", "fail")
             daemon.wait_value("memory_confinement_failures_total", 1, store="policy")
 

@@ -122,23 +122,19 @@ def test_thirty_stores_and_one_poisoned_note(start, backend, tmp_path):
     assert [(s["certain"], s["read"]) for s in had] == [(True, False), (True, True)]
 
 
-def test_a_held_secret_is_one_finding_and_a_file_that_stays_held_is_lost(daemon):
+def test_a_held_secret_is_one_finding_that_names_its_call(daemon):
     store = Store("notes", "read_write", {"/a.md": NOTES})
     typed, echoed = token(1), token(2)
     with worker(daemon, env={"RIG_HOLD_SECRETS": "1"}) as rig, rig.session([store]) as session:
-        refused = write(session, "notes", "/new.md", f"one\n{typed}\n")
+        written = write(session, "notes", "/new.md", f"one\n{typed}\n")
         write(session, "notes", "/new.md", f"a second try: {typed}\n")
         session.tool("bash", command=f"echo {echoed} >> {session.path('notes', '/a.md')}")
         daemon.wait(lambda: len(daemon.findings("secret_in_memory")) == 2)
-    daemon.wait(lambda: daemon.records("findings", "--rule", "file_lost"))
     assert daemon.stop() == 0
 
-    first, second, lost = daemon.records("findings")
-    assert refused.is_error and session.remote("notes") == {"/a.md": NOTES}
+    first, second = daemon.records("findings")
     assert (first["path"], first["line"], first["held"]) == ("/new.md", 2, True)
-    assert (first["tool"], first["tool_call_id"]) == ("write", refused.id)
+    assert (first["tool"], first["tool_call_id"]) == ("write", written.id)
     assert (second["path"], second["line"], second["held"]) == ("/a.md", 4, True)
-    assert daemon.records("changes", second["id"])[0]["uploaded"] is False
-    assert (lost["rule"], lost["path"], lost["reason"]) == ("file_lost", "/a.md", "held")
-    assert daemon.cli("recover", lost["id"], "-o", "-") == f"{NOTES}{echoed}\n"
-    assert daemon.records("exposure", first["id"]) == []
+    # The worker has the text on disk for a moment, so the daemon may see it in that one session.
+    assert {each["session_id"] for each in daemon.records("exposure", first["id"])} <= {session.id}

@@ -13,7 +13,8 @@ def listener():
 
 
 @pytest.fixture
-def hooked(listener, tmp_path, caplog):
+def hooked(listener, tmp_path, caplog, monkeypatch):
     """Makes a `Worker`. The hook swallows its own faults, so its log has to stay empty."""
+    monkeypatch.chdir(tmp_path)  # The workdir, where undo puts things aside.
     yield lambda **guards: Worker(listener.path, tmp_path / "memory", **guards)
     assert [r for r in caplog.get_records("call") if r.levelno >= logging.WARNING] == []

@@ -15,10 +15,7 @@ from worker_rig import Rig, Store
 pytestmark = pytest.mark.xdist_group("guarded-worker")
 
 POLICY = {"/f.md": "one\n", "/sub/g.md": "two\n"}
-KEY, OLD_KEY = (
-    "ghp_" + "".join(random.Random(seed).choices(string.ascii_letters + string.digits, k=36))
-    for seed in (1, 2)
-)
+KEY = "ghp_" + "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=36))
 
 
 class Heard(list):
@@ -82,26 +79,6 @@ def test_undo_covers_every_writer_and_the_teardown_still_works(rig, heard):
     assert [path for m in heard.of("read", session) for path, _ in m.get("files", ())] == [*POLICY]
 
 
-def test_a_held_upload_never_reaches_the_server_and_can_be_corrected(rig, heard):
-    notes = Store("notes", "read_write", {"/old.md": f"{OLD_KEY}\n", "/stale.md": "stale\n"})
-    with rig.session([notes]) as session:
-        folder = session.path("notes")
-        written = session.tool("write", file_path=f"{folder}/w.md", content=f"a\n{KEY}\n")
-        command = f"cd {folder}; echo {KEY} > b.md; echo fine > c.md; mv old.md new.md; rm stale.md"
-        saved = session.tool("bash", command=command)
-        assert written.is_error and "line 2" in written.text and KEY not in written.text
-        assert "line 1" in saved.text and KEY not in saved.text
-        assert session.remote("notes").keys() == {"/old.md", "/stale.md", "/new.md", "/c.md"}
-        session.tool("bash", command="echo see the vault > b.md")
-
-    assert session.remote("notes").keys() == {"/new.md", "/b.md", "/c.md"}
-    refused = heard.of("refused", session)
-    assert [(m["path"], m["held"][0][1], m.get("tool_call_id")) for m in refused] == [
-        ("/w.md", 2, written.id),
-        ("/b.md", 1, None),
-    ]
-
-
 @pytest.mark.parametrize("new", ["notes/a.md", "notes/z.md", "other/z.md"])
 def test_a_hold_does_not_cost_the_memory_that_was_renamed(rig, new):
     """No tool result follows, so the worker may send the delete before it tries the upload."""
@@ -112,7 +89,9 @@ def test_a_hold_does_not_cost_the_memory_that_was_renamed(rig, new):
         with open(rig.root / new, "a") as file:
             file.write(KEY)
 
-    assert (session.remote("notes"), session.remote("other")) == (memories, {"/o.md": "o"})
+    store, name = new.split("/")
+    assert session.remote(store)[f"/{name}"] == "the only copy\n[redacted:github_token]"
+    assert "/m.md" not in session.remote("notes")
     assert list(rig.root.iterdir()) == []
 
 

@@ -122,7 +122,7 @@ def test_a_refused_write_is_found_in_a_confined_shells_output(
     worker.tool(**call)
 
     *_, guards = (heard := listener.heard("guards", "blocked"))[:2]
-    assert guards == {"type": "guards", "mount": 1, "undo": True, "confine": "landlock"}
+    assert (guards["undo"], guards["confine"], guards["claimed"]) == (True, "landlock", True)
     assert [message["path"] for message in heard[2:]] == ([path] if path else [])
 
 

@@ -118,6 +118,9 @@ def _reported_stores(report: Report) -> Iterator[Result]:
         reason = labels["reason"]
         what, fix = _BLIND.get(reason, (f"is not fully seen ({reason})", "See docs/alerts.md."))
         yield fail("stores", f"{labels['store']} {what}.", fix)
+    for labels in report.labels("memory_stuck_mounts"):
+        what = f"The folder of {labels['store']} was left behind, and fails each session with it."
+        yield fail("stores", what, "Once no session uses it, move it out of the memory root.")
     for labels in stores:
         store, access = labels["store"], labels["access"]
         if any(store == each["store"] for each in blind):

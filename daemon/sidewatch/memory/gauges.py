@@ -120,7 +120,7 @@ class Gauges:
         metrics.hook_connections.set((), host.hooks)
         metrics.blind.replace((labels, 1) for labels in blind)
         metrics.store_info.keep_worst(((r.store, r.access, r.evidence), 1) for r in records)
-        metrics.stuck.keep_worst(((r.store,), bool(r.stuck)) for r in records)
+        metrics.stuck.keep_worst(((r.store,), r.needs_clearing) for r in records)
         guards = [((r.store, name), 1) for r in records for name in r.guards_in_force.holding]
         guards += [((r.store, "confine"), 0) for r in records if r.guards.confine == "failed"]
         metrics.guards.keep_worst(guards, worst=min)

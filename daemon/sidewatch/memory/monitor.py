@@ -224,7 +224,7 @@ class Monitor(Loop):
                 was_stuck = mount.record.stuck
                 mount.tick(now, rescans)
                 self._judge_due(mount, now)
-                if mount.record.stuck and not was_stuck:
+                if mount.record.needs_clearing and not was_stuck:
                     self._writer.raise_finding(messages.stuck_finding(mount.record, time.time()))
         deadline = time.monotonic() + SCAN_SLICE_SECONDS
         for mount in mounts:

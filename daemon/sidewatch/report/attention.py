@@ -125,7 +125,7 @@ def _stores(coverage: Coverage) -> Iterator[Concern]:
         yield Concern("warning", title, f"{_names(near)}.", "stores")
     if stuck := [store.facts.store for store in stores if store.facts.stuck]:
         detail = f"The next session with {_names(stuck)} will fail until the folder is deleted."
-        yield Concern("warning", plural(len(stuck), "stuck mount"), detail, "stores")
+        yield Concern("critical", plural(len(stuck), "stuck mount"), detail, "stores")
     if filling := [store.facts for store in stores if store.is_filling]:
         names = _names(f"{facts.store} is at {facts.fill:.1%}" for facts in filling)
         title = f"{plural(len(filling), 'store')} nearly full, or full within {SOON_DAYS} days"

@@ -196,7 +196,7 @@ def _recorded(
         bytes=record.bytes,
         max_files=max_files,
         last_seen=None if mounted else record.updated,
-        stuck=record.stuck if mounted else None,
+        stuck=record.stuck if mounted and record.needs_clearing else None,
         files_per_day=per_day,
         days_left=limits.days_left(record.files, max_files, per_day),
     )

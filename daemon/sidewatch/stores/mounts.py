@@ -32,6 +32,8 @@ class Guards(msgspec.Struct, frozen=True, omit_defaults=True):
     """The mechanism that held in a probe, or `failed`."""
     undo: bool = False
     hold_secrets: bool = False
+    claimed: bool = False
+    """If the worker leaves the folder behind, the next session puts it aside."""
 
     @property
     def holding(self) -> list[str]:
@@ -94,6 +96,11 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     def guards_in_force(self) -> Guards:
         """Nothing guards a folder that its worker has left behind."""
         return Guards() if self.stuck else self.guards
+
+    @property
+    def needs_clearing(self) -> bool:
+        """True if the folder is stuck, and undo will not deal with it before it does harm."""
+        return self.stuck == "marker" or bool(self.stuck and not self.guards.claimed)
 
     @property
     def identity(self) -> StoreIdentity:

@@ -1,5 +1,7 @@
 """What a hook saw of a session's progress, without any content."""
 
+from typing import Literal
+
 import msgspec
 
 
@@ -14,6 +16,22 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     cost_cents: int | None = None
 
 
+class MountFailure(msgspec.Struct, frozen=True):
+    """Why the worker could not make a store's folder, and so refused the session."""
+
+    store: str
+    reason: Literal["folder_exists", "not_writable", "disk_full"]
+    path: str
+    """The folder that is in the way, cannot be written, or is full."""
+
+    def __str__(self) -> str:
+        return {
+            "folder_exists": f"{self.path} is already there",
+            "not_writable": f"{self.path} is not a folder that the worker can write",
+            "disk_full": f"the filesystem of {self.path} is full",
+        }[self.reason]
+
+
 class SessionReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The whole state of one work item, so that a later report replaces an earlier one."""
 
@@ -23,6 +41,7 @@ class SessionReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     time: float
     stopped: bool = False
     """The work item is over."""
+    mount_failure: MountFailure | None = None
     status: str | None = None
     stop_reason: str | None = None
     """Of the last idle event in this work item, unless the session has run again since."""

@@ -1,16 +1,18 @@
 """One request and its answer, and what the hook does at each step of them."""
 
 import contextlib
-import json
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sidewatch.worker import hold
 from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection, log
 from sidewatch.worker.events import EventStream, FrameCounts
-from sidewatch.worker.messages import Message, spelt
+from sidewatch.worker.hold import guard as hold
+from sidewatch.worker.hold.secrets import without_secrets
+from sidewatch.worker.messages import Message, quoted
 from sidewatch.worker.mounts import Guards
+from sidewatch.worker.served import encoded
 from sidewatch.worker.sessions import Session, Sessions
 from sidewatch.worker.tool_calls import call_id
 
@@ -32,7 +34,7 @@ class State:
     def __init__(self, sockets: tuple[str, ...], guards: Guards, workdir: str | None) -> None:
         self.connection = Connection(sockets, self._known)
         self.sessions = Sessions(self.connection, guards, workdir)
-        self.hold = hold.Hold() if guards.hold_secrets else None
+        self.holds_secrets = guards.hold_secrets
         self.frames = FrameCounts()
         """Of all event streams. With frames and none understood, the hook is blind to events."""
         self.notes: dict[str, str] = {}
@@ -90,9 +92,9 @@ class Exchange:
                 self._start(session)
             if results := call.results:
                 self._before_results(session, call, results)
-        if self._state.hold and call.route[0] == "memory_stores":
+        if self._state.holds_secrets and call.route[0] == "memory_stores":
             with _optional("check an upload for secrets"):
-                self._hold(self._state.hold, call)
+                self._hold(call)
 
     def answered(self, status: int, answer: Any) -> None:
         if (call := self._call) is None or (status < 400 and not self.wants_answer):
@@ -132,6 +134,7 @@ class Exchange:
         )
         for mount in mounts if session.is_followed else ():
             mount.check_between_calls()
+            mount.checked_for_secrets = time.time()  # So far it has only the server's files.
 
     def _read_event(self, session: Session, event: Json) -> None:
         tell = self._state.connection.tell
@@ -161,14 +164,25 @@ class Exchange:
                     self.ran_shell = session.id
                 self._state.connection.tell(*session.tool_calls.read_result(result, mounts))
         undone: dict[str, bool] = {}
+        put_aside: list[str] = []
         for mount in mounts if session.is_followed else ():
             mount.before_result()
             if mount.checks:
                 undone |= {mount.folder + path: back for path, back in mount.checks.undone.items()}
                 mount.checks.undone.clear()
+                put_aside += mount.checks.put_aside
+                mount.checks.put_aside.clear()
+            elif self._state.holds_secrets:
+                with _optional("check a store's files for secrets"):
+                    hold.check_files(session, mount)
         result, key = results[0], call_id(results[0])
         if undone:
-            notes[key] = _undo_note(undone)
+            session.for_agent.append(_undo_note(undone, put_aside))
+        if session.for_agent:
+            notes[key] = notes.get(key, "") + "".join(
+                f"\n[sidewatch: {text}]" for text in session.for_agent
+            )
+            session.for_agent.clear()
             if len(notes) > MAX_UNPOSTED_NOTES:
                 del notes[next(iter(notes))]
         if key in notes:
@@ -177,25 +191,24 @@ class Exchange:
             events = [noted if event is result else event for event in call.body["events"]]
             self.body = call.body | {"events": events}
 
-    def _hold(self, guard: hold.Hold, call: Call) -> None:
-        sessions = self._state.sessions
-        if call.method != "DELETE":
-            guard.forget_disk()
+    def _hold(self, call: Call) -> None:
         match call.method, call.route[1:], call.body:
             case "POST", [store_id, "memories", *_], {"content": str(content)}:
-                if secrets := guard.secrets_in(content, sessions.mounts(store_id)):
-                    self._refuse(reason := hold.upload_refusal(secrets))
-                    held = [(match.kind, match.line) for match in secrets]
-                    digests = [match.fingerprint(b"") for match in secrets]
-                    for session in sessions.having(store_id):
-                        mount = session.mounts[store_id]
-                        writer = session.tool_calls.writing(mount, mount.path_of(call))
-                        mount.refused(call, reason, held=held, digests=digests, **writer)
-            case "DELETE", [store_id, "memories", _], _:
-                for session in sessions.having(store_id):
-                    mount = session.mounts[store_id]
-                    if guard.blocks_delete(mount, mount.path_of(call), session.mounts.values()):
-                        self._refuse(hold.DELETE_REFUSAL)
+                path, text = str(call.body.get("path") or ""), encoded(content)
+                if sessions := self._state.sessions.having(store_id):
+                    mount = sessions[-1].mounts[store_id]
+                    path = mount.path_of(call)
+                    allowed = hold.check_upload(sessions[-1], mount, path, text)
+                else:
+                    allowed = without_secrets(path, None, text)
+                if allowed and allowed.in_name:
+                    self._refuse(
+                        f"sidewatch found a secret in its name. Use {quoted(allowed.path)}"
+                    )
+                elif allowed:
+                    self.body = call.body = call.body | {
+                        "content": allowed.text.decode(errors="replace")
+                    }
 
     def _refuse(self, reason: str) -> None:
         error = {"type": "invalid_request_error", "message": reason}
@@ -208,16 +221,15 @@ def _tool_begins(session: Session) -> None:
             mount.checks.tool_begins(session.tool_calls.open == 1 and not mount.is_shared)
 
 
-def _undo_note(undone: dict[str, bool]) -> str:
-    """One line. The names are the agent's own, and quoted, so that they cannot end it."""
+def _undo_note(undone: dict[str, bool], put_aside: list[str]) -> str:
+    """What the agent is told of the paths that undo repaired, and of where its files went."""
     parts = ["read-only memory stores must not be changed."]
     for is_back, words in (True, "Put back as it was"), (False, "Could not be put back"):
-        paths = [spelt(path) for path, back in undone.items() if back == is_back]
-        named = [
-            json.dumps(path, ensure_ascii=not path.isprintable())
-            for path in paths[:MAX_NAMED_PATHS]
-        ]
+        paths = [path for path, back in undone.items() if back == is_back]
+        named = [quoted(path) for path in paths[:MAX_NAMED_PATHS]]
         more = f" and {len(paths) - len(named):,} more" if len(paths) > len(named) else ""
         if paths:
             parts.append(f"{words}: {', '.join(named)}{more}.")
-    return f"\n[sidewatch: {' '.join(parts)}]"
+    if put_aside:
+        parts.append(f"What you put there is in {', '.join(map(quoted, put_aside))}.")
+    return " ".join(parts)

@@ -1,8 +1,9 @@
-"""Look into a store's folder. No link in it is ever followed, and no mount in it entered."""
+"""Read and write a store's folder. No link in it is ever followed, and no mount in it entered."""
 
 import contextlib
 import errno
 import os
+import secrets
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -43,6 +44,18 @@ def mount_id(descriptor: int) -> bytes | None:
     return None
 
 
+def check_same_mount(parent: int, folder: int) -> None:
+    if mount_id(folder) != mount_id(parent):
+        raise OSError(errno.EXDEV, "something is mounted there")
+
+
+def set_folder_mode(parent: int, name: str, mode: int) -> None:
+    """Set it by descriptor, since chmod follows links. O_PATH opens one with no permissions."""
+    with opened(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, parent) as folder:
+        check_same_mount(parent, folder)
+        os.chmod(f"/proc/self/fd/{folder}", mode)
+
+
 class Folder:
     """Paths are spelt as the API does. The store's own folder is the empty path."""
 
@@ -78,6 +91,28 @@ class Folder:
             if error.errno in ABSENT:
                 return None
             raise
+
+    def replace(self, path: str, content: bytes, modes: Mapping[str, int]) -> None:
+        """Put a new file at a path in one step. What `modes` does not name is private."""
+        # The workers' own kind of name, so that neither they nor the daemon take it for a memory.
+        temporary = f".secure-fs-tmp-{secrets.token_hex(8)}"
+        with self.parent(path, modes) as (parent, name):
+            self.check_mount(parent)
+            try:
+                with opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, parent) as descriptor:
+                    os.fchmod(descriptor, modes.get(path, 0o600))
+                    with open(descriptor, "wb", closefd=False) as file:
+                        file.write(content)
+                os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+            except OSError:
+                with contextlib.suppress(OSError):
+                    os.unlink(temporary, dir_fd=parent)
+                raise
+
+    def check_mount(self, folder: int) -> None:
+        """Raise OSError if an open folder belongs to something that is mounted in the store."""
+        with opened(self.root, os.O_PATH) as root:
+            check_same_mount(root, folder)
 
     def walk(
         self, watch: Callable[[int], None] | None = None

@@ -33,7 +33,8 @@ def memory_hook(
     Args:
         socket: The daemon's. By default SIDEWATCH_HOOK_SOCKET, or else the daemon's own default.
         undo: Put each read_only store back to what the server gave, before each tool result.
-        hold_secrets: Refuse an upload that adds a secret, and tell the agent the line.
+            What that removes is put aside in the workdir, as is a folder that a dead worker left.
+        hold_secrets: Save a note with each new secret masked, and tell the agent.
         workdir: The worker's, if that is not the current folder.
     """
     named = socket or os.environ.get("SIDEWATCH_HOOK_SOCKET")

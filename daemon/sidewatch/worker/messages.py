@@ -29,5 +29,10 @@ def spelt(path: str) -> str:
         return path.encode(errors="replace").decode()[:MAX_PATH]
 
 
+def quoted(path: str) -> str:
+    """A path for a line to the agent. The agent chose the name, which must not end that line."""
+    return json.dumps(spelt(path), ensure_ascii=not spelt(path).isprintable())
+
+
 def short(name: object) -> str:
     return spelt(str(name))[:MAX_NAME]

@@ -7,6 +7,7 @@ import os
 import time
 from typing import Any, NamedTuple
 
+from sidewatch.worker import leftovers
 from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection
 from sidewatch.worker.folder import Folder, is_plain
@@ -32,13 +33,24 @@ class _Listing(NamedTuple):
 
 class Mount:
     def __init__(
-        self, number: int, folder: str, facts: Message, connection: Connection, guards: Guards
+        self,
+        number: int,
+        folder: str,
+        facts: Message,
+        connection: Connection,
+        guards: Guards,
+        workdir: str,
     ) -> None:
         self.folder, self.disk = folder, Folder(folder)
         self.is_read_only = facts["access"] == "read_only"
         guard = "undo" if self.is_read_only else "hold_secrets"
         self._guards: Message = {guard: True} if getattr(guards, guard) else {}
         self.served = Served(keeps_copies=bool(self._guards))
+        self._claim = leftovers.claim(self.disk) if guards.undo else None
+        if self._claim is not None:
+            self._guards["claimed"] = True
+        self.checked_for_secrets = time.time()
+        """Hold has looked at every file that changed before this time."""
         self.on_server: dict[str, Version] = {}
         """The last version of each memory that the worker was given or has uploaded."""
         self._paths_by_id: dict[str, str] = {}
@@ -46,7 +58,7 @@ class Mount:
         """Another session has the same store, and a request does not say whose it is."""
         self.checks: Checks | None = None
         if self.is_read_only:
-            self.checks = Checks(number, self.disk, self.served, connection, guards.undo)
+            self.checks = Checks(number, self.disk, self.served, connection, guards.undo, workdir)
         self._number, self._facts, self._connection = number, facts, connection
         self._began = time.time()
         self._uploads = Uploads(number)
@@ -123,9 +135,9 @@ class Mount:
         named = (call.body or {}).get("path")
         return str(named or self._paths_by_id.get("".join(call.route[3:]), ""))
 
-    def refused(self, call: Call, reason: str, **fields: Any) -> None:
+    def refused(self, call: Call, reason: str) -> None:
         if upload := self._upload(call):
-            self._connection.tell(self._uploads.refused(*upload, reason, fields))
+            self._connection.tell(self._uploads.refused(*upload, reason))
 
     def unanswered(self, call: Call) -> None:
         if upload := self._upload(call):
@@ -164,6 +176,8 @@ class Mount:
         connection.tell(end)
         connection.ended.keep(self._number, [ended, *rest, end], connection.is_up)
         self.served.close()
+        if self._claim is not None:
+            os.close(self._claim)
         if self.checks:
             self.checks.comparison.close()
 

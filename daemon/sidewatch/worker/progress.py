@@ -38,7 +38,8 @@ class Progress:
         self._sent = report | {"time": time.time()}
         return [self.message]
 
-    def stop(self) -> None:
+    def stop(self, mount_failure: Message | None) -> None:
+        self._report["mount_failure"] = mount_failure
         self._report["stopped"] = True
 
     def read_session(self, session: Json) -> None:

@@ -7,6 +7,8 @@ import tempfile
 import time
 from typing import NamedTuple
 
+from sidewatch.worker.connection import log
+
 MARKER = "/.anthropic-memory-store"
 MAX_VERSIONS = 16
 MAX_DELETED = 20_000
@@ -45,7 +47,8 @@ class Copies:
         try:
             offset = self._file.seek(0, os.SEEK_END)
             self._file.write(content)
-        except OSError:
+        except OSError as error:
+            log.warning("sidewatch can keep no more copies of memories for its guards: %s", error)
             self._is_full = True
             return None
         self._is_full = offset + len(content) > MAX_COPIES_BYTES

@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from sidewatch.worker import leftovers, mount_failures
 from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection
-from sidewatch.worker.messages import Message
+from sidewatch.worker.messages import Message, quoted
 from sidewatch.worker.mounts import Guards, Mount
 from sidewatch.worker.progress import Progress, seconds
 from sidewatch.worker.served import MARKER
@@ -18,6 +19,7 @@ from sidewatch.worker.tool_calls import ToolCalls
 MAX_IDLE = 64
 """Of sessions that have no work item and no mount, and of work items that have no session."""
 MAX_WITHOUT_MOUNT = 1024
+MAX_FOR_AGENT = 20
 MAX_STOPPED, STOPPED_SECONDS = 256, 24 * 3600
 """The last reports of work items are kept so long, for a daemon that was away."""
 REFUSALS = (400, 403, 413, 422)
@@ -48,6 +50,12 @@ class Session:
     has_started: bool = False
     has_gap: bool = False
     retrieved: float = field(default_factory=time.monotonic)
+    for_agent: list[str] = field(default_factory=list)
+    """What the guards will tell the agent with its next tool result."""
+
+    def tell_agent(self, text: str) -> None:
+        if text not in self.for_agent and len(self.for_agent) < MAX_FOR_AGENT:
+            self.for_agent.append(text)
 
     @property
     def is_followed(self) -> bool:
@@ -173,6 +181,8 @@ class Sessions:
             stores = {resource["memory_store_id"]: resource for resource in resources}
             tool_calls = ToolCalls(session_id, os.path.abspath(self._workdir))
             session = self._sessions[session_id] = Session(session_id, stores, tool_calls)
+            if self._guards.undo:
+                self._clear_leftovers(session)
         if session.mounts and not session.has_folders:  # Another work item may have the same id.
             session.has_started = False
         if work and not session.work:
@@ -184,6 +194,27 @@ class Sessions:
         bare = [each for each in self._sessions.values() if not each.mounts]
         for each in [*[s for s in bare if not s.work][:-MAX_IDLE], *bare[:-MAX_WITHOUT_MOUNT]]:
             self._sessions.pop(each.id, None)
+
+    def _folder_of(self, store: Json) -> str:
+        name = store.get("name") or store["memory_store_id"]
+        return os.path.abspath(
+            store.get("mount_path") or os.path.join(self._workdir, "memory", name)
+        )
+
+    def _clear_leftovers(self, session: Session) -> None:
+        for folder in map(self._folder_of, session.stores.values()):
+            if aside := leftovers.put_aside(folder, self._workdir):
+                session.tell_agent(
+                    f"an earlier session left {quoted(folder)} behind, perhaps with notes that were"
+                    f" never saved. Its files are in {quoted(aside)}."
+                )
+
+    def _mount_failure(self, session: Session) -> Message | None:
+        """A worker mounts the stores in order, and gives up at the first that it cannot."""
+        waiting = [store for key, store in session.stores.items() if key not in session.mounts]
+        if session.has_started or not waiting:
+            return None
+        return mount_failures.diagnose(self._folder_of(waiting[0]))
 
     def _listed(self, store_id: str, call: Call, answer: Json) -> None:
         if call.query.get("view") == "full" and not call.query.get("page"):
@@ -199,8 +230,7 @@ class Sessions:
         if session is None:
             return
         store = session.stores[store_id]
-        default = os.path.join(self._workdir, "memory", store.get("name") or store_id)
-        folder = os.path.abspath(store.get("mount_path") or default)
+        folder = self._folder_of(store)
         if not os.path.isdir(folder):
             return
         for other in list(self._sessions.values()):
@@ -221,7 +251,9 @@ class Sessions:
                 "instructions": len(store.get("instructions") or ""),
                 "stores": len(session.stores),
             }
-            mount = Mount(next(self._numbers), folder, facts, self._connection, self._guards)
+            mount = Mount(
+                next(self._numbers), folder, facts, self._connection, self._guards, self._workdir
+            )
             mount.download_begins()
             session.mounts[store_id] = mount
             if session.confinement:
@@ -236,6 +268,6 @@ class Sessions:
         for mount in session.mounts.values():
             mount.end(session.has_gap)
         if session.progress:
-            session.progress.stop()
+            session.progress.stop(self._mount_failure(session))
             self._connection.tell(*session.progress.news())
             self._stopped.append(session.progress.message)

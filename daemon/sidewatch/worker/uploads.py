@@ -39,9 +39,9 @@ class Uploads:
         self._unanswered.pop(path, None)
         return self._message("uploaded", path, sha256)
 
-    def refused(self, path: str, sha256: str, reason: str, fields: Message) -> Message:
+    def refused(self, path: str, sha256: str, reason: str) -> Message:
         message = self._message("refused", path, sha256) | {"reason": short(reason)}
-        self._refused[path] = message | fields
+        self._refused[path] = message
         if len(self._refused) > MAX_PATHS:
             del self._refused[next(iter(self._refused))]
         return self._refused[path]

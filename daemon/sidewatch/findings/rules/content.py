@@ -12,7 +12,7 @@ SECRET_IN_MEMORY = Rule(
     "secret_in_memory",
     "critical",
     "A memory holds what is surely a credential, and it reaches the server.",
-    "Line {line} of {path} in {store} holds a secret ({kind}).{outcome}",
+    "{part} of {path} in {store} holds a secret ({kind}).{outcome}",
     Metric("memory_secrets_total store", "Credentials found in memories, each counted once."),
     Metric(
         "memory_last_secret_timestamp_seconds store",
@@ -37,7 +37,7 @@ If it is no credential, `sidewatch ack ID` records that, and
     ),
     ticket=Ticket(
         "A memory may hold a credential, or holds one that did not reach the server.",
-        "Line {line} of {path} in {store} {holds} a secret ({kind}).{outcome}",
+        "{part} of {path} in {store} {holds} a secret ({kind}).{outcome}",
         Metric(
             "memory_last_secret_to_review_timestamp_seconds store",
             "When a credential that is not sure, or did not reach the server, was last found.",

@@ -39,9 +39,25 @@ the server replaced an edit. `sidewatch findings --rule file_lost` lists them, a
 
 MOUNT_STUCK = Rule(
     "mount_stuck",
-    "warning",
+    "critical",
     "A folder that was left behind blocks the store's next session.",
     "{root}/{store} {cause}. The next session with this store will fail. Once no session is using"
     " it, copy out what is worth keeping and delete the folder.",
     alert="SidewatchMountStuck",
+)
+
+MOUNT_FAILED = Rule(
+    "mount_failed",
+    "critical",
+    "A worker refused a session, since it could not make a store's folder.",
+    "The worker refused session {session_id}, since it could not mount {store}: {cause}. {remedy}.",
+    Metric("memory_mount_failures_total store", "Sessions refused for want of a store's folder."),
+    Metric("memory_last_mount_failure_timestamp_seconds store", "When a mount last failed."),
+    Alert(
+        "SidewatchMountFailed",
+        "A worker refuses sessions, since it cannot mount {{ $labels.store }}",
+        """In the last hour a session failed before its first tool call. The fault is the host's, so
+later sessions will fail too. `sidewatch findings --rule mount_failed` names the folder and what to
+do: it cannot be written, its disk is full, or the store's folder is already there.""",
+    ),
 )

@@ -125,13 +125,14 @@ class ContentChecks:
                 self.following.try_again_later(job)
             return None
         scanner = self._conclusions.scanner(record)
+        name = job.path.encode(errors="surrogateescape")
         if not change:
-            return Task(data, scanner)
+            return Task(data, scanner, name=name)
         before = b"" if change.operation == "create" else None
         if change.before_sha256:
             before = self._bytes(bytes.fromhex(change.before_sha256))
         results = self.following.results.before(change.session_id, change.window[1])
-        return Task(data, scanner, before, results)
+        return Task(data, scanner, before, results, name, change.operation != "modify")
 
     def _bytes(self, sha256: bytes) -> bytes | None:
         fresh = self.following.fresh.get(sha256)

@@ -23,6 +23,9 @@ class Task(NamedTuple):
     before: bytes | None = None
     """Of a change, if it is known."""
     results: Sequence[ToolResult] = ()
+    name: bytes = b""
+    """The file's path in its store."""
+    is_new_name: bool = True
 
 
 class Hit(NamedTuple):
@@ -46,6 +49,16 @@ class Examined(NamedTuple):
 
 
 def examine(task: Task) -> Examined:
+    """Check a file's text, and its name for sure secrets. A hit in the name has line 0."""
+    examined = _examine_text(task)
+    in_name = [
+        Hit(match.rule, match.kind, 0, match.fingerprint(b""), is_new=task.is_new_name)
+        for match in task.scanner.sure_secrets(task.name)
+    ]
+    return examined._replace(hits=in_name + examined.hits)
+
+
+def _examine_text(task: Task) -> Examined:
     data, scanner = task.data[:MAX_BYTES], task.scanner
     matches = scanner.scan(data)
     places: dict[str, tuple[int, int] | None] = dict.fromkeys(addresses(data)[:MAX_ADDRESSES])

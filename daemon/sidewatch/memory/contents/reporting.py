@@ -159,17 +159,17 @@ def _finding(place: Place, hit: Hit, finding_id: str, fingerprint: str, held: bo
         fields |= {"origin_tool": hit.source.tool, "origin_call_id": hit.source.tool_call_id}
     # A change that could not be read in its own mount is checked in a later session's.
     by = change.session_id if change and hit.is_new else place.mount.session_id
-    rule = RULES[hit.rule]
+    rule, part = RULES[hit.rule], f"Line {hit.line}" if hit.line else "The name"
     if held:
         outcome = " The hook keeps it from the server."
     return messages.finding(
         msgspec.structs.replace(place.mount, session_id=by),
         rule if hit.sure and place.on_server else rule.as_ticket(),
-        {"outcome": outcome, "holds": "holds" if hit.sure else "may hold"},
+        {"outcome": outcome, "part": part, "holds": "holds" if hit.sure else "may hold"},
         time.time(),
         id=finding_id,
         path=from_path(place.path),
-        line=hit.line,
+        line=hit.line or None,
         kind=hit.kind,
         fingerprint=fingerprint,
         held=held or None,

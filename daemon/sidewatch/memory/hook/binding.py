@@ -11,7 +11,6 @@ from sidewatch.memory.hook.listener import Client
 from sidewatch.memory.hook.missed_mounts import MissedMount
 from sidewatch.memory.mounts.mount import Mount
 from sidewatch.memory.verdicts.hook_evidence import (
-    HELD,
     Difference,
     Held,
     HookEvidence,
@@ -109,6 +108,12 @@ class Binding:
                     hook.manifest.announce(path, bytes.fromhex(sha256) if sha256 else None)
             case wire.Uploaded() | wire.Unanswered() | wire.Refused():
                 self._note_upload(message, now)
+            case wire.Held():
+                hook.add_news(
+                    Held(message.path, message.secrets, message.tool, message.tool_call_id)
+                )
+                if self.mount:
+                    self.mount.wake()
             case wire.Read():
                 hook.tells_all_reads &= not message.unknown
                 shown = message.files[: MAX_VERSIONS_READ + 1]
@@ -119,7 +124,9 @@ class Binding:
                 if self.mount:
                     self.mount.wake()
             case wire.Guards():
-                guards = Guards(message.confine, message.undo, message.hold_secrets)
+                guards = Guards(
+                    message.confine, message.undo, message.hold_secrets, message.claimed
+                )
                 self.claimed.guards = self.record.guards = guards
             case wire.Undone():
                 subject, self._undoing = self._undoing, None
@@ -158,11 +165,6 @@ class Binding:
             hook.note_upload(path, sha256)
             hook.refused.pop(path, None)
             hook.add_news(Upload(path, sha256))
-        elif isinstance(message, wire.Refused) and message.held:
-            hook.refused[path] = sha256, HELD
-            pairs = zip(message.held, message.digests, strict=False)
-            secrets = [(kind, line, digest) for (kind, line), digest in pairs]
-            hook.add_news(Held(path, secrets, message.tool, message.tool_call_id))
         elif isinstance(message, wire.Refused):
             hook.refused[path] = sha256, message.reason
         elif sha256:

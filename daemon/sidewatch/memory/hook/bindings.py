@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from sidewatch.memory.fs import processes
-from sidewatch.memory.hook import trust, wire
+from sidewatch.memory.hook import mount_failures, trust, wire
 from sidewatch.memory.hook.binding import Binding
 from sidewatch.memory.hook.listener import Client, HookListener
 from sidewatch.memory.hook.missed_mounts import MissedMount
@@ -102,6 +102,9 @@ class Bindings:
             self._ready(client)
         elif isinstance(message, wire.Session):
             self._on_session(message.report)
+            if failure := message.report.mount_failure:
+                host = self._roots.settings.host
+                self._writer.raise_once(mount_failures.finding(message.report, failure, host))
         elif isinstance(message, wire.Output):
             self._take_output(client, message)
         elif isinstance(message, wire.Attach):

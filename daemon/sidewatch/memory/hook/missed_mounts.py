@@ -8,7 +8,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.findings.records import stable_id
 from sidewatch.memory.hook import wire
 from sidewatch.memory.verdicts.floods import Floods
-from sidewatch.memory.verdicts.hook_evidence import HELD, HookEvidence
+from sidewatch.memory.verdicts.hook_evidence import HookEvidence
 from sidewatch.memory.verdicts.outcomes import FileNotice, Outcome
 from sidewatch.memory.verdicts.read_only import ReadOnly
 from sidewatch.memory.verdicts.settling import Settling
@@ -58,7 +58,7 @@ class MissedMount:
             self.verdicts.outcomes += [
                 FileNotice("upload_refused", path, None, "refused", why)
                 for path, (_, why) in self.verdicts.hook.refused.items()
-                if why != HELD and not self.verdicts.settings.expects(path)
+                if not self.verdicts.settings.expects(path)
             ]
 
     def take_outcomes(self) -> list[Outcome]:

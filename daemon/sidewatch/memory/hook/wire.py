@@ -89,6 +89,8 @@ class Guards(About, frozen=True):
     """The mechanism that the probe proved, or `failed`. Absent if it was not asked for."""
     undo: bool = False
     hold_secrets: bool = False
+    claimed: bool = False
+    """If the worker leaves the folder behind, the next session puts it aside."""
 
 
 class Changed(About, frozen=True):
@@ -165,13 +167,17 @@ class Refused(About, frozen=True):
     path: Path
     sha256: Sha256
     reason: Name
-    held: list[tuple[Name, Size]] = []
-    """The kind and line of each new secret, if the hook kept the upload from the server."""
-    digests: list[Name] = []
-    """For each of those, its fingerprint with no key."""
+
+
+class Held(About, frozen=True):
+    """The hook masked secrets in a file before the server got it."""
+
+    path: Path
+    secrets: list[tuple[Name, Size, Name]]
+    """The kind, line and fingerprint (with no key) of each. Line 0 is the file's name."""
     tool: Name | None = None
     tool_call_id: Name | None = None
-    """The call of `write` or `edit` whose upload was held. It changes no file."""
+    """The call of `write` or `edit` that wrote them."""
 
 
 class Result(About, frozen=True):
@@ -189,7 +195,7 @@ class End(About, frozen=True):
 
 Message = (
     (Hello | Ready | Attach | Ended | End | Fetched | Listed | Result)
-    | (Uploaded | Unanswered | Refused)
+    | (Uploaded | Unanswered | Refused | Held)
     | (Guards | Changed | Undone | Blocked)
     | (Session | Output | Read)
 )

@@ -9,7 +9,6 @@ from sidewatch.memory.verdicts.manifest import Manifest
 from sidewatch.stores.files import Entry
 
 MAX_NEWS = MAX_EARLIER_UPLOADS = 10_000
-HELD = "held"
 """In place of the server's reason, for an upload that the hook itself refused."""
 
 

@@ -2,7 +2,6 @@
 
 from sidewatch.config.memory import Memory
 from sidewatch.findings.records import Writer
-from sidewatch.memory.verdicts.hook_evidence import HELD
 from sidewatch.memory.verdicts.manifest import MAX_PENDING_VERSIONS, Match
 from sidewatch.memory.verdicts.outcomes import FileNotice, Uploaded
 from sidewatch.memory.verdicts.path_activity import Activity
@@ -62,7 +61,7 @@ class Writable(Settling):
             change_id, judged.uploaded = judged.id, on_server or (False if hook.complete else None)
         refusal = self._refusal(path, activity, entry)
         entry.finding_id = change_id or (before.finding_id if before and not changed else None)
-        if entry.problem and entry.problem not in ("held", before and before.problem):
+        if entry.problem and entry.problem != (before and before.problem):
             notice = FileNotice("file_unsyncable", path, entry, entry.problem, refusal, change_id)
             self.outcomes.append(notice)
         elif local and (before.size if before else 0) < self._near <= entry.size <= self._largest:
@@ -120,13 +119,13 @@ class Writable(Settling):
         return self._refused(path, entry)
 
     def _refused(self, path: str, entry: Entry) -> Problem | None:
-        sha256, reason = self.hook.refused.get(path, (None, ""))
-        return None if sha256 != entry.sha256 else "held" if reason == HELD else "refused"
+        sha256, _ = self.hook.refused.get(path, (None, ""))
+        return "refused" if sha256 == entry.sha256 else None
 
     def _refusal(self, path: str, activity: Activity, entry: Entry | None) -> str:
         """The server's reason. `write` asks before it writes, so there may be no such file."""
         sha256, reason = self.hook.refused.pop(path, (None, ""))
-        if reason == HELD or self._is_expected(path):
+        if self._is_expected(path):
             return ""
         if sha256 and not (entry and entry.sha256 == sha256) and not (entry and entry.problem):
             self.outcomes.append(FileNotice("upload_refused", path, None, "refused", reason))
@@ -187,7 +186,6 @@ class Writable(Settling):
             if (known and known.problem) or self._is_expected(path):
                 continue
             if on_disk:
-                problem = "held" if reason == HELD else "refused"
-                self.outcomes.append(FileNotice("file_lost", path, None, problem, reason))
-            elif reason != HELD:
+                self.outcomes.append(FileNotice("file_lost", path, None, "refused", reason))
+            else:
                 self.outcomes.append(FileNotice("upload_refused", path, None, "refused", reason))

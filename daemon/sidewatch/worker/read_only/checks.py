@@ -24,13 +24,21 @@ MAX_KEPT_MESSAGES, MAX_KEPT_CONTENT = 2 * MAX_CHANGES, 2 * CONTENT_BYTES
 
 class Checks:
     def __init__(
-        self, number: int, folder: Folder, served: Served, connection: Connection, undo: bool
+        self,
+        number: int,
+        folder: Folder,
+        served: Served,
+        connection: Connection,
+        undo: bool,
+        workdir: str,
     ) -> None:
         self.comparison = Comparison(folder, served, strict=undo)
         self.undone: dict[str, bool] = {}
         """Paths that the agent has not been told of yet, and whether each is back."""
+        self.put_aside: list[str] = []
+        """The folders that hold what undo took away at those paths."""
         self._number, self._folder, self._connection = number, folder, connection
-        self._undo = Undo(folder, served, self.comparison) if undo else None
+        self._undo = Undo(folder, served, self.comparison, workdir) if undo else None
         self._content_bytes = CONTENT_BYTES if undo else 0
         self._numbers = itertools.count(1)
         self._kept: deque[Message] = deque(maxlen=MAX_KEPT_MESSAGES)
@@ -116,6 +124,8 @@ class Checks:
             self._tell("undone", failed=reasons[: PATHS_PER_LINE // 4])
         if len(self.undone) < MAX_STRAYS:
             self.undone |= {each.path: each.path not in failed for each in differences}
+            if self._undo.aside.folder:
+                self.put_aside.append(self._undo.aside.folder)
         self._drop_old_content()
         return failed
 

@@ -26,7 +26,7 @@ SWEPT_FILES = 16
 """Hashed each time whatever their times say, which a write through mmap need not move."""
 MAX_MEMORY_BYTES = 102_400
 
-_TEMPORARY = re.compile(r"/(\.secure-fs-tmp-[0-9a-f]{16}|\.fs-[0-9a-f]{16}\.tmp)\Z")
+TEMPORARY = re.compile(r"/(\.secure-fs-tmp-[0-9a-f]{16}|\.fs-[0-9a-f]{16}\.tmp)\Z")
 
 
 @dataclass
@@ -272,7 +272,7 @@ class Comparison:
     def _is_pull(self, path: str, content: bytes) -> bool:
         """Whether this can be the worker's write of a version that it has just been given."""
         served = self._served
-        if not _TEMPORARY.search(path):
+        if not TEMPORARY.search(path):
             # Only a file that was not there is written in place.
             was_absent = path not in self._right or None in served.versions.get(path, ())
             targets = [path] if path in served.arriving and was_absent else []

@@ -3,13 +3,13 @@
 import contextlib
 import errno
 import os
-import secrets
 import stat
 import time
 
-from sidewatch.worker.folder import FOLDER_FLAGS, Folder, mount_id, opened
+from sidewatch.worker.aside import Aside
+from sidewatch.worker.folder import Folder, set_folder_mode
 from sidewatch.worker.read_only.comparison import Comparison, Difference
-from sidewatch.worker.served import Served
+from sidewatch.worker.served import Served, sha256_of
 
 PULL_SECONDS = 1.0
 """How long the worker has to act on an answer before the hook does it in the worker's place."""
@@ -18,12 +18,17 @@ PULL_SECONDS = 1.0
 class Undo:
     """It only ever writes the newest version, so it and a pull end at the same bytes."""
 
-    def __init__(self, folder: Folder, served: Served, comparison: Comparison) -> None:
+    def __init__(
+        self, folder: Folder, served: Served, comparison: Comparison, workdir: str
+    ) -> None:
+        self._workdir = workdir
+        self.aside = Aside(workdir)
+        """Holds what the latest repair removed or overwrote."""
         self._folder, self._served, self._comparison = folder, served, comparison
 
     def repair(self, differences: list[Difference]) -> dict[str, str]:
         """Returns the paths that are not back, each with the reason."""
-        failed = {}
+        failed, self.aside = {}, Aside(self._workdir)
         # Folders are opened up first, and what is in a memory's way goes before that is written.
         for each in sorted(differences, key=lambda d: (not d.is_folder, d.operation != "create")):
             try:
@@ -45,6 +50,7 @@ class Undo:
         served, due = self._served, time.monotonic() - PULL_SECONDS
         for path, since in list(served.arriving.items()):
             if since < due and len(served.versions[path]) > 1:
+                self.aside = Aside(self._workdir)
                 served.arriving[path] = float("inf")  # One try: the disk may refuse the name.
                 with contextlib.suppress(OSError):
                     self._restore(path, may_remove_folder=False)
@@ -59,7 +65,8 @@ class Undo:
             self._make_way()
             if may_remove_folder and self._is_folder(path):
                 self._remove(path)
-            self._write(path, content)
+            self._keep(path)
+            self._folder.replace(path, content, self._comparison.modes)
         self._comparison.restored(path)
 
     def _is_folder(self, path: str) -> bool:
@@ -77,21 +84,18 @@ class Undo:
         if os.path.realpath(self._folder.root) != self._folder.root:
             raise OSError(errno.ELOOP, "a folder above the store was replaced by a link")
 
-    def _write(self, path: str, content: bytes) -> None:
-        # The workers' own kind of name, so that neither they nor the daemon take it for a memory.
-        temporary = f".secure-fs-tmp-{secrets.token_hex(8)}"
-        with self._folder.parent(path, self._comparison.modes) as (parent, name):
-            self._check_mount(parent)
-            try:
-                with opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, parent) as descriptor:
-                    os.fchmod(descriptor, self._comparison.modes.get(path, 0o600))
-                    with open(descriptor, "wb", closefd=False) as file:
-                        file.write(content)
-                os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
-            except OSError:
-                with contextlib.suppress(OSError):
-                    os.unlink(temporary, dir_fd=parent)
-                raise
+    def _keep(self, path: str) -> None:
+        """Put aside what is about to be overwritten, unless the server gave it."""
+        if self._holds_own_content(path):
+            with self._folder.parent(path) as (parent, name):
+                self._folder.check_mount(parent)
+                self.aside.keep(parent, name, self._folder.name + path)
+
+    def _holds_own_content(self, path: str) -> bool:
+        if (entry := self._folder.read(path)) is None:
+            return False
+        served = {version.sha256 for version in self._served.versions.get(path, ()) if version}
+        return entry.content is None or sha256_of(entry.content) not in served
 
     def _remove(self, path: str) -> None:
         self._check_root()
@@ -99,39 +103,13 @@ class Undo:
             contextlib.suppress(FileNotFoundError, NotADirectoryError),
             self._folder.parent(path) as (parent, name),
         ):
-            self._check_mount(parent)
-            _remove(parent, name)
+            self._folder.check_mount(parent)
+            if self._holds_own_content(path):
+                self.aside.move(parent, name, self._folder.name + path)
+            else:
+                os.unlink(name, dir_fd=parent)
 
     def _restore_mode(self, path: str) -> None:
         self._check_root()
         with self._folder.parent(path) as (parent, name):
-            _set_folder_mode(parent, name, self._comparison.modes[f"{path}/"])
-
-    def _check_mount(self, folder: int) -> None:
-        with opened(self._folder.root, os.O_PATH) as root:
-            _check_same_mount(root, folder)
-
-
-def _check_same_mount(parent: int, folder: int) -> None:
-    if mount_id(folder) != mount_id(parent):
-        raise OSError(errno.EXDEV, "something is mounted there")
-
-
-def _set_folder_mode(parent: int, name: str, mode: int) -> None:
-    """By descriptor, since chmod follows links. O_PATH opens a folder that has no permissions."""
-    with opened(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, parent) as folder:
-        _check_same_mount(parent, folder)
-        os.chmod(f"/proc/self/fd/{folder}", mode)
-
-
-def _remove(parent: int, name: str) -> None:
-    """Unlike `shutil.rmtree`, this gets into a folder with no permissions and stops at a mount."""
-    if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-        os.unlink(name, dir_fd=parent)
-        return
-    _set_folder_mode(parent, name, 0o700)
-    with opened(name, FOLDER_FLAGS, parent) as folder:
-        for each in os.listdir(folder):
-            with contextlib.suppress(FileNotFoundError):
-                _remove(folder, each)
-    os.rmdir(name, dir_fd=parent)
+            set_folder_mode(parent, name, self._comparison.modes[f"{path}/"])
