@@ -354,10 +354,11 @@ tests:
               summary: "A file in notes cannot sync (too_large), and teardown will delete it"
               runbook_url: "docs/alerts.md#sidewatchfileunsyncable"
       - alertname: SidewatchMountFailed
-        eval_time: 59m
+        eval_time: 2m
         exp_alerts:
-          - exp_labels: {severity: page, job: sidewatch, instance: g, store: notes}
+          - exp_labels: {severity: page, job: sidewatch, store: notes}
             exp_annotations:
+              hosts: "g"
               summary: "A worker refuses sessions, since it cannot mount notes"
               runbook_url: "docs/alerts.md#sidewatchmountfailed"
       - {alertname: SidewatchMountFailed, eval_time: 62m, exp_alerts: []}

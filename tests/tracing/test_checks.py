@@ -147,7 +147,7 @@ def test_a_secret_in_a_name_or_a_refusal_is_in_no_record(daemon):
         folder = mount(daemon, hook)
         (folder / f"{token(1)}.md").write_bytes(b"\xff")
         hook.say("refused", mount=1, path="/b.md", sha256=sha256(""), reason=f"bad: {token(2)}")
-        daemon.wait(lambda: len(daemon.records("findings")) == 2)
+        daemon.wait(lambda: len(daemon.records("findings")) == 3)  # The name is a finding too.
         page = daemon.cli("report", "-o", "-")
     shown = json.dumps(daemon.records("findings") + daemon.records("changes")) + daemon.log() + page
     assert token(1) not in shown and token(2) not in shown and "[redacted:github_token]" in page

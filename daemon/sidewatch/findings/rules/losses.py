@@ -56,7 +56,7 @@ MOUNT_FAILED = Rule(
     Alert(
         "SidewatchMountFailed",
         "A worker refuses sessions, since it cannot mount {{ $labels.store }}",
-        """In the last hour a session failed before its first tool call. The fault is the host's, so
+        """A session has just failed before its first tool call. The fault is the host's, so
 later sessions will fail too. `sidewatch findings --rule mount_failed` names the folder and what to
 do: it cannot be written, its disk is full, or the store's folder is already there.""",
     ),
