@@ -95,7 +95,8 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def guards_in_force(self) -> Guards:
         """Nothing guards a folder that its worker has left behind."""
-        return Guards() if self.stuck else self.guards
+        # The claim stops no write, so it is not shown among the guards.
+        return Guards() if self.stuck else msgspec.structs.replace(self.guards, claimed=False)
 
     @property
     def needs_clearing(self) -> bool:
