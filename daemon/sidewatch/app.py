@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import math
+import os
 import resource
 import signal
 import sys
@@ -12,9 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import sidewatch.runtime.libraries  # noqa: F401
-
-# isort: split
 import structlog
 
 from sidewatch import __version__
@@ -22,6 +20,7 @@ from sidewatch.config import credentials, sources
 from sidewatch.config.settings import Settings
 from sidewatch.config.tables import Address
 from sidewatch.errors import SidewatchError
+from sidewatch.export import alertmanager
 from sidewatch.export.courier import Courier
 from sidewatch.export.forwarder import Forwarder
 from sidewatch.journal import acks, database
@@ -33,9 +32,9 @@ from sidewatch.metrics import server
 from sidewatch.metrics.catalog import STORE_MEMORY_SECONDS, Catalog
 from sidewatch.metrics.server import Status
 from sidewatch.net import http_server
-from sidewatch.otlp import http_receiver
 from sidewatch.otlp.gate import Gate
 from sidewatch.otlp.grpc_receiver import GrpcReceiver
+from sidewatch.otlp.http_receiver import HttpReceiver
 from sidewatch.pipeline.intake import Intake
 from sidewatch.pipeline.note_eraser import NoteEraser
 from sidewatch.pipeline.recorder import Recorder
@@ -45,7 +44,6 @@ from sidewatch.runtime.threads import Loop
 from sidewatch.traces import convention
 
 if TYPE_CHECKING:
-    from sidewatch.export.alertmanager import Pusher
     from sidewatch.export.fleet.sender import Sender
 
 logger = structlog.get_logger()
@@ -59,6 +57,9 @@ within a container's 10 s."""
 
 def run(load_settings: Callable[[], Settings]) -> None:
     """Serve until SIGTERM or SIGINT. Raises SidewatchError if the daemon cannot start."""
+    # gRPC's core would write a line of plain text into the JSON log for each failed TLS handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    allocator.tune()
     # A thread that calls stat() in a loop gets the interpreter back this soon after each call.
     sys.setswitchinterval(0.0005)
     # A batch holds thousands of objects for a moment, none of which needs the collector.
@@ -145,7 +146,7 @@ class Daemon:
         # The ports first: a start that fails on one has then logged nothing but its reason.
         if self._settings.otlp.grpc:
             self._grpc = GrpcReceiver(self._settings.otlp, self._gate, self._metrics)
-            self._grpc.start()
+            await self._grpc.start()
         try:
             self._start_the_rest()
         except SidewatchError:
@@ -154,14 +155,14 @@ class Daemon:
 
     def _start_the_rest(self) -> None:
         settings, metrics = self._settings, self._metrics
-        probes = server.application(metrics, self._health, self._readiness, self._note_scrape)
-        self._probes = http_server.listen(
-            probes, "metrics.listen", settings.metrics.listen, metrics
+        probes = server.Probes(metrics, self._health, self._readiness, self._note_scrape)
+        self._probes = http_server.Listener(
+            probes.handle, "metrics.listen", settings.metrics.listen, metrics
         )
         if settings.otlp.http:
-            receiver = http_receiver.application(self._gate)
-            self._http = http_server.listen(
-                receiver, "otlp.http", settings.otlp.http, metrics, self._tls
+            receiver = HttpReceiver(self._gate)
+            self._http = http_server.Listener(
+                receiver.handle, "otlp.http", settings.otlp.http, metrics, self._tls
             )
         self._monitor = Monitor(
             settings, self._memory, metrics, self._reporter, on_session=self._intake.note_session
@@ -169,13 +170,12 @@ class Daemon:
         self._loops: list[Loop] = [self._monitor, self._intake, *self._couriers]
         for loop in self._loops:
             loop.start()
-        self._loops += [self._grpc] if self._grpc else []
 
     def pulse(self) -> None:
         self._reporter.summarize(time.monotonic())
         log.own_up_to_drops()
         self._note_shortfall()
-        self._metrics.loop_up.replace(((loop.name,), loop.advancing) for loop in self._loops)
+        self._metrics.loop_up.replace(((name,), up) for name, up in self._advancing().items())
         if not self.announced and self._monitor.ready:
             self.announced = True
             self._announce()
@@ -235,11 +235,8 @@ class Daemon:
         logger.info("stopped")
 
     async def _stop_grpc(self, grace: float) -> None:
-        if receiver := self._grpc:
-            receiver.stop()
-            if not await _until(lambda: receiver.ended, grace):
-                receiver.server.cancel_calls()
-                await _until(lambda: receiver.ended, 0.2)
+        if self._grpc:
+            await self._grpc.stop(grace)
 
     async def _drain(self) -> None:
         seconds = self._settings.drain_seconds
@@ -270,13 +267,9 @@ class Daemon:
         if message := " ".join(sentences):
             logger.warning("stopped_with_backlog", message=message, unsaved=unsaved, unsent=unsent)
 
-    def _build_pushers(self, state: Path, memory: MemoryReader) -> list["Pusher"]:
+    def _build_pushers(self, state: Path, memory: MemoryReader) -> list[alertmanager.Pusher]:
         if not (settings := self._settings.alertmanager):
             return []
-        from sidewatch.export import (
-            alertmanager,  # Its HTTP client is 3 MiB that others can do without.
-        )
-
         spans = SpanReader.open(state)
         pusher = alertmanager.Pusher(
             settings, spans, memory, self._metrics, self._reporter, self._settings.host
@@ -322,8 +315,13 @@ class Daemon:
     def _note_scrape(self, began: float) -> None:
         self._scraped = max(self._scraped, began)
 
+    def _advancing(self) -> dict[str, bool]:
+        """Whether each loop, and the gRPC server, is still at work."""
+        parts: list[Loop | GrpcReceiver | None] = [*self._loops, self._grpc]
+        return {part.name: part.advancing for part in parts if part}
+
     def _health(self) -> Status:
-        loops = {loop.name: loop.advancing or self._stopping for loop in self._loops}
+        loops = {name: up or self._stopping for name, up in self._advancing().items()}
         return Status(all(loops.values()), {"loops": loops})
 
     def _readiness(self) -> Status:

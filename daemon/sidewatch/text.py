@@ -2,6 +2,11 @@
 
 import os
 
+from sidewatch.content import Scanner
+
+masked = Scanner().mask
+"""Put a mark in place of each secret that sidewatch's own rules find in a text."""
+
 
 def from_path(name: str) -> str:
     """Spell a file name as valid Unicode: bytes that are not UTF-8 become `\\xff`."""
@@ -15,8 +20,18 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
+def cut(text: str, limit: int) -> str:
+    """Mask the secrets in a text, and keep its first `limit` characters.
+
+    Masking comes first, since nothing can recognise a secret once its end is cut off.
+    """
+    return masked(text)[:limit]
+
+
 def shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    """Mask and cut a text as `cut` does, and end it with an ellipsis if it was too long."""
+    start = cut(text, limit + 1)
+    return start if len(start) <= limit else start[: limit - 1] + "…"
 
 
 def plural(count: int, noun: str) -> str:

@@ -11,8 +11,8 @@ from harness import spans
 from harness.daemon import Daemon
 from harness.needs import REPOSITORY
 from memory.by_hand import append, frozen, make_store, mount
-from sidewatch.content import Scanner
-from sidewatch.otlp.masking import mask_request
+from sidewatch.config.content import Content
+from sidewatch.otlp.masking import Masker
 
 
 def measure(effort, results):
@@ -32,13 +32,13 @@ def measure(effort, results):
         ("A bypass at the second mount, which needs no checks", spread(usual, ".0f", " ms")),
     ]
 
-    request = spans.request([span for n in range(100) for span in spans.run(f"task-{n}")])
-    mask_request(request, Scanner())
-    start = time.process_time()
-    mask_request(request, Scanner())
-    results.details.append(
-        ("redact_spans, CPU a span", f"{(time.process_time() - start) * 1000:.0f} µs")
-    )
+    masker, used = Masker(Content()), 0.0
+    for batch in range(10):
+        runs = [span for n in range(100) for span in spans.run(f"task-{batch}-{n}")]
+        payload, start = spans.request(runs).SerializeToString(), time.process_time()
+        masker.mask(payload)
+        used = time.process_time() - start
+    results.details.append(("Masking, CPU for a small span", f"{used * 1000:.1f} µs"))
 
 
 def _mount_large(daemon, files, outcome, policy):

@@ -125,11 +125,13 @@ def test_a_path_of_its_own_is_used_as_it_is(site, given, used):
     assert [path for _, path, _ in site.seen] == [used]
 
 
-def test_a_path_that_turns_out_to_be_a_base_gets_the_usual_ending(site):
-    site.answer = lambda path: (200 if path == "/otlp/v1/traces" else 404, "", b"")
+def test_spans_wait_while_nothing_is_at_a_path_of_its_own(site):
+    site.answer = lambda _: (404, "", b"")
+    answer = send(f"{site.url}/otlp")
 
-    assert send(f"{site.url}/otlp", times=2).kind == "accepted"
-    assert [path for _, path, _ in site.seen] == ["/otlp", "/otlp/v1/traces", "/otlp/v1/traces"]
+    assert (answer.kind, "end it with /" in answer.detail) == ("retry", True)
+    assert [path for _, path, _ in site.seen] == ["/otlp"]
+    assert send(f"{site.url}/otlp/").kind == "refused"
 
 
 @pytest.mark.parametrize(

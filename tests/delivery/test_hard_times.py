@@ -24,6 +24,7 @@ from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp.messages import GRPC_SERVICE
 from sidewatch.runtime.log import Outlet
 from sidewatch.runtime.threads import Loop
+from tracing.made_up import token
 
 WATCHED = {"read_only": ["policy"], "settle_seconds": 0.05}
 
@@ -201,4 +202,13 @@ def test_one_long_text_in_json_fits_the_pods_memory(start, mib, character, statu
     body = body.replace(b"TEXT", b"x" * mib * MIB + character.encode())
 
     assert daemon.post(body, "application/json").status == status
+    assert peak_mib(daemon) < 512
+
+
+@pytest.mark.long
+def test_one_long_text_with_a_secret_fits_the_pods_memory(start):
+    daemon, text = start(fresh=True), f"{'x' * 63 * MIB} 😀 {token()}"
+
+    daemon.export(request([span("step", None, {"text": text})]))
+
     assert peak_mib(daemon) < 512

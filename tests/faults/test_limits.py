@@ -4,6 +4,7 @@ import contextlib
 import resource
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -12,9 +13,9 @@ import urllib3
 from faults import bombs
 from faults.bombs import MIB
 from harness.daemon import Daemon
-from harness.spans import request, run
+from harness.spans import request, run, span
 from sidewatch.net import http_server
-from sidewatch.otlp import grpc_receiver
+from sidewatch.otlp import grpc_reads
 from sidewatch.otlp.messages import GRPC_SERVICE, PROTOBUF
 
 pytestmark = pytest.mark.xdist_group("limits")
@@ -35,7 +36,8 @@ def status_of(daemon, body, kind=PROTOBUF, encoding="identity"):
     """Waits long for the answer: the bound is the daemon's CPU time, not the machine's load."""
     headers = {"content-type": kind, "content-encoding": encoding}
     url = f"http://{daemon.http}/v1/traces"
-    return urllib3.request("POST", url, body=body, headers=headers, timeout=600).status
+    options = {"body": body, "headers": headers, "timeout": 600, "retries": False}
+    return urllib3.request("POST", url, **options).status
 
 
 def check_still_serving(daemon):
@@ -86,6 +88,28 @@ def test_a_tangled_trace_is_accepted_and_holds_nothing_up(capped, name, count):
     check_still_serving(capped)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("how", ["grpc", "gzip", "mixed"])
+def test_twelve_of_the_largest_requests_at_once_stay_within_the_bound(capped, how):
+    def send(number):
+        text = {"text": "word " * 200_000}
+        body = request([span("step", None, text) for _ in range(62)]).SerializeToString()
+        ready.wait()
+        if how == "mixed" and number % 2:
+            return status_of(capped, body) == 200
+        compression = grpc.Compression.Gzip if how == "gzip" else None
+        with grpc.insecure_channel(capped.grpc, [("grpc.use_local_subchannel_pool", 1)]) as channel:
+            export = channel.unary_unary(f"/{GRPC_SERVICE}/Export")
+            code = export.future(body, timeout=600, compression=compression).code()
+        assert code.name in ("OK", "UNAVAILABLE")
+        return code.name == "OK"
+
+    ready = threading.Barrier(12)
+    with ThreadPoolExecutor(12) as pool:
+        assert any(list(pool.map(send, range(12))))
+    check_still_serving(capped)
+
+
 def connect(stack, address, data):
     host, port = address.split(":")
     client = stack.enter_context(socket.create_connection((host, int(port)), timeout=30))
@@ -124,9 +148,7 @@ def test_stalled_grpc_calls_lock_nobody_out(capped, stack):
     channel, silent = stack.enter_context(grpc.insecure_channel(capped.grpc)), threading.Event()
     stack.callback(silent.set)
     export = channel.stream_unary(f"/{GRPC_SERVICE}/Export")
-    calls = [
-        export.future(iter(silent.wait, True)) for _ in range(grpc_receiver.MAX_OPEN_CALLS + 1)
-    ]
+    calls = [export.future(iter(silent.wait, True)) for _ in range(grpc_reads.MAX_READS + 1)]
 
     [evicted, *_] = capped.wait(lambda: [call for call in calls if call.done()])
     assert evicted.code() is grpc.StatusCode.UNAVAILABLE

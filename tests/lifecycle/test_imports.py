@@ -1,5 +1,6 @@
 """Other tests fork from a process that has imported it all, which hides faults of import order."""
 
+import pkgutil
 import sys
 from pathlib import Path
 
@@ -7,11 +8,11 @@ import pytest
 
 from harness import processes
 from harness.daemon import PROGRAM, environment, sidewatch
-from sidewatch.cli import main
+from sidewatch.cli import SUMMARIES, commands, main
 
 pytestmark = pytest.mark.xdist_group("lifecycle imports")
 COMMANDS = main.list_commands(None)
-LIBRARIES = ("click", "grpc", "jinja2", "msgspec", "rich.console", "structlog", "urllib3")
+LIBRARIES = ("aiohttp", "click", "grpc", "jinja2", "msgspec", "rich.console", "structlog")
 
 
 def test_the_installed_program_lists_its_commands_without_importing_them():
@@ -22,6 +23,12 @@ def test_the_installed_program_lists_its_commands_without_importing_them():
     assert all(f"\n  {command} " in done.stdout for command in COMMANDS)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert imported & set(LIBRARIES) == {"click"}
+
+
+def test_the_list_has_every_command_with_the_first_line_of_its_help():
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+    assert {name: main.get_command(None, name).help.split("\n")[0] for name in names} == SUMMARIES
 
 
 @pytest.mark.parametrize("command", COMMANDS)

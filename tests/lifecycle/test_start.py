@@ -63,7 +63,7 @@ def test_each_log_line_is_a_json_object(running):
 def test_the_daemon_imports_nothing_that_only_commands_need(running):
     imported = {line.rpartition("|")[2].strip() for line in running.log().splitlines()}
     assert "grpc" in imported
-    assert not imported & {"rich.console", "jinja2", "urllib3"}  # A failed import is listed too.
+    assert not imported & {"rich.progress", "jinja2", "urllib3"}
 
 
 def test_a_second_daemon_on_one_state_dir_is_refused(running):

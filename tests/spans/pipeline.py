@@ -11,6 +11,7 @@ from sidewatch.journal.memory import MemoryJournal
 from sidewatch.journal.spans import SpanJournal
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import decoding
+from sidewatch.otlp.masking import Masker
 from sidewatch.otlp.messages import Request, spans_of
 from sidewatch.pipeline.recorder import Recorder
 from sidewatch.runtime.reporter import Reporter
@@ -61,7 +62,9 @@ class Pipeline:
         data = spans if isinstance(spans, bytes) else request(spans).SerializeToString()
         globs, admission = self.settings.conventions.redact, self.recorder.admission()
         redacted = convention.matcher(globs) if globs else None
-        decoded = decoding.decode(decoding.Body(data), 2**26, redacted)
+        content = self.settings.content
+        masker = Masker(content) if content.redact_spans else None
+        decoded = decoding.decode(decoding.Body(data), 2**26, redacted, masker)
         response = admission.admit(decoded.payload)
         self.recorder.commit(admission)
         return response

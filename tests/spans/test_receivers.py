@@ -38,9 +38,9 @@ def nested(depth):
     return in_value(value)
 
 
-@pytest.mark.parametrize("compression", [None, grpc.Compression.Gzip])
+@pytest.mark.parametrize("compression", list(grpc.Compression))
 def test_grpc_spans_are_in_the_journal_once_acknowledged(shared, compression):
-    spans = run()
+    spans = run(root={"note": "worth compressing " * 100})
 
     assert shared.export(request(spans), compression=compression) == Response()
     assert journaled(shared, spans[0].trace_id) == spans

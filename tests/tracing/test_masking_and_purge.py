@@ -7,38 +7,11 @@ from content.examples import filled
 from harness import spans
 from memory.by_hand import Wire, append
 from sidewatch.content import Scanner
-from sidewatch.otlp.masking import mask_request
 from sidewatch.otlp.messages import key_value
 from sidewatch.review import diffs
 from tracing.made_up import files_holding, token
 
 ARGUMENTS = "gen_ai.tool.call.arguments"
-
-
-def test_each_text_of_a_request_is_masked_and_json_stays_json():
-    secret, password = token(), filled("{alnum:14}")
-    attributes = {
-        ARGUMENTS: json.dumps({"content": f"a\n{secret}\nb"}),
-        "list": ("x", secret),
-        "db.password": password,
-        "n": 3,
-    }
-    span = spans.span(f"GET /?t={secret}", attributes=attributes)
-    span.status.message = f"refused {secret}"
-    span.events.add(name="exception", attributes=[key_value("exception.message", secret)])
-    span.links.add().attributes.add(key="map").value.kvlist_value.values.append(
-        key_value("k", secret)
-    )
-    span.attributes.add(key="raw").value.bytes_value = secret.encode()
-    request = spans.request([span, span])
-    request.resource_spans[0].resource.attributes.append(key_value("process.command_line", secret))
-
-    assert mask_request(request, Scanner())
-    assert not any(each.encode() in request.SerializeToString() for each in (secret, password))
-    masked = spans.attributes_of(request.resource_spans[0].scope_spans[0].spans[1])
-    assert json.loads(masked[ARGUMENTS]) == {"content": "a\n[redacted:github_token]\nb"}
-    assert not mask_request(request, Scanner())
-    assert not mask_request(spans.request(spans.run()), Scanner())
 
 
 def test_a_diff_shows_that_a_secret_changed_and_not_the_secret():
@@ -66,6 +39,7 @@ def test_purge_takes_one_sessions_or_one_findings_content_while_the_daemon_runs(
         "sesn_b": "Bob Example prefers to be called.",
         "sesn_c": f'The "deploy" key is {secret}',
     }
+    daemon.reload(content={"redact_spans": False})  # Or no span would hold the secret.
     with Wire(daemon) as hook:
         for number, (session, text) in enumerate(texts.items()):
             folder = hook.mount(

@@ -2,10 +2,8 @@
 
 import importlib
 import os
-import re
 import signal
 import sqlite3
-from pathlib import Path
 from typing import Any
 
 import click
@@ -14,7 +12,30 @@ from sidewatch import __version__
 from sidewatch.errors import SidewatchError
 from sidewatch.text import printable
 
-_FOLDER = Path(__file__).with_name("commands")
+SUMMARIES = {
+    "ack": "Mark findings as seen, so that they no longer need attention.",
+    "changes": "List the local changes to stores, or show one in full with its diff.",
+    "check": "Hold saved OTLP against the convention.",
+    "demo": "Watch a small agent misbehave.",
+    "doctor": "Check this installation, and give the fix for each failure.",
+    "explain": "Say where and why a run failed.",
+    "exposure": "List the sessions that mounted or read what a finding or change wrote.",
+    "findings": "List findings, or show one in full with its diff.",
+    "fleet": "Set up the database that keeps the records of many hosts, and list those hosts.",
+    "hook": "Print the memory hook for TypeScript workers.",
+    "memory": "Inspect and repair stores on the server.",
+    "purge": "Erase the journal's copies of memory content.",
+    "recover": "Write out the copy of the file in a finding or a change.",
+    "report": "Write one HTML page, for the morning or for an incident.",
+    "run": "Run the daemon.",
+    "runs": "List the runs that have closed, or are running.",
+    "scan": "Look for secrets and planted instructions in files.",
+    "settings": "Print the settings in effect, and where each came from.",
+    "stores": "Show how full the stores are, and which files are at risk.",
+    "summary": "Say what changed since the period before.",
+    "wrap": "Run a worker, unchanged, and guard its read_only stores.",
+}
+"""Each command, and the first line of its help. Importing them all to ask would take a second."""
 
 
 class _Failure(click.ClickException):
@@ -25,10 +46,10 @@ class _Commands(click.Group):
     """Each command is a module, imported on use, so that the daemon carries none of the others."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(file.stem for file in _FOLDER.glob("[a-z]*.py"))
+        return sorted(SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in SUMMARIES:
             return None
         module = importlib.import_module(f"{__name__}.commands.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
@@ -36,7 +57,7 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, _summary(name)) for name in self.list_commands(ctx)])
+            formatter.write_dl(sorted(SUMMARIES.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -50,13 +71,6 @@ class _Commands(click.Group):
             if isinstance(error, BrokenPipeError):
                 ctx.exit(128 + signal.SIGPIPE)
             raise _Failure(printable(str(error))) from error
-
-
-def _summary(name: str) -> str:
-    """The first line of a command's help, read without the second that its imports take."""
-    source = (_FOLDER / f"{name}.py").read_text()
-    [line] = re.findall(rf'(?ms)^def {name}\(.*?"""([^\n"]+)', source)
-    return str(line)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

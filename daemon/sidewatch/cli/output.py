@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sidewatch.text import printable, shorten
+from sidewatch.text import masked, printable, shorten
 
 T = TypeVar("T")
 
@@ -44,7 +44,11 @@ def note(text: str) -> None:
 
 
 def record(value: object) -> None:
-    click.echo(json.dumps(msgspec.to_builtins(value)))  # ASCII, so it too is safe on a terminal.
+    """Print one line of JSON. It is ASCII, so it too is safe on a terminal."""
+    fields = msgspec.to_builtins(value)
+    if isinstance(fields, dict):  # Ids are the one kind of name that is stored as it came.
+        fields |= {k: masked(v) for k, v in fields.items() if k.endswith("_id") and type(v) is str}
+    click.echo(json.dumps(fields))
 
 
 def latest(records: Iterable[T], limit: int, noun: str) -> list[T]:

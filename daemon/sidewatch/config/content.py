@@ -62,7 +62,7 @@ class Off(Table, frozen=True):
 class Content(Table, frozen=True):
     rules: Annotated[tuple[OwnRule, ...], Meta(max_length=MAX_RULES)] = ()
     off: tuple[Off, ...] = ()
-    redact_spans: bool = False
+    redact_spans: bool = True
     key_file: str = ""
     accepted: tuple[FindingId, ...] = ()
 

@@ -3,7 +3,6 @@
 import difflib
 import re
 import tomllib
-import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,25 +16,13 @@ T = TypeVar("T")
 
 def read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SidewatchError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise SidewatchError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SidewatchError(f"{path} is not valid TOML: {error}{_cause(text, error)}") from error
-
-
-def _cause(text: str, error: Exception) -> str:
-    """What a copy from a web page brings along. The line is not quoted: it may hold a secret."""
-    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
-        return ""
-    sign = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-    if not sign.isascii():
-        return f". There is a {unicodedata.name(sign, 'control character').lower()} there"
-    if "Unescaped" in str(error):
-        return ". Put a text that has backslashes in single quotes"
-    return ". Remove the Markdown fence" if sign == "`" else ""
+        raise SidewatchError(f"{path} is not valid TOML: {error}") from error
 
 
 def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any, Self
 
-import urllib3
-
+from sidewatch.config.export import Remote
 from sidewatch.errors import SidewatchError
+from sidewatch.net.http_client import Client
 
 PATIENCE_SECONDS = 60
 _SETTINGS = """\
@@ -63,7 +63,9 @@ class Stage:
         return [json.loads(line) for line in lines if f'"event": "{name}"' in line]
 
     def scrape(self) -> str:
-        return urllib3.request("GET", f"http://{self.addresses['metrics']}/metrics").data.decode()
+        daemon = Remote(endpoint=f"http://{self.addresses['metrics']}")
+        with contextlib.closing(Client(daemon, "/metrics", {})) as client:
+            return client.get([]).body.decode()
 
     def wait_for(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS

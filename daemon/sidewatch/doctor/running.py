@@ -1,18 +1,20 @@
 """Find out whether the daemon of these settings runs, and what it says of itself."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from sidewatch.config.export import Remote
 from sidewatch.config.settings import Settings
 from sidewatch.config.tables import Address
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.errors import SidewatchError
 from sidewatch.journal.archive import daemon_runs
+from sidewatch.net.http_client import Client
 
 ANSWER_SECONDS = 5
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -91,7 +93,9 @@ def _scrape(settings: Settings) -> Iterator[Sample]:
 def _get(settings: Settings, path: str) -> bytes:
     host, port = Address.parse("metrics.listen", settings.metrics.listen)
     url = f"http://{Address(_LOOPBACK.get(host, host), port)}{path}"
-    try:
-        return urllib3.request("GET", url, timeout=ANSWER_SECONDS, retries=False).data
-    except urllib3.exceptions.HTTPError as error:
-        raise SidewatchError(getattr(error.__cause__, "strerror", None) or "no reply") from error
+    remote = Remote(endpoint=url, timeout_seconds=ANSWER_SECONDS)
+    with contextlib.closing(Client(remote, "", {}, direct=True)) as client:
+        reply = client.get([])
+    if reply.status is None:
+        raise SidewatchError(reply.detail)
+    return reply.body

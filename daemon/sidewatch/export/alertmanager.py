@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from sidewatch.backoff import Backoff
 from sidewatch.config.export import Alertmanager
 from sidewatch.export.cluster import Cluster
 from sidewatch.export.courier import Courier
@@ -65,7 +66,7 @@ class Pusher(Courier):
         self._latest: dict[str, float] = {}
         self._offered: dict[str, Finding] = {}
         self._firing: deque[Alert] = deque(maxlen=MAX_RESENT)
-        self._pause = self._next_resend = 0.0
+        self._backoff, self._next_resend = Backoff(longest_seconds=LONGEST_PAUSE), 0.0
         self._late_before = time.time()
         """A bypass older than this was, for a while, left to the Prometheus rule."""
         self.position = spans.cursors().get(CURSOR, time.time())
@@ -78,7 +79,7 @@ class Pusher(Courier):
 
     @property
     def settled(self) -> bool:
-        return not (self._waiting or self._cluster.busy) or self._pause > 0
+        return not (self._waiting or self._cluster.busy) or self._backoff.failing
 
     @property
     def cargo(self) -> str:
@@ -95,7 +96,7 @@ class Pusher(Courier):
             return
         with self._lock:
             self._latest[store] = max(finding.time, self._latest.get(store, 0))
-            if not self._pause and finding.time >= self._late_before:
+            if not self._backoff.failing and finding.time >= self._late_before:
                 self._metrics.push_covers.raise_to((store,), finding.time)
             if self._per_store[store] < MAX_WAITING_PER_STORE:
                 self._per_store[store] += 1
@@ -126,7 +127,8 @@ class Pusher(Courier):
         if time.monotonic() - waiting[0][0] < self.link_wait and not all(f.link for f in findings):
             self.stopping.wait(LOOK_SECONDS)
             return
-        paged = self._paged_by_rule() if self._pause or findings[0].time < self._late_before else ()
+        is_late = self._backoff.failing or findings[0].time < self._late_before
+        paged = self._paged_by_rule() if is_late else ()
         alerts = [self._alert(f, label_value(f.store or "") in paged) for f in findings]
         if (reply := self._post(alerts)).ok:
             if not self._firing:
@@ -134,8 +136,7 @@ class Pusher(Courier):
             self._firing += alerts
             self._taken(findings, paged)
         else:
-            self._failed(reply.detail)
-            self.stopping.wait(self._pause)
+            self.stopping.wait(self._failed(reply.detail))
 
     def _resume(self, memory: MemoryReader) -> None:
         for finding in memory.bypasses_after(min(self.position, time.time() - ALERT_SECONDS)):
@@ -199,19 +200,21 @@ class Pusher(Courier):
                     self._cover(store, latest)
             self.position = findings[-1].time if self._waiting else max(self._latest.values())
             self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}
-            self._pause = 0
+            self._backoff.reset()
 
     def _cover(self, store: str, until: float) -> None:
         self._metrics.push_covers.raise_to((store,), until)
         self._metrics.push_taken.raise_to((store,), until)
 
-    def _failed(self, why: str) -> None:
+    def _failed(self, why: str) -> float:
+        """Note that a push failed, and return the seconds to wait before the next."""
         with self._lock:
-            self._pause = min(max(self._pause * 2, LOOK_SECONDS), LONGEST_PAUSE)
+            pause = self._backoff.fail()
             for store in self._latest:  # Hand the page back to Prometheus.
                 self._metrics.push_covers.set((store,), 0)
         message = f"Alertmanager did not take a bypass, and will be tried again: {why}"
         self._reporter.notice("push_failed", message)
+        return pause
 
     def _alert(self, finding: Finding, already_paged: bool) -> Alert:
         store = label_value(finding.store or "")

@@ -1,10 +1,10 @@
 """Carry the journal's batches to one back end, in order, at least once."""
 
-import random
 import threading
 import time
 from typing import NamedTuple
 
+from sidewatch.backoff import Backoff
 from sidewatch.config.export import Forward
 from sidewatch.export import senders
 from sidewatch.export.courier import Courier
@@ -16,7 +16,7 @@ from sidewatch.text import plural
 
 LINGER_SECONDS = 0.05
 """A request costs as much as a hundred spans, so small batches wait for company."""
-FIRST_PAUSE, LONGEST_PAUSE, LONGEST_ASKED_PAUSE = 0.25, 10.0, 600.0
+LONGEST_ASKED_PAUSE = 600.0
 IDLE_SECONDS = 30.0
 SMALLEST_FIT_BYTES = 4096
 SMALLEST_SPLIT_BYTES = 64 * 1024
@@ -49,7 +49,7 @@ class Forwarder(Courier):
         self._sender = senders.sender(settings)
         self._news = threading.Event()
         self._pieces: list[_Piece] = []
-        self._pause, self._retry_at = FIRST_PAUSE, 0.0
+        self._backoff, self._retry_at = Backoff(), 0.0
         self._hurried = False
         metrics.forwarded.add((self.label,), 0)
         metrics.forward_retries.add((self.label,), 0)
@@ -58,7 +58,7 @@ class Forwarder(Courier):
 
     @property
     def failing(self) -> bool:
-        return self._pause > FIRST_PAUSE
+        return self._backoff.failing
 
     @property
     def settled(self) -> bool:
@@ -86,7 +86,8 @@ class Forwarder(Courier):
     def step(self) -> None:
         self._news.clear()
         if self._hurried:
-            self._pause, self._retry_at, self._hurried = FIRST_PAUSE, 0, False
+            self._backoff.reset()
+            self._retry_at, self._hurried = 0, False
             self._send_findings_ahead()
         elif (left := self._retry_at - time.monotonic()) > 0:
             self._news.wait(min(left, IDLE_SECONDS))
@@ -134,10 +135,9 @@ class Forwarder(Courier):
             )
             self._reporter.notice("forward_failed", message, self.label, destination=self.label)
             asked = min(answer.wait, LONGEST_ASKED_PAUSE)
-            self._retry_at = time.monotonic() + max(asked, self._pause * random.uniform(0.5, 1))
-            self._pause = min(self._pause * 2, LONGEST_PAUSE)
+            self._retry_at = time.monotonic() + max(asked, self._backoff.fail())
             return
-        self._pause = FIRST_PAUSE
+        self._backoff.reset()
         worth_splitting = answer.kind == "too_large" and len(piece.payload) > SMALLEST_SPLIT_BYTES
         if worth_splitting and self._divisible(piece):
             self._split()

@@ -17,8 +17,8 @@ from sidewatch import __version__
 from sidewatch.config import credentials
 from sidewatch.config.export import Forward
 from sidewatch.config.tables import Address
-from sidewatch.net import proxies
-from sidewatch.otlp.messages import GRPC_SERVICE, HTTP_PATH, PROTOBUF, Response
+from sidewatch.net import http_client
+from sidewatch.otlp.messages import GRPC_SERVICE, HTTP_PATH, JSON, PROTOBUF, Response
 from sidewatch.text import shorten
 
 _RETRY_CODES = {
@@ -51,9 +51,10 @@ def sender(settings: Forward) -> Sender:
     return _GrpcSender(settings) if settings.protocol == "grpc" else _HttpSender(settings)
 
 
-def _accepted(body: bytes) -> Answer:
+def _accepted(body: bytes, content_type: str = PROTOBUF) -> Answer:
+    """Read how many spans a successful answer rejects. One that cannot be read rejects none."""
     with contextlib.suppress(DecodeError, json_format.ParseError, UnicodeError):
-        if body.startswith(b"{"):  # Some answer in JSON whatever they are sent.
+        if content_type == JSON:  # Some answer in JSON whatever they are sent.
             response = json_format.Parse(body, Response(), ignore_unknown_fields=True)
         else:
             response = Response.FromString(body)
@@ -68,12 +69,12 @@ class _GrpcSender:
         url = urlsplit(settings.endpoint)
         secure = credentials.client_context(settings) is not None
         target = str(Address(url.hostname or "", url.port or (443 if secure else 80)))
-        proxy = proxies.proxy_for(settings.endpoint)
+        proxy = http_client.proxy_for(settings.endpoint)
         options = [
             ("grpc.primary_user_agent", f"sidewatch/{__version__}"),
             ("grpc.max_reconnect_backoff_ms", 2000),  # The forwarder does its own backing off.
             ("grpc.enable_retries", 0),
-            ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
+            ("grpc.http_proxy", str(proxy)) if proxy else ("grpc.enable_http_proxy", 0),
         ]
         compression = grpc.Compression.Gzip if settings.compression == "gzip" else None
         if secure:
@@ -116,32 +117,23 @@ def _retry_delay(error: grpc.RpcError) -> float | None:
 
 class _HttpSender:
     def __init__(self, settings: Forward) -> None:
-        from sidewatch.net.http_client import (
-            Client,  # 3 MiB that a gRPC-only daemon can do without.
-        )
-
         self._gzip = settings.compression == "gzip"
         headers = {"content-type": PROTOBUF} | ({"content-encoding": "gzip"} if self._gzip else {})
-        # A path of its own is used as it is. If nothing is there, it was meant as a base.
         path = urlsplit(settings.endpoint).path
-        is_base = not path or path.endswith(("/", HTTP_PATH))
-        endings = [HTTP_PATH] if is_base else ["", HTTP_PATH]
-        self._clients = [Client(settings, ending, headers) for ending in endings]
+        self._is_base = not path or path.endswith(("/", HTTP_PATH))
+        self._client = http_client.Client(settings, HTTP_PATH if self._is_base else "", headers)
 
     def send(self, payload: bytes) -> Answer:
-        body = gzip.compress(payload, 1) if self._gzip else payload
-        for client in self._clients:
-            reply = client.post(body)
-            if reply.ok:
-                self._clients = [client]
-            if not (reply.is_web_page or reply.status in _NOT_THERE):
-                break
+        reply = self._client.post(gzip.compress(payload, 1) if self._gzip else payload)
         if reply.ok:
-            return _accepted(reply.body)
+            return _accepted(reply.body, reply.content_type)
         if reply.status is None or reply.status in _RETRY_STATUSES:
             return Answer("retry", reply.detail, reply.retry_after)
+        if reply.status in _NOT_THERE and not self._is_base:
+            # The fault is in the settings and not in the spans, so they wait until it is mended.
+            advice = f"If {HTTP_PATH} is to be added to the endpoint, end it with /"
+            return Answer("retry", f"{reply.detail}. {advice}")
         return Answer("too_large" if reply.status == 413 else "refused", reply.detail)
 
     def close(self) -> None:
-        for client in self._clients:
-            client.close()
+        self._client.close()

@@ -16,7 +16,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
-from sidewatch.text import printable, shorten
+from sidewatch.text import cut, printable, shorten
 
 Labels = tuple[str, ...]
 V = TypeVar("V")
@@ -24,15 +24,19 @@ V = TypeVar("V")
 OVERFLOW = "_overflow"
 MAX_LABEL_LENGTH = 128
 LONGEST_ALERT_SECONDS = 3600
-
-
-@functools.lru_cache(4096)
-def _short_label(text: str) -> str:
-    return shorten(printable(text), MAX_LABEL_LENGTH)
+_LONGEST_REMEMBERED = 256
 
 
 def label_value(text: str) -> str:
-    return _short_label(text[: MAX_LABEL_LENGTH + 1])
+    """Make a text fit to be a label's value: masked, short and printable."""
+    return _remembered_label(text) if len(text) <= _LONGEST_REMEMBERED else _label(text)
+
+
+def _label(text: str) -> str:
+    return shorten(printable(cut(text, MAX_LABEL_LENGTH + 1)), MAX_LABEL_LENGTH)
+
+
+_remembered_label = functools.lru_cache(4096)(_label)
 
 
 class Family(Generic[V]):

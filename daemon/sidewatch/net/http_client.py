@@ -1,23 +1,30 @@
-"""Call a configured server. Retries are the caller's business."""
+"""Call a configured server from any thread. Retries are the caller's business."""
 
+import asyncio
 import contextlib
+import email.utils
+import os
 import re
-from typing import Any, NamedTuple
-from urllib.parse import unquote, urlencode, urlsplit
+import threading
+import time
+from collections.abc import Coroutine
+from typing import Any, NamedTuple, TypeVar
 
-import urllib3
+import aiohttp
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
+from yarl import URL
 
-from sidewatch import __version__
+from sidewatch import __version__, proxies
 from sidewatch.config import credentials
 from sidewatch.config.export import Remote
-from sidewatch.errors import SidewatchError
-from sidewatch.net import proxies
+from sidewatch.config.tables import Address
 from sidewatch.text import shorten
 
 MAX_RESPONSE_BYTES = 4 * 1024 * 1024
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z]")
+
+T = TypeVar("T")
 
 
 class Reply(NamedTuple):
@@ -25,77 +32,132 @@ class Reply(NamedTuple):
     """None if no answer came, or only a web page that says 200, as a proxy's login does."""
     detail: str
     body: bytes = b""
+    content_type: str = ""
     retry_after: float = 0
-    is_web_page: bool = False
 
     @property
     def ok(self) -> bool:
         return self.status is not None and 200 <= self.status < 300
 
 
+def proxy_for(endpoint: str) -> URL | None:
+    """Return the proxy for one of the daemon's servers. Plain text to loopback never takes one."""
+    url = URL(endpoint)
+    stays_here = url.scheme == "http" and Address(url.host or "", 0).is_loopback
+    return None if stays_here else proxies.proxy_for(url)
+
+
 class Client:
-    def __init__(self, remote: Remote, path: str, headers: dict[str, str]) -> None:
-        """`path` is added to the endpoint, unless it is empty or there already."""
-        url = urlsplit(remote.endpoint)
-        joined = url.path.rstrip("/").removesuffix(path) + path
-        self._url = url._replace(path=joined).geturl()
+    """Blocking calls to one URL, which share their connections. Close it after use.
+
+    The calls run on an event loop of its own, so that a slow server holds up no other work.
+    """
+
+    def __init__(
+        self, remote: Remote, path: str, headers: dict[str, str], *, direct: bool = False
+    ) -> None:
+        """`path` is added to the endpoint, unless it is there already. `direct` skips any proxy."""
+        url = URL(remote.endpoint)
+        joined = url.raw_path.rstrip("/").removesuffix(path) + path
+        self._url = url.with_path(joined, encoded=True, keep_query=True)
         own = credentials.headers(remote)
         self._secrets = [word for text in own.values() for word in text.split() if len(word) >= 8]
-        options: dict[str, Any] = {
+        self._timeout = remote.timeout_seconds
+        # Given with each request: aiohttp also sends a session's headers to the proxy.
+        self._options: dict[str, Any] = {
             "headers": {"user-agent": f"sidewatch/{__version__}"} | own | headers,
-            "ssl_context": credentials.client_context(remote),
-            "timeout": urllib3.Timeout(total=remote.timeout_seconds),
-            "retries": False,
+            "ssl": credentials.client_context(remote) or True,
+            "proxy": None if direct else proxy_for(remote.endpoint),
+            "allow_redirects": False,
         }
-        proxy = proxies.proxy_for(remote.endpoint)
-        self._pool = _through(proxy, options) if proxy else urllib3.PoolManager(**options)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._serve, name="http", daemon=True).start()
+        self._session = self._run(_session())
 
     def post(self, body: bytes) -> Reply:
-        return self._request("POST", self._url, body)
+        return self._run(self._request("POST", self._url, body))
 
     def get(self, query: list[tuple[str, str]]) -> Reply:
-        url = urlsplit(self._url)
-        joined = "&".join(filter(None, (url.query, urlencode(query))))
-        return self._request("GET", url._replace(query=joined).geturl(), None)
+        return self._run(self._request("GET", self._url.extend_query(query), None))
 
     def close(self) -> None:
-        self._pool.clear()
+        """Close the connections. A call that is still under way gets no answer."""
+        self._run(self._session.close())
+        asyncio.run_coroutine_threadsafe(self._stop_when_idle(), self._loop)
 
-    def _request(self, method: str, url: str, body: bytes | None) -> Reply:
+    async def _stop_when_idle(self) -> None:
+        if calls := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(calls)
+        self._loop.call_soon(self._loop.stop)
+
+    def _serve(self) -> None:
+        with contextlib.closing(self._loop):
+            self._loop.run_forever()
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _request(self, method: str, url: URL, body: bytes | None) -> Reply:
+        data = bytearray()
         try:
-            response = self._pool.request(method, url, body, preload_content=False)
-            with contextlib.closing(response):
-                data = response.read(MAX_RESPONSE_BYTES)
-        except urllib3.exceptions.HTTPError as error:
-            return Reply(None, shorten(str(error), 200))
-        wait = 0.0
-        with contextlib.suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
-            wait = urllib3.Retry().get_retry_after(response) or 0
-        reply = Reply(response.status, f"HTTP {response.status}", data, wait)
+            async with (
+                asyncio.timeout(self._timeout),
+                self._session.request(method, url, data=body, **self._options) as response,
+            ):
+                while chunk := await response.content.read(MAX_RESPONSE_BYTES - len(data)):
+                    data += chunk
+        except TimeoutError:
+            return Reply(None, f"no answer within {self._timeout:g} s")
+        except (aiohttp.ClientError, OSError) as error:
+            return Reply(None, self._quoted(_why(error)))
+        wait = _seconds_to_wait(response.headers.get("Retry-After", ""))
+        status, detail = response.status, f"HTTP {response.status}"
+        reply = Reply(status, detail, bytes(data), response.content_type, wait)
         if _WEB_PAGE.match(data):
-            detail = f"{reply.detail} with a web page, so the endpoint or a proxy is wrong"
-            return Reply(None if reply.ok else reply.status, detail, b"", wait, is_web_page=True)
-        if not reply.ok and (said := self._words(data, response.headers.get("content-type", ""))):
-            return reply._replace(detail=f"{reply.detail}: {said}")
+            detail = f"{detail} with a web page, so the endpoint or a proxy is wrong"
+            return Reply(None if reply.ok else status, detail, retry_after=wait)
+        if not reply.ok and (said := self._quoted(_complaint(reply))):
+            return reply._replace(detail=f"{detail}: {said}")
         return reply
 
-    def _words(self, body: bytes, content_type: str) -> str:
-        """What the server says is wrong, without any credential that it quotes."""
-        text = body[:4096].decode(errors="replace")
-        if "protobuf" in content_type:
-            with contextlib.suppress(DecodeError):
-                text = Status.FromString(body).message
+    def _quoted(self, text: str) -> str:
+        """Make a server's words one short line, without any credential that they repeat."""
         for secret in self._secrets:
             text = text.replace(secret, "…")
-        return shorten(" ".join(text.split()), 200)
+        return shorten(" ".join(text.split(maxsplit=200)[:200]), 200)
 
 
-def _through(proxy: str, options: dict[str, Any]) -> urllib3.ProxyManager:
+async def _session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(total=None), cookie_jar=aiohttp.DummyCookieJar()
+    )
+
+
+def _why(error: Exception) -> str:
+    """Say why a call got no answer. aiohttp's own words can quote a proxy's password."""
+    match error:
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered {error.status}"
+        case aiohttp.ClientResponseError():
+            return f"the answer is not HTTP: {error.message}"
+        case aiohttp.ClientConnectorError(os_error=ConnectionError(errno=int(number))):
+            return f"cannot connect to {error.host}:{error.port}: {os.strerror(number)}"
+    return str(error)
+
+
+def _complaint(reply: Reply) -> str:
+    """Return what the server says is wrong."""
+    if "protobuf" in reply.content_type:
+        with contextlib.suppress(DecodeError):
+            return str(Status.FromString(reply.body).message)
+    return reply.body.decode(errors="replace")
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    """Read a `Retry-After` header, which has seconds or a date. Anything else is 0."""
+    if retry_after.isdecimal():
+        return float(retry_after)
     try:
-        url = urllib3.util.parse_url(proxy)
-        login = urllib3.make_headers(proxy_basic_auth=url.auth and unquote(url.auth))
-        return urllib3.ProxyManager(url._replace(auth=None).url, proxy_headers=login, **options)
-    except ValueError:  # Its text may have the password.
-        raise SidewatchError(
-            "HTTPS_PROXY or HTTP_PROXY is not an http:// or https:// URL"
-        ) from None
+        return max(0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return 0

@@ -2,68 +2,135 @@
 
 import asyncio
 import contextlib
+import errno
+import logging
+import os
+import socket
+from collections.abc import Awaitable, Callable
 from ssl import SSLContext
-from typing import Any
 
-from tornado.httpserver import HTTPServer
-from tornado.iostream import IOStream
-from tornado.netutil import bind_sockets
-from tornado.web import Application
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from sidewatch.config.tables import Address
 from sidewatch.errors import SidewatchError
 from sidewatch.metrics.catalog import Catalog
 
 MAX_CONNECTIONS = 256
+MAX_HEADERS = 64
 IDLE_SECONDS = 120
 BODY_SECONDS = 30
 CLOSE_SECONDS = 0.25
+ACCEPT_AGAIN_SECONDS = 0.1
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
-class Listener(HTTPServer):
-    address: Address
-    metrics: Catalog
-    streams: list[IOStream]
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A client that leaves, or does not speak HTTP, is no error. Its bytes may hold a token."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | ConnectionError)
 
-    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
-        self.streams = [held for held in self.streams if not held.closed()]
-        if len(self.streams) >= MAX_CONNECTIONS:
-            # Closing the oldest, not the newest, keeps idle clients from locking out a scrape.
-            self.streams.pop(0).close()
-            self.metrics.dropped.add(("http_connection",))
-        self.streams.append(stream)
-        super().handle_stream(stream, address)
+
+_log = logging.getLogger(__name__)
+_log.addFilter(_is_our_fault)
+
+
+class Listener:
+    """Serves one address on the running event loop, from when it is made until it is closed.
+
+    It accepts connections itself, so that the limit also covers those in a TLS handshake.
+    """
+
+    def __init__(
+        self,
+        handler: Handler,
+        setting: str,
+        address: str,
+        metrics: Catalog,
+        tls: SSLContext | None = None,
+    ) -> None:
+        wanted = Address.parse(setting, address)
+        sockets = bind(wanted, setting)
+        self.address = wanted._replace(port=sockets[0].getsockname()[1])
+        self._metrics, self._tls = metrics, tls
+        self._server = web.Server(
+            handler,
+            logger=_log,
+            access_log=None,
+            auto_decompress=False,
+            max_headers=MAX_HEADERS,
+            keepalive_timeout=IDLE_SECONDS,
+            # The rest of a refused body is read and thrown away. A client that is cut off while
+            # it sends sees a broken connection instead of the answer, and tries again.
+            lingering_time=BODY_SECONDS,
+        )
+        self._clients: list[socket.socket] = []
+        self._handshakes: set[asyncio.Task[None]] = set()
+        self._accepting = [asyncio.create_task(self._accept(each)) for each in sockets]
+
+    def stop(self) -> None:
+        """Take no more connections. Those that are open are still served."""
+        for task in self._accepting:
+            task.cancel()
 
     async def close(self) -> None:
-        """A request that is still under way when the event loop ends is logged as a crash."""
         self.stop()
-        for stream in self.streams:  # Tornado closes them in turn, and waits for each.
-            stream.close()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.close_all_connections(), CLOSE_SECONDS)
+        for client in self._clients:
+            _hang_up(client)
+        await self._server.shutdown(CLOSE_SECONDS)
+
+    async def _accept(self, listening: socket.socket) -> None:
+        with listening:
+            while True:
+                try:
+                    client, _ = await asyncio.get_running_loop().sock_accept(listening)
+                except OSError:  # Such as for want of descriptors.
+                    await asyncio.sleep(ACCEPT_AGAIN_SECONDS)
+                else:
+                    self._admit(client)
+                    await asyncio.sleep(0)  # An accept that need not wait lets nothing else run.
+
+    def _admit(self, client: socket.socket) -> None:
+        self._clients = [each for each in self._clients if each.fileno() >= 0]
+        if len(self._clients) >= MAX_CONNECTIONS:
+            # Closing the oldest, not the newest, keeps idle clients from locking out a scrape.
+            _hang_up(self._clients.pop(0))
+            self._metrics.dropped.add(("http_connection",))
+        self._clients.append(client)
+        self._handshakes.add(task := asyncio.create_task(self._connect(client)))
+        task.add_done_callback(self._handshakes.discard)
+
+    async def _connect(self, client: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        with contextlib.suppress(OSError):  # The client failed the TLS handshake.
+            await loop.connect_accepted_socket(self._server, client, ssl=self._tls)
 
 
-def listen(
-    application: Application,
-    setting: str,
-    address: str,
-    metrics: Catalog,
-    tls: SSLContext | None = None,
-) -> Listener:
-    host, port = Address.parse(setting, address)
+def _hang_up(client: socket.socket) -> None:
+    """End a connection. Its transport notices, and closes the socket."""
+    with contextlib.suppress(OSError):
+        client.shutdown(socket.SHUT_RDWR)
+
+
+def bind(address: Address, setting: str) -> list[socket.socket]:
+    """Listen on each IP address of a host, all on one port. The error names the `setting`."""
+    host, port = address
+    sockets: list[socket.socket] = []
     try:
-        sockets = bind_sockets(port, host)
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        for family, _, _, _, (ip, _, *scope) in sorted(set(found)):
+            try:
+                sockets.append(socket.create_server((ip, port, *scope), family=family))
+            except OSError as error:
+                # `localhost` also stands for ::1 on a machine that has IPv6 turned off.
+                if sockets and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    continue
+                raise OSError(error.errno, os.strerror(error.errno or 0)) from error
+            sockets[-1].setblocking(False)
+            port = sockets[-1].getsockname()[1]
     except OSError as error:
+        for each in sockets:
+            each.close()
         raise SidewatchError(f"cannot listen on {address} ({setting}): {error.strerror}") from error
-    application.settings["log_function"] = lambda _: None
-    listener = Listener(
-        application,
-        ssl_options=tls,
-        idle_connection_timeout=IDLE_SECONDS,
-        body_timeout=BODY_SECONDS,
-        max_body_size=64 * 1024,
-    )
-    listener.address = Address(host, sockets[0].getsockname()[1])
-    listener.metrics, listener.streams = metrics, []
-    listener.add_sockets(sockets)
-    return listener
+    return sockets

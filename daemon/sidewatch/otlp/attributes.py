@@ -9,7 +9,6 @@ import msgspec
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from sidewatch.otlp.messages import to_value
-from sidewatch.traces.own_values import brief
 from sidewatch.traces.spans import MAX_TEXT, Value
 from sidewatch.traces.vocabulary import AGENT_PREFIXES, Vocabulary
 
@@ -23,13 +22,11 @@ class Attribute(msgspec.Struct, gc=False):
     value: Value
     meaning: Hashable
     """Equal for two attributes that lead to the same shape."""
-    brief: Value
-    """The value, cut to what a span may keep in memory while its run is open."""
 
 
 # The value of an attribute that nothing reads is never decoded, and its key is not kept.
-_UNREAD = Attribute("", None, "", None)
-_UNREAD_OF_AN_AGENT = Attribute(AGENT_PREFIXES[0], None, "?", None)
+_UNREAD = Attribute("", None, "")
+_UNREAD_OF_AN_AGENT = Attribute(AGENT_PREFIXES[0], None, "?")
 
 
 class Attributes:
@@ -59,10 +56,10 @@ class Attributes:
             elif not (meanings := by_type.get(key)):
                 attribute = cache.get(pair) or self.of(key, to_value(reused.value))
             elif key not in unique and (number := reused.value.int_value) > 0:
-                found[position] = Attribute(key, number, meanings[1], number)
+                found[position] = Attribute(key, number, meanings[1])
                 continue
             elif text := reused.value.string_value:
-                attribute = Attribute(key, text, meanings[0], text)
+                attribute = Attribute(key, text, meanings[0])
             else:
                 attribute = self.of(key, to_value(reused.value))
             found[position] = attribute
@@ -79,7 +76,7 @@ class Attributes:
             if len(pair) > _MAX_DECODED_BYTES and given.HasField("string_value"):
                 return self.of(key, f"text {hash(pair):x}")
             if text := given.string_value:
-                return Attribute(key, text, meanings[0], text[:MAX_TEXT])
+                return Attribute(key, text, meanings[0])
         if key in self._vocabulary.keys:
             return self.of(key, message.value.string_value or to_value(message.value))
         return _UNREAD_OF_AN_AGENT if key.startswith(AGENT_PREFIXES) else _UNREAD
@@ -87,4 +84,4 @@ class Attributes:
     def of(self, key: str, value: Value) -> Attribute:
         if excerpt := self._vocabulary.excerpts.get(key):
             value = excerpt(value) if isinstance(value, str) else None
-        return Attribute(key, value, self._vocabulary.meaning(key, value), brief(value))
+        return Attribute(key, value, self._vocabulary.meaning(key, value))

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 
-from sidewatch.content import Scanner
 from sidewatch.otlp import json_codec, size_guard
-from sidewatch.otlp.masking import mask_request
+from sidewatch.otlp.masking import Masker
 from sidewatch.otlp.messages import LenientRequest, Request
 from sidewatch.otlp.refusals import TooLarge, Undecodable
 
@@ -33,22 +32,28 @@ def decode(
     body: Body,
     limit: int,
     redacted: Callable[[str], object] | None = None,
-    scanner: Scanner | None = None,
+    masker: Masker | None = None,
 ) -> Decoded:
     data = _inflate(body.data, limit) if body.is_gzip else body.data
-    repaired = 0
     if body.is_json:
         data = json_codec.to_protobuf(data)
     size_guard.check_protobuf(data)
+    request, data, repaired = _valid(data, limit)
+    if redacted and _redact(request, redacted):
+        data = request.SerializeToString()
+    del request  # It is as large as the payload, and masking parses that again.
+    if masker and (masked := masker.mask(data)) is not data:
+        _, data, _ = _valid(masked, limit)  # A user's rule can end in the middle of a character.
+    return Decoded(data, repaired)
+
+
+def _valid(data: bytes, limit: int) -> tuple[Any, bytes, int]:
+    """Parse a request. Returns it, its valid encoding, and how many strings needed repair."""
     try:
-        request = Request.FromString(data)
+        return Request.FromString(data), data, 0
     except DecodeError:
         data, repaired = _repair_strings(data, limit)
-        request = _parse(Request, data)
-    dropped = redacted and _redact(request, redacted)
-    if (scanner and mask_request(request, scanner)) or dropped:
-        data = request.SerializeToString()
-    return Decoded(data, repaired)
+        return _parse(Request, data), data, repaired
 
 
 def _inflate(data: bytes, limit: int) -> bytes:

@@ -1,7 +1,8 @@
 """What the gRPC and HTTP receivers share: the token, the bound on memory, and the counting."""
 
+import asyncio
+import contextlib
 import hmac
-import threading
 from collections.abc import Callable
 
 from sidewatch.metrics.catalog import Catalog
@@ -24,6 +25,8 @@ Deliver = Callable[[Answer], None]
 
 
 class Gate:
+    """The way from the receivers to the intake. It is used on the event loop only."""
+
     def __init__(
         self,
         submit: Callable[[Body, Deliver], None],
@@ -37,45 +40,43 @@ class Gate:
         self.held = 0
         """The bytes of the requests that have yet to be answered."""
         self.large_in_hand = 0
-        self.grpc_readers: Callable[[], int] = lambda: 0
-        self._lock = threading.Lock()
         for reason in REASONS:
             metrics.requests_refused.add((reason,), 0)
 
-    def submit(self, body: Body, deliver: Deliver) -> None:
-        if len(body.data) <= LARGE_REQUEST_BYTES:
-            self._submit(body, deliver)
-            return
+    def submit(self, body: Body) -> asyncio.Future[Answer]:
+        """Hand a request to the intake. The future of its answer must not be cancelled."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Answer] = loop.create_future()
 
-        def deliver_large(answer: Answer) -> None:
-            with self._lock:
-                self.large_in_hand -= 1
-            deliver(answer)
+        def deliver(answer: Answer) -> None:
+            with contextlib.suppress(RuntimeError):  # The daemon has stopped.
+                loop.call_soon_threadsafe(future.set_result, answer)
 
-        with self._lock:
+        if len(body.data) > LARGE_REQUEST_BYTES:
             self.large_in_hand += 1
-        allocator.trim()  # The small pieces that it came in are free, but still resident.
-        self._submit(body, deliver_large)
+            future.add_done_callback(self._large_answered)
+            allocator.trim()  # The small pieces that it came in are free, but still resident.
+        self._submit(body, deliver)
+        return future
+
+    def _large_answered(self, _: object) -> None:
+        self.large_in_hand -= 1
 
     def authenticate(self, authorization: str) -> None:
         scheme, _, token = authorization.partition(" ")
-        matches = hmac.compare_digest(token.strip().encode(), self.token.encode())
+        matches = hmac.compare_digest(token.strip().encode(errors="replace"), self.token.encode())
         if self.token and not (matches and scheme.lower() == "bearer"):
             raise Unauthenticated
 
     def reserve(self, size: int, held: int = 0) -> None:
         """Claim room for a request's bytes, of which `held` have it already, until its answer."""
         extra = 0 if held + size > SMALL_REQUEST_BYTES else SMALL_REQUEST_ROOM
-        # Each gRPC message that is being read may be as large, and cannot be stopped.
-        crowded = held > LARGE_REQUEST_BYTES and self.grpc_readers() > 1
-        with self._lock:
-            if crowded or self.held + size > self.max_request_bytes + extra:
-                raise Overloaded("sidewatch is behind on earlier requests; try again")
-            self.held += size
+        if self.held + size > self.max_request_bytes + extra:
+            raise Overloaded("sidewatch is behind on earlier requests; try again")
+        self.held += size
 
     def release(self, size: int) -> None:
-        with self._lock:
-            self.held -= size
+        self.held -= size
 
     def refused(self, refusal: Refusal) -> None:
         refusal.detach()

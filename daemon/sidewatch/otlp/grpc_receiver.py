@@ -1,19 +1,20 @@
 """OTLP over gRPC."""
 
-import time
+import asyncio
+from typing import Any
 
 import grpc
-from tornado.netutil import bind_sockets
+import structlog
 
 from sidewatch.config import credentials
 from sidewatch.config.spans import Otlp
 from sidewatch.config.tables import MIB, Address
 from sidewatch.errors import SidewatchError
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.otlp import read_turns
+from sidewatch.net import http_server
 from sidewatch.otlp.decoding import Body
-from sidewatch.otlp.gate import OTHER_SIGNALS, Answer, Gate
-from sidewatch.otlp.grpc_server import Call, Server
+from sidewatch.otlp.gate import OTHER_SIGNALS, Gate
+from sidewatch.otlp.grpc_reads import Reads
 from sidewatch.otlp.messages import GRPC_SERVICE
 from sidewatch.otlp.refusals import (
     CutShort,
@@ -23,133 +24,145 @@ from sidewatch.otlp.refusals import (
     WrongRoute,
     WrongSignal,
 )
-from sidewatch.runtime.threads import Loop
 
-MAX_OPEN_CALLS = read_turns.MAX_WAITING + read_turns.MAX_READING
+log = structlog.get_logger()
+
 MAX_CONNECTIONS = 1024
-READING_BYTES = 64 * MIB
-"""For messages on their way in, each of which may turn out to have the largest size."""
 WINDOW_BYTES = 128 * 1024
-"""How much of its message a call can send before its turn."""
+"""How much of its message a call can send before it is read."""
 OVERSIZE_BYTES = 16 * MIB
 """A message that is over the limit by less is read, since gRPC's own refusal gives no reason."""
 DEADLINE_SLACK_SECONDS = 0.25
-TICK_SECONDS, IDLE_SECONDS = 0.05, 5.0
-"""Between looks at the turns, while there are calls and while there are none."""
 
-_EXPORT = f"/{GRPC_SERVICE}/Export".encode()
-_TOO_SLOW = "the request was too slow to arrive; try again"
+_EXPORT = f"/{GRPC_SERVICE}/Export"
+_TOO_SLOW = "the request was too slow to arrive, or too much arrived at once; try again"
+_COMPRESSED = (b"\x1f", b"\x78")
+"""The first byte of gzip, and of deflate. No OTLP request starts with either, and grpcio keeps the
+`grpc-encoding` header from a handler."""
 
 
-class GrpcReceiver(Loop):
+class GrpcReceiver(grpc.GenericRpcHandler):
+    """The gRPC listener. It runs on the event loop, and passes each request to the gate."""
+
+    name = "grpc"
+
     def __init__(self, settings: Otlp, gate: Gate, metrics: Catalog) -> None:
-        super().__init__("grpc", metrics)
-        self._settings, self._gate = settings, gate
-        self._turns: read_turns.Turns[Call] = read_turns.Turns(self._readers_allowed)
-        self._next_tick = 0.0
-        gate.grpc_readers = self._turns.reading.__len__
+        self._settings, self._gate, self._metrics = settings, gate, metrics
+        metrics.loop_errors.add((self.name,), 0)
+        self._reads = Reads(gate)
         self.address = Address.parse("otlp.grpc", settings.grpc)
-        self.server = Server(
-            {
-                "grpc.so_reuseport": 0,  # Or a second daemon would share the port in silence.
-                "grpc.max_receive_message_length": settings.max_request_bytes + OVERSIZE_BYTES,
-                "grpc.http2.bdp_probe": 0,  # It would widen the window to many megabytes.
-                "grpc.http2.lookahead_bytes": WINDOW_BYTES,
-                "grpc.max_allowed_incoming_connections": MAX_CONNECTIONS,
-                "grpc.max_connection_idle_ms": 300_000,
-                "grpc.server_handshake_timeout_ms": 10_000,
-                "grpc.enable_channelz": 0,
-            }
-        )
+        # Served as a stream, so that the handler runs before the message is read and can refuse it.
+        self._export_handler: Any = grpc.stream_unary_rpc_method_handler(self._export)
+        options = {
+            "grpc.so_reuseport": 0,  # Or a second daemon would share the port in silence.
+            "grpc.max_receive_message_length": settings.max_request_bytes + OVERSIZE_BYTES,
+            # gRPC would inflate many messages at once. The intake inflates one at a time.
+            "grpc.per_message_decompression": 0,
+            "grpc.http2.bdp_probe": 0,  # It would widen the window to many megabytes.
+            "grpc.http2.lookahead_bytes": WINDOW_BYTES,
+            "grpc.max_allowed_incoming_connections": MAX_CONNECTIONS,
+            "grpc.max_connection_idle_ms": 300_000,
+            "grpc.server_handshake_timeout_ms": 10_000,
+            "grpc.enable_channelz": 0,
+        }
+        self._server = grpc.aio.server(handlers=[self], options=[*options.items()])
 
-    def start(self) -> None:
+    async def start(self) -> None:
         settings, target = self._settings, str(self.address)
-        failure = f"cannot listen on {target} (otlp.grpc)"
+        # gRPC gives no reason when it cannot bind, so the address is tried first.
+        for probe in http_server.bind(self.address, "otlp.grpc"):
+            probe.close()
         try:
-            # gRPC gives no reason when it cannot bind, and logs lines of its own.
-            for probe in bind_sockets(self.address.port, self.address.host):
-                probe.close()
-        except OSError as error:
-            raise SidewatchError(f"{failure}: {error.strerror}") from error
-        port = self.server.listen(target, _credentials(settings) if settings.cert_file else None)
-        if not port:
-            raise SidewatchError(f"{failure}: gRPC refused the address or the certificate")
-        self.address = self.address._replace(port=port)
-        super().start()
-
-    def stop(self) -> None:
-        """The thread goes on until the calls in hand have ended."""
-        self.server.close()
-
-    def step(self) -> None:
-        turns = self._turns
-        self.server.poll(self, TICK_SECONDS if turns.waiting or turns.reading else IDLE_SECONDS)
-        now = time.monotonic()
-        if now >= self._next_tick or turns.is_full:
-            self._next_tick = now + TICK_SECONDS
-            for call in turns.expel(now):
-                self._refuse(call, Overloaded(_TOO_SLOW))
-        if turns.waiting:
-            for call in turns.deal(now):
-                call.read()
-        if self.server.closed:
-            self.stopping.set()
-
-    def on_call(self, call: Call) -> None:
-        try:
-            if call.method != _EXPORT:
-                raise _misdirected(call.method)
-            if self._gate.token:
-                self._gate.authenticate(str(dict(call.metadata).get("authorization", "")))
-        except Refusal as refusal:
-            self._refuse(call, refusal)
-        else:
-            self._turns.waiting[call] = time.monotonic()
-
-    def on_message(self, call: Call, message: bytes | None) -> None:
-        if self._turns.reading.pop(call, None) is None:
-            return  # It lost its turn, and was told so.
-        if message is None:
-            # gRPC has already answered, and does not say why. Only the deadline can be checked.
-            late = call.deadline - time.time() < DEADLINE_SLACK_SECONDS
-            self._refuse(call, Overloaded(_TOO_SLOW) if late else CutShort())
-            return
-        try:
-            self._submit(call, message)
-        except Refusal as refusal:
-            self._refuse(call, refusal)
-
-    def _submit(self, call: Call, message: bytes) -> None:
-        gate, size = self._gate, len(message)
-        if size > gate.max_request_bytes:
-            raise TooLarge(gate.max_request_bytes)
-
-        def deliver(answer: Answer) -> None:
-            gate.release(size)
-            if isinstance(answer, Refusal):
-                self._refuse(call, answer)
+            if settings.cert_file:
+                port = self._server.add_secure_port(target, _credentials(settings))
             else:
-                call.answer(answer.SerializeToString())
+                port = self._server.add_insecure_port(target)
+        except RuntimeError as error:
+            why = "gRPC refused the address or the certificate"
+            raise SidewatchError(f"cannot listen on {target} (otlp.grpc): {why}") from error
+        self.address = self.address._replace(port=port)
+        await self._server.start()
+        self._serving = asyncio.create_task(self._server.wait_for_termination())
 
-        gate.reserve(size)
-        gate.submit(Body(message), deliver)
+    @property
+    def advancing(self) -> bool:
+        """Whether the server still runs. It is reported beside the daemon's loops."""
+        return not self._serving.done()
 
-    def _readers_allowed(self) -> int:
+    async def stop(self, grace_seconds: float) -> None:
+        """Take no more calls, and cancel those that have not ended after the grace."""
+        await self._server.stop(grace_seconds)
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        """Choose the handler of a call. grpcio calls this."""
+        method = handler_call_details.method
+        if method == _EXPORT:
+            return self._export_handler
+
+        async def refuse(_: object, call: Any) -> bytes:
+            return self._refuse(call, _misdirected(method))
+
+        return grpc.stream_unary_rpc_method_handler(refuse)
+
+    async def _export(self, _: object, call: Any) -> bytes:
         gate = self._gate
-        if gate.large_in_hand:
-            return 0
-        return 1 + max(0, round((READING_BYTES - gate.held) / gate.max_request_bytes))
+        try:
+            if gate.token:
+                gate.authenticate(str(dict(call.invocation_metadata()).get("authorization", "")))
+            message = await self._read(call)
+            if len(message) > gate.max_request_bytes:
+                raise TooLarge(gate.max_request_bytes)
+            gate.reserve(size := len(message))
+            pending = gate.submit(Body(message, is_gzip=message.startswith(_COMPRESSED)))
+            # The sender may leave before the answer, while the intake still holds its request.
+            pending.add_done_callback(lambda _: gate.release(size))
+            answer = await asyncio.shield(pending)
+        except Refusal as refusal:
+            answer = refusal
+        except Exception:
+            self._metrics.loop_errors.add((self.name,))
+            log.exception("loop_failed", loop=self.name)
+            answer = Overloaded("sidewatch failed on this request and logged why; try again")
+        if not isinstance(answer, Refusal):
+            return answer.SerializeToString()
+        return self._refuse(call, answer)
 
-    def _refuse(self, call: Call, refusal: Refusal) -> None:
+    async def _read(self, call: Any) -> bytes:
+        """Wait for the call's message. Raises a Refusal if it does not come."""
+        try:
+            message = await self._reads.read(call.read)
+        except TimeoutError:
+            raise Overloaded(_TOO_SLOW) from None
+        except asyncio.CancelledError:
+            self._gate.refused(_why_cut_short(call))
+            raise
+        if not isinstance(message, bytes):
+            raise _why_cut_short(call)
+        return message
+
+    def _refuse(self, call: Any, refusal: Refusal) -> bytes:
+        """Set the call's status, and return the empty answer that goes with it.
+
+        `call.abort` would make a reference cycle that keeps the request until a collection.
+        """
         self._gate.refused(refusal)
-        call.fail(refusal.grpc_code, str(refusal))
+        call.set_code(grpc.StatusCode[refusal.grpc_code])
+        call.set_details(str(refusal))
+        return b""
 
 
-def _misdirected(method: bytes) -> Refusal:
+def _why_cut_short(call: Any) -> Refusal:
+    """gRPC does not say why a call ended with no message. Only its deadline can be checked."""
+    remaining = call.time_remaining()
+    is_late = remaining is not None and remaining < DEADLINE_SLACK_SECONDS
+    return Overloaded(_TOO_SLOW) if is_late else CutShort()
+
+
+def _misdirected(method: str) -> Refusal:
     for signal in OTHER_SIGNALS:
-        if method.startswith(f"/opentelemetry.proto.collector.{signal}.".encode()):
+        if method.startswith(f"/opentelemetry.proto.collector.{signal}."):
             return WrongSignal(signal)
-    return WrongRoute(f"send traces to {_EXPORT.decode()}")
+    return WrongRoute(f"send traces to {_EXPORT}")
 
 
 def _credentials(settings: Otlp) -> grpc.ServerCredentials:

@@ -1,19 +1,18 @@
 """OTLP over HTTP, in protobuf and JSON."""
 
 import asyncio
-import contextlib
-import sys
 
+from aiohttp import web
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
-from tornado.http1connection import HTTP1Connection
-from tornado.web import Application, RequestHandler, stream_request_body
 
+from sidewatch.net.http_server import BODY_SECONDS
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.gate import OTHER_SIGNALS, Answer, Gate
 from sidewatch.otlp.messages import HTTP_PATH, JSON, PROTOBUF
 from sidewatch.otlp.refusals import (
+    Overloaded,
     Refusal,
     TooLarge,
     WrongMediaType,
@@ -25,81 +24,28 @@ from sidewatch.otlp.refusals import (
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
 
 
-def application(gate: Gate) -> Application:
-    return Application([(".*", _Export, {"gate": gate})])
+class HttpReceiver:
+    """Answers the requests to the OTLP/HTTP port, and passes each export to the gate."""
 
-
-@stream_request_body
-class _Export(RequestHandler):
-    def initialize(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._chunks: list[bytes] = []
-        self._held = 0
-        self._refusal: Refusal | None = None
-        headers = self.request.headers
-        self._media_type = headers.get("Content-Type", "").partition(";")[0].strip().lower()
-        self._encoding = headers.get("Content-Encoding", "identity").strip().lower()
 
-    def prepare(self) -> None:
-        assert isinstance(self.request.connection, HTTP1Connection)
-        # Tornado's own limit would answer 400, where OTLP asks for 413.
-        self.request.connection.set_max_body_size(sys.maxsize)
+    async def handle(self, request: web.BaseRequest) -> web.Response:
         try:
-            self._check_head()
+            self._check_head(request)
+            answer = await self._submit(request)
         except Refusal as refusal:
-            self._refusal = refusal
-            if "Expect" in self.request.headers:
-                self._refuse(refusal)
+            answer = refusal
+        if not isinstance(answer, Refusal):
+            return _response(request, answer)
+        self._gate.refused(answer)
+        status = status_pb2.Status(code=code_pb2.Code.Value(answer.grpc_code), message=str(answer))
+        response = _response(request, status)
+        response.set_status(answer.http_status)
+        response.headers.update(answer.http_headers)
+        return response
 
-    def data_received(self, chunk: bytes) -> None:
-        # A refused body is read and thrown away. A client that is cut off while it sends
-        # sees a broken connection instead of the answer, and tries again.
-        if self._refusal:
-            return
-        try:
-            self._check_size(self._held + len(chunk))
-            self._gate.reserve(len(chunk), self._held)
-        except Refusal as refusal:
-            self._refusal = refusal
-            self.on_finish()
-        else:
-            self._held += len(chunk)
-            self._chunks.append(chunk)
-
-    async def post(self) -> None:
-        answer = self._refusal or await self._submit()
-        if isinstance(answer, Refusal):
-            self._refuse(answer)
-        else:
-            self._answer(answer)
-
-    def _submit(self) -> asyncio.Future[Answer]:
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[Answer] = loop.create_future()
-
-        def deliver(answer: Answer) -> None:
-            with contextlib.suppress(RuntimeError):  # The daemon has stopped.
-                loop.call_soon_threadsafe(future.set_result, answer)
-
-        packed = self._encoding in _COMPRESSIONS
-        body = Body(b"".join(self._chunks), self._media_type == JSON, packed)
-        self._chunks.clear()
-        self._gate.submit(body, deliver)
-        return asyncio.shield(future)
-
-    get = put = delete = patch = options = post
-
-    def on_finish(self) -> None:
-        self._gate.release(self._held)
-        self._held, self._chunks = 0, []
-
-    def on_connection_close(self) -> None:
-        super().on_connection_close()
-        if self._chunks:
-            self.on_finish()
-
-    def _check_head(self) -> None:
-        request = self.request
+    def _check_head(self, request: web.BaseRequest) -> None:
         self._gate.authenticate(request.headers.get("Authorization", ""))
         if (signal := request.path.rpartition("/")[2]) in OTHER_SIGNALS:
             raise WrongSignal(signal)
@@ -107,30 +53,46 @@ class _Export(RequestHandler):
             raise WrongRoute(f"send traces to {HTTP_PATH}")
         if request.method != "POST":
             raise WrongMethod(f"send traces to {HTTP_PATH} with POST")
-        if self._media_type not in (PROTOBUF, JSON):
+        if request.content_type not in (PROTOBUF, JSON):
             raise WrongMediaType(f"Content-Type must be {PROTOBUF} or {JSON}")
-        if self._encoding not in ("identity", "", *_COMPRESSIONS):
+        if _encoding(request) not in ("identity", "", *_COMPRESSIONS):
             raise WrongMediaType("Content-Encoding must be gzip or deflate, or left out")
-        if (length := request.headers.get("Content-Length", "")).isdecimal():
-            self._check_size(int(length[:20]))
+        self._check_size(request.content_length or 0)
+
+    async def _submit(self, request: web.BaseRequest) -> Answer:
+        """Read the body, with room claimed for each part as it comes, and wait for the intake."""
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        chunks, held = [], 0
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                async for chunk in request.content.iter_any():
+                    self._check_size(held + len(chunk))
+                    self._gate.reserve(len(chunk), held)
+                    held += len(chunk)
+                    chunks.append(chunk)
+            is_json, is_gzip = request.content_type == JSON, _encoding(request) in _COMPRESSIONS
+            body = Body(b"".join(chunks), is_json, is_gzip)
+            chunks.clear()
+            return await asyncio.shield(self._gate.submit(body))
+        except TimeoutError:
+            raise Overloaded("the request was too slow to arrive; try again") from None
+        finally:
+            chunks.clear()  # A traceback may keep this frame until the next collection.
+            self._gate.release(held)
 
     def _check_size(self, size: int) -> None:
         if size > self._gate.max_request_bytes:
             raise TooLarge(self._gate.max_request_bytes)
 
-    def _refuse(self, refusal: Refusal) -> None:
-        self._gate.refused(refusal)
-        self.set_status(refusal.http_status)
-        for name, value in refusal.http_headers.items():
-            self.set_header(name, value)
-        self._answer(
-            status_pb2.Status(code=code_pb2.Code.Value(refusal.grpc_code), message=str(refusal))
-        )
 
-    def _answer(self, message: Message) -> None:
-        if self._media_type == JSON:
-            self.set_header("Content-Type", JSON)
-            self.finish(json_format.MessageToJson(message, indent=None))
-        else:
-            self.set_header("Content-Type", PROTOBUF)
-            self.finish(message.SerializeToString())
+def _encoding(request: web.BaseRequest) -> str:
+    return request.headers.get("Content-Encoding", "identity").strip().lower()
+
+
+def _response(request: web.BaseRequest, message: Message) -> web.Response:
+    """Encode a message as the request was encoded."""
+    if request.content_type == JSON:
+        text = json_format.MessageToJson(message, indent=None)
+        return web.Response(body=text.encode(), content_type=JSON)
+    return web.Response(body=message.SerializeToString(), content_type=PROTOBUF)

@@ -1,76 +1,132 @@
-"""Mask secrets, and what users' rules match, in every text of a request."""
+"""Mask secrets, and what users' rules match, in every text of a request.
 
-from collections.abc import Iterable
+Nearly all requests hold no secret, and most of their texts repeat. So the texts that are new are
+searched first, and a request is taken apart and rewritten only if one of them needs masking.
+"""
+
+import functools
+from collections.abc import Iterator
 from typing import Any
 
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import Message
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+
+from sidewatch.config.content import Content
 from sidewatch.content import Scanner
+from sidewatch.otlp.messages import LenientKeyValue, LenientRequest, MergedRequest, Request
 
-_SEPARATOR = ": "
-
-
-def mask_request(request: Any, scanner: Scanner) -> bool:
-    """Changes a stock request in place, and returns whether it did."""
-    masker = _Masker(scanner)
-    for resource in request.resource_spans:
-        masker.attributes(resource.resource.attributes)
-        for scope in resource.scope_spans:
-            masker.attributes(scope.scope.attributes)
-            for span in scope.spans:
-                masker.span(span)
-    return masker.changed
+MAX_REMEMBERED = 4000
+"""The most attributes and names that are remembered as clean."""
+SHORT_BYTES = 512
+"""An attribute or name up to this size is remembered, and searched in one pass with the others."""
+HUGE_BYTES = 1024 * 1024
+"""A text over this size is searched without its key, and not cached, to spare copies of it."""
 
 
-class _Masker:
-    def __init__(self, scanner: Scanner) -> None:
-        self.changed = False
-        self._scanner = scanner
-        self._clean: set[bytes] = set()
-        """Most attributes of a request are repeats, and encoding one is cheaper than a scan."""
-        self._clean_texts = {""}
+class Masker:
+    """Masks one request after another, on one thread, and remembers which parts were clean."""
 
-    def span(self, span: Any) -> None:
-        self._text(span, "name")
-        self._text(span, "trace_state")
-        self._text(span.status, "message")
-        self.attributes(span.attributes)
-        for event in span.events:
-            self._text(event, "name")
-            self.attributes(event.attributes)
-        for link in span.links:
-            self.attributes(link.attributes)
+    def __init__(self, settings: Content) -> None:
+        self._scanner = settings.scanner()
+        # Our rules find a text as well among other lines. A user's may be tied to its start or end.
+        self._joined_bytes = 0 if settings.rules else SHORT_BYTES
+        self._clean: set[str | bytes] = set()
 
-    def attributes(self, attributes: Iterable[Any]) -> None:
-        for attribute in attributes:
-            if (encoded := attribute.SerializeToString()) not in self._clean:
-                self._text(attribute, "key")
-                self._value(attribute.value, attribute.key)
-                if attribute.SerializeToString() == encoded:
-                    self._clean.add(encoded)
+    def mask(self, payload: bytes) -> bytes:
+        """Return a valid request with its secrets masked, or `payload` itself if it has none."""
+        if len(self._clean) > MAX_REMEMBERED:
+            self._clean.clear()
+        return payload if self._is_clean(payload) else _masked(payload, self._scanner)
 
-    def _value(self, value: Any, key: str) -> None:
-        match value.WhichOneof("value"):
-            case "string_value":
-                self._set(value, "string_value", self._under(key, value.string_value))
-            case "bytes_value":
-                self._set(value, "bytes_value", self._scanner.mask(value.bytes_value))
-            case "array_value":
-                for each in value.array_value.values:
-                    self._value(each, key)
-            case "kvlist_value":
-                self.attributes(value.kvlist_value.values)
+    def _is_clean(self, payload: bytes) -> bool:
+        parts = _parts(MergedRequest.FromString(payload)) - self._clean
+        short = [part for part in parts if len(part) <= SHORT_BYTES]
+        joined = [part for part in short if len(part) <= self._joined_bytes]
+        parts.difference_update(joined)
+        search = self._scanner.to_mask
+        if joined and search(b"\n".join([text for part in joined for text in _texts(part)])):
+            return False
+        while parts:  # Each is let go once it has been searched.
+            if any(map(search, _texts(parts.pop()))):
+                return False
+        self._clean.update(short)
+        return True
 
-    def _under(self, key: str, text: str) -> str:
-        """The key may be all that gives a value away, as `db.password` does."""
-        label = key + _SEPARATOR
-        masked = self._scanner.mask(label + text)
-        return masked[len(label) :] if masked.startswith(label) else self._scanner.mask(text)
 
-    def _text(self, message: Any, field: str) -> None:
-        if (text := getattr(message, field)) not in self._clean_texts:
-            self._set(message, field, masked := self._scanner.mask(text))
-            self._clean_texts.add(masked)
+def _parts(merged: Message) -> set[str | bytes]:
+    """Collect the distinct texts, and encoded attributes, in a part of a `MergedRequest`."""
+    parts: set[str | bytes] = set()
+    for field, value in merged.ListFields():
+        if field.message_type:
+            parts |= _parts(value)
+        elif field.name == "attributes" or field.type == FieldDescriptor.TYPE_STRING:
+            parts.update(value[:])
+    return parts
 
-    def _set(self, message: Any, field: str, masked: str | bytes) -> None:
-        if masked != getattr(message, field):
-            setattr(message, field, masked)
-            self.changed = True
+
+def _texts(part: str | bytes) -> list[bytes]:
+    """List the texts in a name or an encoded attribute, as they are to be searched."""
+    if isinstance(part, str):
+        return [part.encode()]
+    attribute = LenientKeyValue.FromString(part)
+    key, value = attribute.key, attribute.value
+    if 0 < len(text := value.string_value) <= HUGE_BYTES:  # The usual case, in one text.
+        return [_label(key, text) + text]
+    return [key, text] if text else [key, *_texts_below(key, value)]
+
+
+def _texts_below(key: bytes, value: Any) -> Iterator[bytes]:
+    if text := value.string_value or value.bytes_value:
+        yield _label(key, text) + text
+    elif (kind := value.WhichOneof("value")) == "array_value":
+        for each in value.array_value.values:
+            yield from _texts_below(key, each)
+    elif kind == "kvlist_value":
+        for attribute in value.kvlist_value.values:
+            yield attribute.key
+            yield from _texts_below(attribute.key, attribute.value)
+
+
+def _label(key: bytes, text: bytes) -> bytes:
+    """Return what to put before a value: its key may give it away, as `db.password` does."""
+    return key[-SHORT_BYTES:] + b": " if len(text) <= HUGE_BYTES else b""
+
+
+def mask_request(request: Message, scanner: Scanner) -> None:
+    """Mask each text of a parsed request in place."""
+    request.ParseFromString(_masked(request.SerializeToString(), scanner))
+
+
+def _masked(payload: bytes, scanner: Scanner) -> bytes:
+    """Rewrite a request with each of its texts masked. Ids are no texts, and stay as they are."""
+    cached = functools.lru_cache(256)(scanner.mask)
+
+    def mask(text: bytes, label: bytes = b"") -> bytes:
+        masked: bytes = (cached if len(text) <= HUGE_BYTES else scanner.mask)(label + text)
+        return masked[len(label) :] if masked.startswith(label) else mask(text)
+
+    def walk(message: Any, stock: Descriptor, key: bytes) -> None:
+        """`key` is that of the attribute that the message is a part of."""
+        key = message.key if stock is KeyValue.DESCRIPTOR else key
+        for lenient, value in message.ListFields():
+            field = stock.fields_by_number[lenient.number]
+            if field.message_type:
+                for child in value if field.is_repeated else [value]:
+                    walk(child, field.message_type, key)
+            elif field.name in ("string_value", "bytes_value"):
+                _update(message, field.name, value, mask(value, _label(key, value)))
+            elif field.type == FieldDescriptor.TYPE_STRING and field.is_repeated:
+                value[:] = map(mask, value[:])
+            elif field.type == FieldDescriptor.TYPE_STRING:
+                _update(message, field.name, value, mask(value))
+
+    request = LenientRequest.FromString(payload)
+    walk(request, Request.DESCRIPTOR, b"")
+    return bytes(request.SerializeToString())
+
+
+def _update(message: Message, field: str, old: bytes, new: bytes) -> None:
+    """Set a field only if it changed, as a message keeps the memory of every value it has had."""
+    if new != old:
+        setattr(message, field, new)

@@ -1,4 +1,4 @@
-"""The OTLP messages, and two looser variants with the same encoding."""
+"""The OTLP messages, and three looser variants with the same encoding."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,27 +22,56 @@ PROTOBUF, JSON = "application/x-protobuf", "application/json"
 STATUS_ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 
 
-def _request_class(as_bytes: Callable[[Field], bool]) -> Any:
+def _variant(stock: Any, change: Callable[[Field], None]) -> Any:
+    """Make a class like the `stock` message, in which `change` has been applied to every field."""
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2, trace_pb2, trace_service_pb2):
         file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         messages = [*file.message_type]
         for message in messages:
             messages += message.nested_type
-            for field in filter(as_bytes, message.field):
-                field.type = Field.TYPE_BYTES
-                field.ClearField("type_name")
+            for field in message.field:
+                change(field)
         pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(Request.DESCRIPTOR.full_name))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(stock.DESCRIPTOR.full_name))
 
 
-LenientRequest = _request_class(lambda field: field.type == Field.TYPE_STRING)
-"""Every string is bytes, so that it parses even when one is not UTF-8."""
+def _make_bytes(field: Field) -> None:
+    field.type = Field.TYPE_BYTES
+    field.ClearField("type_name")
 
-SlimRequest = _request_class(
-    lambda field: field.name in ("attributes", "events", "links", "status")
-)
-"""These stay encoded. Making Python objects is the cost of decoding, and most repeat."""
+
+def _lenient(field: Field) -> None:
+    if field.type == Field.TYPE_STRING:
+        _make_bytes(field)
+
+
+def _slim(field: Field) -> None:
+    if field.name in ("attributes", "events", "links", "status"):
+        _make_bytes(field)
+
+
+def _merged(field: Field) -> None:
+    if field.name == "attributes":
+        _make_bytes(field)
+    elif field.type == Field.TYPE_MESSAGE:
+        field.label = Field.LABEL_OPTIONAL
+    elif field.type == Field.TYPE_STRING and not field.HasField("oneof_index"):
+        field.label = Field.LABEL_REPEATED
+
+
+LenientRequest = _variant(Request, _lenient)
+LenientKeyValue = _variant(KeyValue, _lenient)
+"""Every string is bytes, so that it parses even when one is not UTF-8, and is never decoded."""
+
+SlimRequest = _variant(Request, _slim)
+"""Attributes, events, links and the status stay encoded. Making Python objects is the cost of
+decoding, and most repeat."""
+
+MergedRequest = _variant(Request, _merged)
+"""All spans are merged into one, which lists all their names and all their encoded attributes, and
+so are resources, scopes, events and links. A parser merges a message that comes more than once:
+https://protobuf.dev/programming-guides/encoding/#last-one-wins"""
 
 
 def spans_of(request: Any) -> Iterator[Any]:

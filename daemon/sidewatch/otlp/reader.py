@@ -142,7 +142,7 @@ class Reader:
             elif picks:
                 own = {}
                 for field, position in picks:
-                    own[field] = attributes[offset + position].brief
+                    own[field] = own_values.brief(attributes[offset + position].value)
             found.append(shape)
             owns.append(own)
         latest = time.time_ns() + MAX_CLOCK_LEAD_NS

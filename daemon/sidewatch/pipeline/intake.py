@@ -18,6 +18,7 @@ from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import decoding
 from sidewatch.otlp.decoding import Body
 from sidewatch.otlp.gate import Answer, Deliver
+from sidewatch.otlp.masking import Masker
 from sidewatch.otlp.refusals import JournalUnavailable, Overloaded, Refusal
 from sidewatch.pipeline import linking, note_eraser
 from sidewatch.pipeline.recorder import Recorder
@@ -138,7 +139,7 @@ class Intake(Loop):
         self._settings = settings
         globs = settings.conventions.redact
         self._redacted = matcher(globs) if globs else None
-        self._scanner = settings.content.scanner() if settings.content.redact_spans else None
+        self._masker = Masker(settings.content) if settings.content.redact_spans else None
         self._metrics.journal_limit.set((), settings.journal.max_bytes)
 
     def _place_forwarders(self) -> None:
@@ -183,7 +184,7 @@ class Intake(Loop):
         for position, body in enumerate(bodies):
             try:
                 payloads[position], mended = decoding.decode(
-                    body, limit, self._redacted, self._scanner
+                    body, limit, self._redacted, self._masker
                 )
                 repaired += mended
             except Refusal as refusal:

@@ -12,6 +12,7 @@ from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding
 from sidewatch.otlp import decoding
 from sidewatch.otlp.decoding import Body
+from sidewatch.otlp.masking import Masker
 from sidewatch.otlp.reader import Reader
 from sidewatch.otlp.refusals import Refusal, Undecodable
 from sidewatch.traces import convention, grouping, run_rules
@@ -22,6 +23,10 @@ MAX_FILE_BYTES = 1024**3
 
 # Protobuf starts with a line feed, and its next bytes can be anything but this.
 _JSON = re.compile(rb'\s*(\[\s*\{\s*"|\{\s*("\w|\}))')
+_NOT_OTLP = (
+    "is neither OTLP/JSON, which starts with `{`, nor OTLP protobuf. Save JSON as UTF-8, not"
+    " UTF-16, and pipe a compressed file through `gunzip`"
+)
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
@@ -38,6 +43,7 @@ class Inspection:
         self.sources: dict[str, str] = {}
         """Where each span was read, by its id."""
         self._reader = Reader(convention.load(settings.conventions))
+        self._masker = Masker(settings.content)
         self._loop_calls = settings.runs.loop_calls
         self._traces: defaultdict[bytes, dict[bytes, Span]] = defaultdict(dict)
 
@@ -49,11 +55,11 @@ class Inspection:
         count = 0
         for place, body in _requests(name, data):
             try:
-                batch = self._reader.read(decoding.decode(body, MAX_FILE_BYTES).payload)
+                decoded = decoding.decode(body, MAX_FILE_BYTES, masker=self._masker)
+                batch = self._reader.read(decoded.payload)
             except Refusal as refusal:
                 if isinstance(refusal, Undecodable) and not body.is_json:
-                    why = "is neither OTLP/JSON, which starts with `{`, nor OTLP protobuf"
-                    raise SidewatchError(f"{place} {why}") from refusal
+                    raise SidewatchError(f"{place} {_NOT_OTLP}") from refusal
                 raise SidewatchError(f"{place}: {refusal}") from refusal
             count += len(batch.spans)
             self.unusable.update(f"{place}: {why}" for why in batch.invalid.values())
@@ -82,10 +88,6 @@ class Inspection:
 def _requests(name: str, data: bytes) -> Iterator[tuple[str, Body]]:
     if len(data) > MAX_FILE_BYTES:
         raise SidewatchError(f"{name} is over 1 GiB; split it")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise SidewatchError(f"{name} is UTF-16; save it as UTF-8")
-    if data.startswith(b"\x1f\x8b"):
-        raise SidewatchError(f"{name} is compressed; pipe it through `gunzip`, and name the file -")
     bare = data.removeprefix(codecs.BOM_UTF8)
     if not _JSON.match(bare):
         if bare.strip():

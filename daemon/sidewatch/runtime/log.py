@@ -15,14 +15,11 @@ import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from sidewatch.config.settings import Log
-from sidewatch.content import Scanner
-from sidewatch.text import printable
+from sidewatch.text import masked, printable
 
 MAX_WAITING_BYTES = 1024 * 1024
 FLUSH_SECONDS = 1.0
 _DESCRIPTOR = 2
-_FREE_TEXT = ("message", "exception", "path", "renamed_to")
-_SCANNER = Scanner()
 
 
 def configure(settings: Log) -> None:
@@ -49,11 +46,8 @@ def configure(settings: Log) -> None:
 
 
 def _mask(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
-    """A refusal or a traceback can quote whatever an agent wrote."""
-    return {
-        key: _SCANNER.mask(value) if key in _FREE_TEXT and isinstance(value, str) else value
-        for key, value in event.items()
-    }
+    """Mask each text of a line. A message, a name or an id can quote what an agent wrote."""
+    return {key: masked(value) if isinstance(value, str) else value for key, value in event.items()}
 
 
 def _escape(_: WrappedLogger, __: str, event: EventDict) -> EventDict:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from sidewatch.text import cut
 from sidewatch.traces.spans import MAX_TEXT, Shape, Value
 
 TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
@@ -17,8 +18,10 @@ _ENVELOPE_KEYS = ("content", "inputs", "input_str", "output", "data", "kwargs")
 
 
 def brief(value: Value) -> Value:
-    """As much of an id as a span may hold in memory while its run is open."""
-    return value[:MAX_TEXT] if type(value) is str else value if type(value) is int else None
+    """Return what a span keeps of an id or a count while its run is open."""
+    if type(value) is str:
+        return cut(value, MAX_TEXT) if len(value) > MAX_TEXT else value
+    return value if type(value) is int else None
 
 
 def tidy(shape: Shape, values: dict[str, Value]) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from sidewatch.content import Scanner
 from sidewatch.findings import failure_classes
 from sidewatch.findings.failure_classes import PAUSED, UNCLASSIFIED
+from sidewatch.text import cut
 from sidewatch.traces import checks, dialects, endings
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.dialects import genai
@@ -14,8 +14,6 @@ from sidewatch.traces.spans import MAX_TEXT, OWN, Role, Shape
 from sidewatch.traces.vocabulary import AGENT_PREFIXES, EXCEPTION_TYPE
 
 UNKNOWN = "unknown"
-_LONGEST_PLAIN_TYPE = 19
-"""A longer `error.type` may be a message that quotes a key, and it becomes a label."""
 
 _CAN_FAIL = (Role.RUN, Role.MODEL, Role.TOOL)
 _USAGE = {kind: f"{kind}_tokens" for kind in TOKEN_KINDS} | {"cost": "cost_usd"}
@@ -39,7 +37,7 @@ class Status(NamedTuple):
 def shape_of(
     name: str, status: Status, attributes: Attributes, dropped: bool, convention: Convention
 ) -> Shape:
-    shape = Shape(name=name[:MAX_TEXT], failed=status.error)
+    shape = Shape(name=cut(name, MAX_TEXT), failed=status.error)
     dialect = None
     for each in dialects.of(convention):
         if role := each.role(name, attributes):
@@ -88,7 +86,7 @@ class _Reading(NamedTuple):
             if isinstance(value, tuple) and value:
                 value = value[-1]
             if value and type(value) in (str, int):
-                return str(value)[:MAX_TEXT]
+                return cut(str(value), MAX_TEXT)
         return ""
 
 
@@ -97,11 +95,9 @@ def _name_the_failure(
 ) -> None:
     """From `error.type`, or else the exception. A type that no table has is its own class."""
     error_type = reading.text("error_type")
-    exception = str(reading.values.get(EXCEPTION_TYPE) or "")[:MAX_TEXT].rpartition(".")[2]
+    exception = cut(str(reading.values.get(EXCEPTION_TYPE) or ""), MAX_TEXT).rpartition(".")[2]
     # `_OTHER` is how the conventions say that they have no type for it.
     error_type = "" if error_type == "_OTHER" else error_type
-    if error_type not in convention.classes and len(error_type) > _LONGEST_PLAIN_TYPE:
-        error_type = Scanner().mask(error_type)
     listed = (name for name in (error_type, exception) if name in convention.classes)
     shape.cause = error_type or exception
     shape.failure_class = (

@@ -9,6 +9,7 @@ from sidewatch.findings.failure_classes import CYCLE_BUDGET_EXCEEDED, UNCLASSIFI
 from sidewatch.findings.records import stable_id
 from sidewatch.stores import sessions
 from sidewatch.stores.sessions import SessionReport
+from sidewatch.text import cut
 from sidewatch.traces import endings, runs, usage
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.dialects import anthropic
@@ -126,7 +127,7 @@ def _outcome(report: SessionReport, convention: Convention) -> dict[str, Any]:
     return {
         "status": "failure",
         "stop_reason": reason,
-        "failure_class": failure_class[:MAX_TEXT],
+        "failure_class": cut(failure_class, MAX_TEXT),
         "disposition": convention.disposition(failure_class),
         "cause": cause,
     }

@@ -1,6 +1,7 @@
 """sidewatch's own convention, whose requirements are in convention.toml."""
 
 from sidewatch.findings.failure_classes import UNCLASSIFIED
+from sidewatch.text import cut
 from sidewatch.traces.checks import FAILURE_CLASS
 from sidewatch.traces.convention import Fields
 from sidewatch.traces.dialects.dialect import Attributes, Dialect
@@ -17,7 +18,7 @@ _ROLES = {
 
 def _adjust(shape: Shape, values: Attributes) -> None:
     def text(key: str) -> str:
-        return value[:MAX_TEXT] if isinstance(value := values.get(key), str) else ""
+        return cut(value, MAX_TEXT) if isinstance(value := values.get(key), str) else ""
 
     def number(key: str) -> int | None:
         return value if type(value := values.get(key)) is int else None
