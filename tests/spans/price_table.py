@@ -58,6 +58,22 @@ def tiers(prices):
     return [(start, price(start)) for start in sorted(starts)]
 
 
+def names(clause):
+    """The names that a clause spells out whole."""
+    if isinstance(clause, types.ClauseOr):
+        return [name for part in clause.or_ for name in names(part)]
+    return [clause.equals] if isinstance(clause, types.ClauseEquals) else []
+
+
+def by_name(provider, now):
+    """For a provider with too many models to try a pattern for each."""
+    found = {}
+    for model in provider.models:
+        for name in [*names(model.match), *[model.id] * model.is_match(model.id.lower())]:
+            found.setdefault(name.lower(), tiers(model.get_prices(now)))
+    return {name: each for name, each in found.items() if not name.endswith(":free")}
+
+
 def build(now):
     made = [
         Provider(
@@ -69,11 +85,13 @@ def build(now):
         if each.model_match or each.id in BY_PREFIX
     ]
     source = f"genai-prices {genai_prices.__version__}, by Pydantic, under the MIT licence"
-    return Packaged(source, now.date().isoformat(), made)
+    [openrouter] = [each for each in providers if each.id == "openrouter"]
+    return Packaged(source, now.date().isoformat(), made, by_name(openrouter, now))
 
 
 if __name__ == "__main__":
     # At noon, as some providers charge less at night. One model a line keeps a diff readable.
     table = build(datetime.now(UTC).replace(hour=12))
     text = msgspec.json.encode(table).replace(b'["', b'\n["').replace(b'{"id"', b'\n{"id"')
+    text = text.replace(b']],"', b']],\n"')
     PACKAGED.write_bytes(text + b"\n")

@@ -2,12 +2,16 @@
 
 from datetime import UTC, datetime
 
+import genai_prices
 import pytest
+from genai_prices.data import providers
 
 from cli import commands
 from sidewatch.traces import prices, usage
+from spans import price_table
 from spans.genai import USAGE, Agent
 
+NOW = datetime(2026, 12, 1, 12, tzinfo=UTC)
 OWN_PRICES = """
 [prices."Model-*"]
 input = 1
@@ -18,6 +22,11 @@ output = 10
 cache_read = 0.2
 cache_write = 2.5
 """
+
+
+@pytest.fixture(scope="module")
+def table():
+    return price_table.build(NOW)
 
 
 @pytest.fixture
@@ -88,14 +97,7 @@ def test_they_do_not_guess(name):
     assert prices.PriceList({}).tiers(name) is None
 
 
-def test_a_table_made_from_genai_prices_gives_what_that_package_does(monkeypatch):
-    import genai_prices
-    from genai_prices.data import providers
-
-    from spans import price_table
-
-    now = datetime(2026, 12, 1, 12, tzinfo=UTC)
-    table = price_table.build(now)
+def test_a_table_made_from_genai_prices_gives_what_that_package_does(monkeypatch, table):
     monkeypatch.setattr(prices, "_packaged", lambda: table)
     ours, compared = prices.PriceList({}), 0
     makers = [each for each in providers if each.id in ("anthropic", "openai", "google")]
@@ -104,9 +106,59 @@ def test_a_table_made_from_genai_prices_gives_what_that_package_does(monkeypatch
             theirs = genai_prices.Usage(
                 input_tokens=sent, output_tokens=900, cache_read_tokens=4000
             )
-            expected = genai_prices.calc_price(theirs, name, genai_request_timestamp=now)
+            expected = genai_prices.calc_price(theirs, name, genai_request_timestamp=NOW)
             counts = {"input": sent, "output": 900, "cache_read": 4000}
             [found] = usage.by_model([(name, counts)], ours).values()
             assert found.cost_usd == pytest.approx(float(expected.total_price)), name
             compared += 1
     assert compared > 100
+
+
+@pytest.mark.parametrize(
+    ("name", "provider", "theirs"),
+    [
+        ("claude-opus-5[1m]", "anthropic", "claude-opus-5"),
+        ("claude-opus-4@20250514", "google", None),
+        ("claude-opus-5@default", "google", None),
+        ("vertex_ai/claude-opus-5@default", "google", "claude-opus-5@default"),
+        ("gpt-5.2-20251211", "openai", None),
+        ("deepseek/deepseek-r1:free", "openrouter", None),
+        ("deepseek-r1:free", "openrouter", None),
+        ("deepseek/deepseek-chat", "openrouter", None),
+        ("openai/gpt-oss-120b", "openrouter", None),
+        ("meta-llama/llama-3.3-70b-instruct", "openrouter", None),
+        ("openrouter/anthropic/claude-sonnet-4.5", "openrouter", "anthropic/claude-sonnet-4.5"),
+        ("openrouter:openai/gpt-oss-120b:nitro", "openrouter", "openai/gpt-oss-120b"),
+        ("deepseek:deepseek-chat", "deepseek", "deepseek-chat"),
+    ],
+)
+def test_a_gateways_name_has_the_price_that_genai_prices_gives(name, provider, theirs, table):
+    used = genai_prices.Usage(input_tokens=50_000, output_tokens=900)
+    expected = genai_prices.calc_price(
+        used, theirs or name, provider_id=provider, genai_request_timestamp=NOW
+    )
+
+    [(_, price), *_] = prices.look_up(name, table)
+    assert price.of(50_000, 900, 0, 0) == pytest.approx(float(expected.total_price))
+
+
+def test_model_calls_under_no_run_are_paid_for_once(priced):
+    server = Agent()
+    server.chat(parent=server.chat()), server.chat("never-heard-of")
+    server.root.name = "POST /chat"
+    assert priced.judge([*server.spans, server.root]) == []
+    priced.judge([server.chat()])
+
+    assert priced.runs() == []
+    assert priced.value("cost_usd_total", task_kind="") == pytest.approx(0.0006)
+    assert priced.value("unpriced_tokens_total") == 110
+
+
+def test_they_are_not_paid_for_again_when_their_run_comes_after_all(priced):
+    agent = Agent()
+    priced.send([agent.chat()])
+    priced.abandon()
+    agent.chat()
+    priced.judge(agent.end())
+
+    assert priced.value("cost_usd_total") == pytest.approx(0.0006)

@@ -293,6 +293,7 @@ def test_a_clients_span_outside_the_frameworks_trace_counts_once(pipeline, start
     pipeline.judge([asked("ChatOpenAI", root, 1, 3), asked("Client", None, start, 1, tokens), root])
 
     assert pipeline.value("tokens_total", kind="input") == counted
+    assert pipeline.value("unpriced_tokens_total") == counted
 
 
 @pytest.mark.parametrize("sums_up", [False, True])
@@ -424,13 +425,29 @@ def test_an_outer_span_adds_the_counts_that_the_inner_lacks(pipeline, order):
     assert counted == [1000, 10, 900]
 
 
-def test_a_tool_call_has_failed_if_its_outer_span_has(pipeline):
+@pytest.mark.parametrize("first", [None, 0, 1], ids=["together", "outer first", "inner first"])
+def test_a_tool_call_has_failed_if_its_outer_span_has(pipeline, first):
     agent = Agent()
     agent.tool(parent=agent.tool(error=True))
+    if first is not None:
+        pipeline.send([agent.spans[first]])
+        pipeline.after(5)
     found = closed(pipeline, agent.end())
 
     assert (found.tool_calls, found.failed_tool_calls) == (1, 1)
     assert pipeline.value("tool_calls_total") == 1
+    assert pipeline.value("tool_calls_total", status="error") == 1
+
+
+def test_a_tool_call_is_counted_while_its_run_goes_on_and_a_much_later_failure_shows(pipeline):
+    agent = Agent()
+    outer = agent.tool(error=True)
+    pipeline.send([agent.tool(parent=outer)])
+    assert pipeline.recorder.next_due < time.monotonic() + 8
+    pipeline.after(8)
+    assert pipeline.value("tool_calls_total", status="ok") == 1
+
+    pipeline.send([outer])
     assert pipeline.value("tool_calls_total", status="error") == 1
 
 

@@ -73,6 +73,24 @@ def test_work_is_no_loop(pipeline, case):
     assert pipeline.findings == []
 
 
+@pytest.mark.parametrize("order", ["together", "inner first", "outer first"])
+@pytest.mark.parametrize("inner_fails", [True, False])
+@pytest.mark.parametrize(("calls", "loops"), [(7, 0), (9, 1)])
+def test_failing_calls_with_two_spans_each_are_one_loop(pipeline, order, inner_fails, calls, loops):
+    agent = Agent()
+    for _ in range(calls):
+        outer = agent.tool(error=True)
+        agent.now -= 1
+        inner = agent.tool(parent=outer, error=inner_fails)
+        first = {"together": [inner, outer], "inner first": [inner], "outer first": [outer]}[order]
+        pipeline.send(first), pipeline.send([inner, outer])
+    pipeline.after(0)
+    assert len(pipeline.findings) == loops
+
+    assert pipeline.judge(agent.end()) == []
+    assert pipeline.value("tool_loops_total") == loops
+
+
 def test_calls_side_by_side_and_in_separate_runs_are_no_loop(pipeline):
     parent = Agent()
     for _ in range(10):

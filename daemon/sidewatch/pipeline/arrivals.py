@@ -1,35 +1,76 @@
 """What new spans show while their run is still going: calls told of twice, and loops."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
+import math
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping
 
-from sidewatch.traces import calls, run_rules
-from sidewatch.traces.calls import Repeats, Twins
+from sidewatch.traces import calls, nesting, run_rules
+from sidewatch.traces.attribution import SPAN_DELAY_SECONDS
+from sidewatch.traces.calls import Arrived, Repeats, Twins
+from sidewatch.traces.dialects import anthropic
 from sidewatch.traces.loops import Loop, SessionWatch, TraceWatch
 from sidewatch.traces.spans import Role, Shape, Span, end_order
 from sidewatch.traces.trace import Trace
 
+MAX_HELD_CALLS = 50_000
 Fresh = Mapping[bytes, dict[bytes, Span]]
 """By trace id and span id."""
 Groups = Mapping[Shape, list[Span]]
 
 
-def repeats(
-    fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace], twins: Twins
-) -> dict[int, Set[str]]:
-    """By `id()`, each span whose call another tells of, with the counts that the other has too."""
-    found: dict[int, Set[str]] = {}
-    inner = {s.trace_id for shape in groups if calls.may_repeat(shape) for s in groups[shape]}
+def sort_out(fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace], twins: Twins) -> Arrived:
+    """Find the new spans that repeat a call, and the tool calls whose outcome may yet change."""
+    arrived = Arrived()
+    inner = {s.trace_id for shape in groups if nesting.may_be_inner(shape) for s in groups[shape]}
     for trace_id, spans in fresh.items():
         if (trace := traces.get(trace_id)) and (trace.repeats or trace_id in inner):
             trace.repeats = trace.repeats or Repeats()
-            among = trace.repeats.among(spans, trace.spans)
-            found |= {id(spans[each]): among[each] for each in among.keys() & spans.keys()}
+            trace.repeats.add(spans, trace.spans, arrived)
     apart = [s for shape in groups if calls.may_have_twin(shape) for s in groups[shape]]
     for span in sorted(apart, key=end_order):
-        if id(span) not in found and span.has_usage and twins.is_second(span):
-            found[id(span)] = calls.COUNTS
-    return found
+        if id(span) not in arrived.repeats and span.has_usage and twins.is_second(span):
+            arrived.repeats[id(span)] = calls.COUNTS
+    return arrived
+
+
+class HeldCalls:
+    """Tool calls that are not counted yet, as their outer span may fail them in the next request.
+
+    A counter cannot go down. So a call waits for the span above it, but no longer than an exporter
+    holds a span back: that span is usually the run's, which may be hours away.
+    """
+
+    def __init__(self) -> None:
+        self._calls: OrderedDict[int, tuple[float, Span]] = OrderedDict()
+        """By `id()`, each call with the time at which it is due, the soonest first."""
+
+    @property
+    def next_due(self) -> float:
+        return next(iter(self._calls.values()))[0] if self._calls else math.inf
+
+    def exchange(self, arrived: Arrived, now: float) -> list[Span]:
+        """Hold the undecided calls, and return the earlier ones that are to be counted now.
+
+        Those held are added to `arrived.repeats`, which keeps them from being counted as they come.
+        A call that fails after its wait is returned a second time, so that the failure shows.
+        """
+        ready = [call for call in arrived.decided if self._calls.pop(id(call), None)]
+        for call in arrived.failed_since:
+            self._calls.pop(id(call), None)
+            ready.append(call)
+        for call in arrived.undecided:
+            # An Anthropic worker's span is the outermost of its call.
+            if id(call) not in arrived.repeats and call.shape.dialect != anthropic.NAME:
+                self._calls[id(call)] = now + SPAN_DELAY_SECONDS, call
+                arrived.repeats[id(call)] = calls.COUNTS
+        return ready
+
+    def due(self, now: float) -> list[Span]:
+        """Remove and return the calls that have waited long enough, or that are too many."""
+        ready = []
+        while self.next_due <= now or len(self._calls) > MAX_HELD_CALLS:
+            ready.append(self._calls.popitem(last=False)[1][1])
+        return ready
 
 
 def loops(

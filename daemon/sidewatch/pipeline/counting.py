@@ -1,7 +1,7 @@
 """Turn committed spans and closed runs into metrics."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping, Set
 
 import structlog
@@ -9,17 +9,21 @@ import structlog
 from sidewatch.findings.rules.spans import LAST_VIOLATION, VIOLATIONS
 from sidewatch.journal.spans import SavedRuns
 from sidewatch.metrics.catalog import Catalog
+from sidewatch.traces import labels, usage
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.own_values import TOKEN_KINDS
+from sidewatch.traces.prices import PriceList
 from sidewatch.traces.runs import Run
 from sidewatch.traces.spans import OWN, Problem, Role, Shape, Span
+from sidewatch.traces.usage import Usage
 
 log = structlog.get_logger()
 
 _CYCLE, _MODEL, _TOOL = Role.CYCLE, Role.MODEL, Role.TOOL
 MAX_ADVICE_LOGGED = MAX_NAMES_LOGGED = 100
+MAX_LONE_TRACES = 10_000
 Repeats = Mapping[int, Set[str]]
-"""What `arrivals.repeats` gives."""
+"""By `id()`, the spans not to count as calls, each with the counts to leave out."""
 
 
 def by_shape(spans: Iterable[Span]) -> dict[Shape, list[Span]]:
@@ -34,6 +38,8 @@ class Counting:
         self._metrics = metrics
         self._advice_given: set[tuple[str, str]] = set()
         self._names_logged: set[str] = set()
+        self._lone: OrderedDict[str, dict[tuple[str, str], float]] = OrderedDict()
+        """By trace, what was counted for model calls under no run, which may yet get one."""
         # increase() misses a series that begins at 1, so known ones begin at 0.
         for status in ("success", "abandoned", "unknown"):
             metrics.runs.add((status, "", ""), 0)
@@ -63,18 +69,34 @@ class Counting:
         if cycles:
             metrics.cycle_duration.observe((), _durations(cycles))
 
+    def tool_calls(self, calls: list[Span]) -> None:
+        """Count tool calls that were left out when they came."""
+        for shape, spans in by_shape(calls).items():
+            self._tools(shape, spans)
+
+    def lone_calls(self, trace_id: str, calls: list[Span], prices: PriceList) -> None:
+        """Count the cost of all of a trace's model calls under no run, less what was counted."""
+        counted = self._lone.setdefault(trace_id, {})
+        by_model = usage.by_model(((call.shape.model, call.own or {}) for call in calls), prices)
+        for model, what, amount in _amounts(by_model):
+            before = counted.get((model, what), 0)
+            counted[model, what] = max(amount, before)
+            self._add(model, what, "", max(0, amount - before))
+        if len(self._lone) > MAX_LONE_TRACES:
+            self._lone.popitem(last=False)
+
     def runs(self, saved: SavedRuns, derived_cycles: Mapping[str, list[Span]], now: float) -> None:
         metrics = self._metrics
         outcomes: defaultdict[tuple[str, str, str], list[Run]] = defaultdict(list)
         for run in saved.news:
             outcomes[run.status, run.failure_class or "", run.disposition or ""].append(run)
-        for labels, alike in outcomes.items():
-            metrics.runs.add(labels, len(alike))
-            metrics.last_run.set(labels, now)
+        for outcome, alike in outcomes.items():
+            metrics.runs.add(outcome, len(alike))
+            metrics.last_run.set(outcome, now)
             if took := [max(0, run.ended - run.started) for run in alike if not run.bad_time]:
-                metrics.run_duration.observe(labels[:1], took)
+                metrics.run_duration.observe(outcome[:1], took)
             if cycles := [run.cycles for run in alike if run.cycles or run.dialect == OWN]:
-                metrics.run_cycles.observe(labels[:1], cycles)
+                metrics.run_cycles.observe(outcome[:1], cycles)
         if derived_cycles:
             timed = (run.run_id for run in saved.news if not run.bad_time)
             if made_up := [cycle for run_id in timed for cycle in derived_cycles.get(run_id, ())]:
@@ -82,7 +104,7 @@ class Counting:
         self._usage(saved)
 
     def without_run(self, spans: list[Span]) -> None:
-        for name, count in Counter(span.shape.name for span in spans).items():
+        for name, count in Counter(labels.without_ids(span.shape.name) for span in spans).items():
             self._metrics.spans_without_run.add((name,), count)
             if name not in self._names_logged and len(self._names_logged) < MAX_NAMES_LOGGED:
                 self._names_logged.add(name)
@@ -120,36 +142,41 @@ class Counting:
 
     def _usage(self, saved: SavedRuns) -> None:
         """Of a record that takes the place of another, only what it adds is counted."""
-        metrics = self._metrics
         counted: defaultdict[tuple[str, str, str], float] = defaultdict(float)
         for run in saved.replaced:
-            for model, what, amount in _amounts(run):
+            for model, what, amount in _amounts(run.usage, run.usage_from_totals):
                 counted[run.trace_id, model, what] += amount
         added: defaultdict[tuple[str, str, str], float] = defaultdict(float)
         for run in saved.written:
-            for model, what, amount in _amounts(run):
+            lone = self._lone.get(run.trace_id)
+            for model, what, amount in _amounts(run.usage, run.usage_from_totals):
                 if counted and (before := counted.get(key := (run.trace_id, model, what))):
                     counted[key], amount = max(0, before - amount), max(0, amount - before)
+                if lone and (before := lone.get((model, what))):
+                    lone[model, what], amount = max(0, before - amount), max(0, amount - before)
                 added[model, what, run.task_kind or ""] += amount
         for (model, what, task_kind), amount in added.items():
-            if what == "cost":
-                metrics.cost.add((model, task_kind), amount)
-            elif what == "unpriced":
-                metrics.unpriced_tokens.add((model,), amount)
-            else:
-                metrics.tokens.add((model, what), amount)
+            self._add(model, what, task_kind, amount)
+
+    def _add(self, model: str, what: str, task_kind: str, amount: float) -> None:
+        if what == "cost":
+            self._metrics.cost.add((model, task_kind), amount)
+        elif what == "unpriced":
+            self._metrics.unpriced_tokens.add((model,), amount)
+        else:
+            self._metrics.tokens.add((model, what), amount)
 
 
-def _amounts(run: Run) -> list[tuple[str, str, float]]:
+def _amounts(by_model: Mapping[str, Usage], tokens: bool = False) -> list[tuple[str, str, float]]:
     """What is counted when a run closes. The tokens of model calls were counted as they came."""
     amounts: list[tuple[str, str, float]] = []
-    for model, usage in run.usage.items():
-        if usage.cost_usd is None:
-            amounts.append((model, "unpriced", usage.input + usage.output))
+    for model, used in by_model.items():
+        if used.cost_usd is None:
+            amounts.append((model, "unpriced", used.input + used.output))
         else:
-            amounts.append((model, "cost", usage.cost_usd))
-        if run.usage_from_totals:
-            amounts += [(model, kind, getattr(usage, kind)) for kind in TOKEN_KINDS]
+            amounts.append((model, "cost", used.cost_usd))
+        if tokens:
+            amounts += [(model, kind, getattr(used, kind)) for kind in TOKEN_KINDS]
     return amounts
 
 

@@ -59,6 +59,7 @@ class Recorder:
         self._unsaved: list[Closed] = []
         self._loops: list[Finding] = []
         self._sessions, self._twins = SessionWatch(), Twins()
+        self._held_calls = arrivals.HeldCalls()
         # Traces that came together are read back together, so their batch is parsed once.
         self._parsed = functools.lru_cache(4)(
             lambda batch_id: by_trace(journal.payload(batch_id) or b"")
@@ -115,12 +116,14 @@ class Recorder:
         now, linking = time.monotonic(), self.linking
         if self._unsaved or self._loops or linking.has_work or linking.attribution.is_waiting:
             return now
-        return min(self.traces.next_due, now + self.work_items.next_due - time.time())
+        work_item_due = now + self.work_items.next_due - time.time()
+        return min(self.traces.next_due, self._held_calls.next_due, work_item_due)
 
     def close_due(self, now: float) -> bool:
         """Close runs and link changes. Returns True if there is more to do at once."""
         wall, deadline = time.time(), time.monotonic() + CLOSE_SECONDS
         self.linking.follow(now)
+        self._counting.tool_calls(self._held_calls.due(now))
         more = False
         if not self._unsaved:
             due = self.traces.due(now, wall)
@@ -150,6 +153,9 @@ class Recorder:
             self._send([finding for _, finding in from_memory], wall)
         self.linking.saved(from_memory)
         self.work_items.saved()
+        lone_calls = {
+            c.trace_id: c.outcome.lone_calls for c in self._unsaved if c.outcome.lone_calls
+        }
         self._unsaved.clear()
         self._loops.clear()
         new_runs = {run.run_id for run in saved.news}
@@ -164,6 +170,9 @@ class Recorder:
         for finding in findings:
             self._reporter.report(finding)
         self._counting.runs(saved, derived_cycles, wall)
+        for trace_id, calls in lone_calls.items():
+            unmetered = [c for c in calls if c.text("session_id") not in self.work_items.metered]
+            self._counting.lone_calls(trace_id.hex(), unmetered, self.traces.convention.price_list)
 
     def _save_runs(self, runs: list[Run], wall: float) -> SavedRuns:
         whole = {closed.trace_id.hex() for closed in self._unsaved if closed.whole}
@@ -196,9 +205,11 @@ class Recorder:
         for trace in traces:
             self.traces.add(trace, fresh[trace.id], now)
         self.traces.settle(groups, now)
-        repeats = arrivals.repeats(fresh, groups, known, self._twins)
-        if repeats or any(shape.outcome_below for shape in groups):  # Some may have failed since.
+        arrived = arrivals.sort_out(fresh, groups, known, self._twins)
+        if arrived.repeats or any(shape.outcome_below for shape in groups):  # Some may have failed.
             groups = by_shape(chain.from_iterable(groups.values()))
+        self._counting.tool_calls(self._held_calls.exchange(arrived, now))
+        repeats = arrived.repeats
         if metered := self.work_items.metered:
             calls = (s for shape in groups if shape.role is Role.MODEL for s in groups[shape])
             repeats |= {id(call): COUNTS for call in calls if call.text("session_id") in metered}

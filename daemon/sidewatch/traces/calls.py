@@ -1,26 +1,25 @@
-"""A call counts once, though a framework and an instrumented client each make a span for it.
+"""The calls of a run, each counted once.
 
-The innermost span counts, being nearest to the call, and those around it add what it lacks.
-`Calls` applies that to a whole run, and `Repeats` to spans as they arrive, so that the metrics need
-not wait for the run.
+`Calls` sorts out a whole run. `Repeats` does the same for spans as they arrive, so that the
+metrics need not wait for the run. Both leave it to `nesting` to say which spans are one call.
 """
 
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Set
 
 import msgspec
 
+from sidewatch.traces import nesting
 from sidewatch.traces.dialects import openinference
 from sidewatch.traces.own_values import TOKEN_KINDS
-from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, ancestors, end_order
+from sidewatch.traces.spans import OWN, Role, Shape, Span, Spans, end_order
 
 MAX_TWINS = 1000
+TWIN = "twin"
+"""The key in `Span.own` that marks a client's span whose call a framework's span also tells of."""
 COUNTS = frozenset((*TOKEN_KINDS, "cache_write_1h", "cost"))
 _CYCLE, _MODEL, _TOOL, _OUTCOME = Role.CYCLE, Role.MODEL, Role.TOOL, Role.TOOL_OUTCOME
 _STORE = Role.STORE
-_TOLD_TWICE = (_MODEL, _TOOL, _OUTCOME)
-_BETWEEN = (Role.FOREIGN, Role.STEP, Role.CHAIN)
-"""These may lie between two spans of one call."""
+_ABOVE_CALLS = (Role.RUN, _CYCLE)
 
 
 class Calls:
@@ -51,18 +50,13 @@ class Calls:
                 (self.models if role is _MODEL else self.tools).append(span)
                 if shape.dialect != OWN:
                     inner.append(span)
-            elif role is _OUTCOME and (call := spans.get(span.parent_id)):
-                _take_outcome(call, span)
+            elif role is _OUTCOME:
+                inner.append(span)
             elif role is _STORE and (store_id := span.text("store_id")):
                 self.store_ids.add(store_id)
         self.billed = [s for s in self.models if s.own and (s.own.get("input") or s.has_usage)]
         """The model calls whose tokens count."""
-        nested = [span for span in inner if _may_be_inside(span, spans) and _counts(span)]
-        inside: dict[bytes, list[Span]] = {}
-        for span in nested:
-            for outer in outer_spans(span, spans):
-                inside.setdefault(outer.span_id, []).append(span)
-        if inside:
+        if inner and (inside := nesting.resolve(inner, spans)):
             whole = _completed(inside, spans)
             self.billed = [whole.get(s.span_id, s) for s in self.billed if s.span_id not in inside]
             self.tools = [span for span in self.tools if span.span_id not in inside]
@@ -73,8 +67,6 @@ def _completed(inside: dict[bytes, list[Span]], spans: Spans) -> dict[bytes, Spa
     whole: dict[bytes, Span] = {}
     for outer_id, below in inside.items():
         outer, calls = spans[outer_id], [span for span in below if span.span_id not in inside]
-        for call in calls:
-            _take_failure(call, outer)
         lacking = _told(outer).difference(*map(_told, below), ["cost"] * (len(calls) > 1))
         if lacking and (last := max(calls, key=end_order, default=None)):
             own = whole.get(last.span_id, last).own or {}
@@ -90,74 +82,71 @@ def _told(span: Span) -> set[str]:
     return {field for field in COUNTS if span.count(field)}
 
 
-def outer_spans(inner: Span, spans: Spans) -> Iterator[Span]:
-    """Those above it that tell of the same call."""
-    for above in ancestors(inner, spans):
-        if _same_call(above, inner):
-            yield above
-        elif above.shape.role not in _BETWEEN:
-            return
+class Arrived(msgspec.Struct):
+    """What the new spans of a request mean for the counting of calls."""
 
-
-def _may_be_inside(call: Span, spans: Spans) -> bool:
-    parent = spans.get(call.parent_id)
-    return parent is not None and parent.shape.role not in (Role.RUN, _CYCLE)
+    repeats: dict[int, Set[str]] = {}
+    """By `id()`, each new span whose call another tells of, with the counts that the other has."""
+    undecided: list[Span] = []
+    """New tool calls that ended well, but may have an outer span still to come that did not."""
+    decided: list[Span] = []
+    """Earlier tool calls whose outer spans have now all come."""
+    failed_since: list[Span] = []
+    """Earlier tool calls that a new span shows to have failed."""
 
 
 class Repeats:
-    """For one open trace. A span that was counted stays so, and then the one inside it is not."""
+    """Finds the spans of one open trace that repeat a call. The span that came first counts."""
 
     __slots__ = ("_replaced", "_waiting")
 
     def __init__(self) -> None:
-        self._waiting: dict[bytes, list[Span]] = {}
-        """By the id of the span above them that has not come."""
+        self._waiting: dict[bytes, list[tuple[Span, int]]] = {}
+        """By the id of a missing span: each call below it, and how many outer spans that has."""
         self._replaced: dict[bytes, set[str]] = {}
         """The counts of each outer span that were left to those inside it."""
 
-    def among(self, fresh: Spans, spans: Spans) -> dict[bytes, set[str]]:
-        """The new spans that repeat a call, each with its counts that another span has."""
-        repeats: dict[bytes, set[str]] = {}
+    def add(self, fresh: Spans, spans: Spans, arrived: Arrived) -> None:
+        """Note in `arrived` what the `fresh` ones among the trace's `spans` change."""
         for span_id in self._waiting.keys() & fresh.keys():
-            waiting = self._waiting.pop(span_id)
-            if fresh[span_id].shape.role not in (Role.RUN, _CYCLE):
-                for inner in waiting:
-                    self._climb(inner, span_id, fresh, spans, repeats)
+            may_repeat = fresh[span_id].shape.role not in _ABOVE_CALLS
+            for inner, known in self._waiting.pop(span_id):
+                had_failed = inner.shape.failed
+                waits = may_repeat and self._follow(inner, known, fresh, spans, arrived)
+                if inner.shape.failed and not had_failed:
+                    arrived.failed_since.append(inner)
+                elif not waits and inner.shape.role is _TOOL:
+                    arrived.decided.append(inner)
+        open_ended = []
         for span in fresh.values():
-            if span.shape.role in _TOLD_TWICE and span.shape.dialect != OWN and _counts(span):
-                self._climb(span, span.parent_id, fresh, spans, repeats)
-        return repeats
+            if nesting.may_be_inner(span.shape) and nesting.is_countable(span):
+                missing = self._follow(span, 0, fresh, spans, arrived)
+                if missing and span.shape.role is _TOOL and not span.shape.failed:
+                    open_ended.append((span, self._waiting[missing]))
+        for span, below in open_ended:
+            # A span that also holds a model call or another tool's is no outer span of this call.
+            if below[0][0].shape.tool == span.shape.tool == below[-1][0].shape.tool:
+                arrived.undecided.append(span)
 
-    def _climb(
-        self,
-        inner: Span,
-        span_id: bytes,
-        fresh: Spans,
-        spans: Spans,
-        repeats: dict[bytes, set[str]],
-    ) -> None:
-        for _ in range(MAX_CLIMB):
-            if (above := spans.get(span_id)) is None:
-                if span_id:
-                    self._waiting.setdefault(span_id, []).append(inner)
-                return
+    def _follow(
+        self, inner: Span, known: int, fresh: Spans, spans: Spans, arrived: Arrived
+    ) -> bytes:
+        """Take in a call's outer spans, past the `known` ones. Returns the id it waits for."""
+        outers, missing = nesting.outer_spans(inner, spans)
+        for outer in outers[known:]:
+            nesting.share_failure(inner, outer)
             if inner.shape.role is _OUTCOME:
-                _take_outcome(above, inner)
-                return
-            if not _same_call(above, inner):
-                if above.shape.role not in _BETWEEN:
-                    return
-            elif span_id in fresh:
-                told = self._replaced[span_id] = repeats.setdefault(span_id, set())
+                continue
+            if outer.span_id in fresh:
+                told = arrived.repeats[id(outer)] = self._replaced.setdefault(outer.span_id, set())
                 told |= _told(inner)
-                if inner.span_id in fresh:
-                    _take_failure(inner, above)
-            elif span_id in self._replaced:
-                if counted := _told(above) - self._replaced[span_id]:
-                    repeats.setdefault(inner.span_id, set()).update(counted)
-            elif _counts(above):
-                repeats.setdefault(inner.span_id, set()).update(_told(above))
-            span_id = above.parent_id
+                continue
+            counted = _told(outer).difference(self._replaced.get(outer.span_id, ()))
+            if counted or (outer.span_id not in self._replaced and nesting.is_countable(outer)):
+                arrived.repeats[id(inner)] = counted.union(arrived.repeats.get(id(inner), ()))
+        if missing:
+            self._waiting.setdefault(missing, []).append((inner, len(outers)))
+        return missing
 
 
 class Twins:
@@ -173,6 +162,7 @@ class Twins:
         if first and first.shape.name != call.shape.name:
             inner, outer = sorted((first, call), key=lambda span: span.end_ns - span.start_ns)
             if outer.start_ns <= inner.start_ns and inner.end_ns <= outer.end_ns:
+                inner.own = (inner.own or {}) | {TWIN: True}
                 return True
         self._recent[key] = call
         if len(self._recent) > MAX_TWINS:
@@ -182,41 +172,3 @@ class Twins:
 
 def may_have_twin(shape: Shape) -> bool:
     return shape.role is _MODEL and shape.dialect == openinference.DIALECT.name
-
-
-def may_repeat(shape: Shape) -> bool:
-    return shape.dialect != OWN and shape.role in _TOLD_TWICE
-
-
-def _counts(span: Span) -> bool:
-    return span.shape.role is not _MODEL or span.has_usage
-
-
-def _same_call(outer: Span, inner: Span) -> bool:
-    """A tool may call other tools, but only an instrumented client puts a model call in another."""
-    if outer.shape.role is not inner.shape.role or inner.shape.side_call:
-        return False
-    if inner.shape.role is _MODEL or outer.shape.dialect == OWN:
-        return True
-    call_id = inner.text("call_id")
-    return outer.shape.tool == inner.shape.tool or bool(
-        call_id and call_id == outer.text("call_id")
-    )
-
-
-def _take_failure(call: Span, outer: Span) -> None:
-    """A framework may refuse what its client took for an answer."""
-    if call.shape.tool == outer.shape.tool:
-        _take_outcome(call, outer)
-
-
-def _take_outcome(call: Span, outcome: Span) -> None:
-    if outcome.shape.failed and call.shape.role is _TOOL and not call.shape.failed:
-        call.shape = _as_failed(call.shape, outcome.shape)
-
-
-@functools.lru_cache(1000)
-def _as_failed(call: Shape, outcome: Shape) -> Shape:
-    return msgspec.structs.replace(
-        call, failed=True, failure_class=outcome.failure_class, cause=outcome.cause
-    )

@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 
-from sidewatch.traces.calls import Calls, outer_spans
+from sidewatch.traces.calls import Calls
+from sidewatch.traces.nesting import outer_spans
 from sidewatch.traces.spans import Role, Shape, Span, Spans, ancestor, end_order, start_order
 
 _DERIVED = {failed: Shape(name="cycle", role=Role.CYCLE, failed=failed) for failed in (False, True)}
@@ -57,7 +58,7 @@ def _derive(calls: Calls, spans: Spans) -> list[Span]:
     turns = [
         span
         for span in calls.models
-        if not (span.shape.side_call or any(outer_spans(span, spans)))
+        if not (span.shape.side_call or outer_spans(span, spans)[0])
         and ancestor(span, spans, Role.TOOL) is None
     ]
     cycles: list[Span] = []

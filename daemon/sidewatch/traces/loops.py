@@ -1,19 +1,26 @@
 """Find a run that is stuck: it repeats one call, or fails in one tool every time."""
 
+import functools
+import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from sidewatch.findings import failure_classes
 from sidewatch.findings.records import Finding, stable_id
 from sidewatch.findings.rules.spans import TOOL_LOOP
+from sidewatch.traces import nesting
 from sidewatch.traces.runs import Run
-from sidewatch.traces.spans import Role, Span, Spans, ancestors, start_order
+from sidewatch.traces.spans import Role, Shape, Span, Spans, ancestors, start_order
 
 RECENT_SPANS = 1000
 """How far back in an open trace a loop is looked for. A run that closes is searched whole."""
 MAX_SESSIONS, RECENT_CALLS = 1000, 200
 
+_COMMAND_TOOL = re.compile(
+    r"(?<![a-z])(bash|sh|shell|powershell|terminal|command|exec|grep|rg|glob)(?![a-z])"
+)
 _HOW = {"repeats": "with the same arguments and result", "fails": "in a row, and each call failed"}
 
 
@@ -55,11 +62,11 @@ def find(calls: list[Span], limit: int) -> list[Loop]:
     loops: dict[str, Loop] = {}
     answers: dict[tuple[str, int], int] = {}
     repeats: dict[Hashable, tuple[int, int]] = {}
-    failures: dict[Hashable, tuple[int, int]] = {}
+    failures: dict[str, dict[Hashable, tuple[int, int]]] = {}
     for call in sorted(calls, key=start_order):
         tool = call.shape.tool
         if call.shape.failed:
-            if _extend(failures, tool, call) == limit:
+            if _extend(failures.setdefault(tool, {}), _command(call), call) == limit:
                 loops.setdefault(tool, Loop("fails", limit, call))
             continue
         failures.pop(tool, None)
@@ -75,6 +82,32 @@ def find(calls: list[Span], limit: int) -> list[Loop]:
     return list(loops.values())
 
 
+def as_reported(found: list[Loop], reported: Iterable[Loop], members: list[Span]) -> list[Loop]:
+    """Return a run's loops, each as it was first reported if it was, so that it stays one finding.
+
+    With all of the run's spans at hand, another span may seem to be the one that made the loop.
+    """
+    ids = {span.span_id for span in members}
+    earlier = {loop.call.shape.tool: loop for loop in reported if loop.call.span_id in ids}
+    return [earlier.get(loop.call.shape.tool, loop) for loop in found]
+
+
+def _command(call: Span) -> int | None:
+    """Return the hash of a failed call's arguments if the failure is that command's own.
+
+    A search with no match ends with an error status, and says nothing of the next search. None
+    stands for a failure of the tool itself, or of a command that is not known.
+    """
+    return (call.own or {}).get("arguments") if _passes_on_status(call.shape) else None
+
+
+@functools.lru_cache(1000)
+def _passes_on_status(shape: Shape) -> bool:
+    """True for a shell or a search that failed with no exception, such as a timeout, of its own."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", shape.tool).lower()
+    return bool(_COMMAND_TOOL.search(words)) and not failure_classes.of_name(shape.cause)
+
+
 def _extend(series: dict[Hashable, tuple[int, int]], key: Hashable, call: Span) -> int:
     """Calls that run side by side were asked for at once, and count as one try."""
     tries, last_end = series.get(key, (0, 0))
@@ -86,11 +119,11 @@ def _extend(series: dict[Hashable, tuple[int, int]], key: Hashable, call: Span) 
 class TraceWatch:
     """Looks for loops in an open trace, though only once a call has come often enough."""
 
-    __slots__ = ("_found", "_seen")
+    __slots__ = ("_seen", "reported")
 
     def __init__(self) -> None:
         self._seen: Counter[Hashable] = Counter()
-        self._found: set[tuple[bytes, str]] = set()
+        self.reported: list[Loop] = []
 
     def loops(
         self, suspects: list[Span], spans: dict[bytes, Span], fresh: int, limit: int
@@ -100,20 +133,23 @@ class TraceWatch:
         if all(self._seen[key] < limit for key in keys):
             return
         by_run: defaultdict[bytes, list[Span]] = defaultdict(list)
-        for span in islice(reversed(spans.values()), fresh + RECENT_SPANS):
-            if span.shape.role is Role.TOOL:
+        recent = list(islice(reversed(spans.values()), fresh + RECENT_SPANS))
+        repeated = nesting.resolve((s for s in recent if s.shape.role is not Role.MODEL), spans)
+        for span in recent:
+            if span.shape.role is Role.TOOL and span.span_id not in repeated:
                 by_run[_caller(span, spans)].append(span)
+        known = {(_caller(loop.call, spans), loop.call.shape.tool) for loop in self.reported}
         for caller, calls in by_run.items():
             for loop in find(calls, limit):
-                if (key := (caller, loop.call.shape.tool)) not in self._found:
-                    self._found.add(key)
+                if (caller, loop.call.shape.tool) not in known:
+                    self.reported.append(loop)
                     yield loop
 
 
 def _caller(call: Span, spans: Spans) -> bytes:
     """The id of its run or of the tool call around it. While that goes on, its span is missing."""
-    top = call
-    for top in ancestors(call, spans):
+    top = outermost = [call, *nesting.outer_spans(call, spans)[0]][-1]
+    for top in ancestors(outermost, spans):
         if top.shape.role in (Role.RUN, Role.TOOL):
             return top.span_id
     return top.parent_id or top.span_id

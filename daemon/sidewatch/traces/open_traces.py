@@ -127,8 +127,16 @@ class OpenTraces:
             self._holding[trace.id] = trace
         ready = trace.ready(now, give_up, read_back)
         limit = self.settings.loop_calls
+        reported = trace.watch.reported if trace.watch else ()
         outcome = run_rules.close(
-            ready.groups, ready.loose, trace.spans, self.convention, wall, limit, trace.cut_ns
+            ready.groups,
+            ready.loose,
+            trace.spans,
+            self.convention,
+            wall,
+            limit,
+            trace.cut_ns,
+            reported,
         )
         if read_back and unseen:  # The others were counted when the trace closed before.
             outcome.without_run = [span for span in outcome.without_run if span.span_id in unseen]

@@ -14,6 +14,10 @@ from sidewatch.config.tables import Table
 
 PACKAGED = Path(__file__).with_name("prices.json")
 
+_ROUTING = re.compile(r"^openrouter[/:]|:(?:nitro|floor|online)$")
+"""The parts of a name that say how OpenRouter is to reach the model, and not which it is."""
+_COMPACT_DATE = re.compile(r"-(20\d\d)(\d\d)(\d\d)\b")
+
 Rate = Annotated[float, Meta(ge=0, le=1e6)]
 
 
@@ -54,6 +58,8 @@ class Packaged(msgspec.Struct):
     source: str
     date: str
     providers: list[Provider]
+    openrouter: dict[str, Tiers]
+    """By OpenRouter's name for the model, such as `meta-llama/llama-3.3-70b-instruct`."""
 
 
 class PriceList:
@@ -67,11 +73,25 @@ class PriceList:
         for glob, price in self._own:
             if name == glob.lower() or fnmatch.fnmatchcase(name, glob.lower()):
                 return [(0, price)]
-        return look_up(name, _packaged().providers)
+        return look_up(name, _packaged())
 
 
-def look_up(name: str, providers: list[Provider]) -> Tiers | None:
-    """A gateway puts the provider in front, as in `openai/gpt-5` or `anthropic:claude-opus-5`."""
+def look_up(name: str, table: Packaged) -> Tiers | None:
+    """Return the list price of a model, as frameworks and gateways spell its name."""
+    name = name.removesuffix("[1m]")  # Claude Code's mark for the long context window.
+    if name.endswith(":free"):
+        return [(0, Price(input=0, output=0))]
+    routed = _ROUTING.sub("", name)
+    for spelling in (routed, _COMPACT_DATE.sub(r"-\1-\2-\3", routed)):
+        if ("/" in name or routed != name) and spelling in table.openrouter:
+            return table.openrouter[spelling] or None
+        if tiers := _of_provider(spelling, table.providers):
+            return tiers
+    return None
+
+
+def _of_provider(name: str, providers: list[Provider]) -> Tiers | None:
+    """A gateway puts the provider in front, as in `azure/gpt-5` or `anthropic:claude-opus-5`."""
     prefix, _, bare = re.sub(r"^([\w-]+):", r"\1/", name).rpartition("/")
     named = prefix.partition("/")[0]
     if named.startswith("ollama") or named == "ft":  # A local or tuned model has no list price.
@@ -79,6 +99,9 @@ def look_up(name: str, providers: list[Provider]) -> Tiers | None:
     tried = [(each, name.removeprefix(f"{named}/")) for each in providers if each.id == named]
     if re.match(r"([a-z-]+\.)?[a-z]+\.[a-z]", bare):  # As in `us.anthropic.claude-opus-5`.
         tried += [(each, bare) for each in providers if each.id == "aws"]
+    if "@" in bare[1:]:  # Vertex AI puts the version there, as in `claude-opus-4@20250514`.
+        tried += [(each, bare) for each in providers if each.id == "google"]
+        bare = bare.partition("@")[0]
     tried += [(each, bare) for each in providers if each.pattern and re.search(each.pattern, bare)]
     for provider, model in tried:
         for pattern, tiers in provider.models:

@@ -1,7 +1,7 @@
 """The rules that span a whole run, and so can be judged only when it closes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import msgspec
@@ -11,6 +11,7 @@ from sidewatch.findings.records import Finding, stable_id
 from sidewatch.findings.rules import spans as rules
 from sidewatch.text import plural
 from sidewatch.traces import loops, runs
+from sidewatch.traces.calls import TWIN, Calls
 from sidewatch.traces.convention import AnyOf, Convention
 from sidewatch.traces.dialects import anthropic
 from sidewatch.traces.grouping import Group
@@ -35,6 +36,8 @@ class Outcome(msgspec.Struct):
     """An Anthropic session's tool calls that are under no work item."""
     without_run: list[Span] = []
     """The other spans that look like an agent's, and belong to no run."""
+    lone_calls: list[Span] = []
+    """The model calls under no run, which are paid for all the same."""
 
 
 def span_finding(span: Span, problem: Problem, now: float, run_id: str | None = None) -> Finding:
@@ -58,12 +61,19 @@ def close(
     now: float,
     loop_calls: int = Runs().loop_calls,
     cut_ns: int = 0,
+    reported: Sequence[loops.Loop] = (),
 ) -> Outcome:
-    """Spans that ended by `cut_ns` may have been left out, for room."""
+    """Make the records and findings of these runs, and sort out the `loose` spans beside them.
+
+    Spans that ended by `cut_ns` may have been left out, for room. `reported` has the loops that
+    were found while the runs went on.
+    """
     outcome = Outcome()
     for group in groups:
         parts = Parts.of(group, spans)
         found = loops.find(parts.calls.tools, loop_calls)
+        if found and reported:
+            found = loops.as_reported(found, reported, group.members)
         looped = tuple(sorted(loop.call.shape.tool for loop in found)) if found else ()
         outcome.runs.append(run := runs.summarize(parts, convention, looped))
         if group.root and group.root.shape.name == anthropic.WORK_ITEM:
@@ -156,6 +166,8 @@ def _check_members(outcome: Outcome, run: Run, parts: Parts, spans: Spans, now: 
 
 
 def _check_loose(outcome: Outcome, loose: list[Span], spans: Spans, now: float) -> None:
+    billed = Calls(loose, spans).billed
+    outcome.lone_calls = [call for call in billed if not call.count(TWIN)]
     for span in loose:
         shape = span.shape
         if shape.parent and (problem := _misplaced(span, spans)):
