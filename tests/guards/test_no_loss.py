@@ -106,13 +106,15 @@ def test_without_undo_a_dead_workers_folder_pages_and_fails_doctor(daemon):
     assert daemon.records("findings", "--rule", "mount_stuck")[0]["severity"] == "critical"
 
 
-def test_a_root_that_cannot_be_written_pages(daemon):
+def test_a_root_that_cannot_be_written_pages_and_is_the_cause_of_the_run(daemon):
     with worker(daemon) as rig:
         os.rmdir(daemon.root)
         daemon.root.touch()  # Permissions would not stop root.
         with pytest.raises(RuntimeError, match="refused"), rig.session([NOTES]):
             pass
         [finding] = daemon.wait(lambda: daemon.records("findings", "--rule", "mount_failed"))
+    daemon.wait(lambda: "mount_failed" in daemon.cli("runs"))
 
     assert (finding["severity"], finding["reason"]) == ("critical", "not_writable")
-    assert f"{daemon.root} is not a folder" in finding["message"]
+    story = daemon.cli("explain", finding["session_id"])
+    assert f"{daemon.root} is not a folder" in story and "(bug)" not in story, story

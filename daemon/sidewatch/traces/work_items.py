@@ -122,6 +122,8 @@ def _outcome(report: SessionReport, convention: Convention) -> dict[str, Any]:
         cause = report.error_type or reason
     elif reason == "end_turn" and report.evaluation in _EVALUATIONS:
         failure_class, cause = _EVALUATIONS[report.evaluation], report.evaluation
+    if report.mount_failure:
+        failure_class, cause = "mount_failed", str(report.mount_failure)
     if not failure_class:
         return {"status": "success" if reason == "end_turn" else "unknown", "stop_reason": reason}
     return {
