@@ -119,6 +119,11 @@ def test_a_back_end_is_tried_with_its_headers_and_no_span(idle, stack, protocol)
     backend.answer = lambda call: (
         call.abort(grpc.StatusCode.UNAUTHENTICATED, "no") if protocol == "grpc" else (401, {})
     )
+    assert "headers. Spans wait" in said(doctor(idle.config), "back_ends", "fail")
+
+    backend.answer = lambda call: (
+        call.abort(grpc.StatusCode.INTERNAL, "no") if protocol == "grpc" else (500, {})
+    )
     assert "refuses requests" in said(doctor(idle.config), "back_ends", "fail")
 
 

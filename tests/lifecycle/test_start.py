@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import pty
+import select
 import socket
 import subprocess
 
 import pytest
 
+from harness import processes
 from harness.daemon import PROGRAM, Daemon, environment
 
 pytestmark = pytest.mark.xdist_group("lifecycle start")
@@ -64,6 +66,24 @@ def test_the_daemon_imports_nothing_that_only_commands_need(running):
     imported = {line.rpartition("|")[2].strip() for line in running.log().splitlines()}
     assert "grpc" in imported
     assert not imported & {"rich.progress", "jinja2", "urllib3"}
+
+
+def test_the_daemon_runs_and_logs_on_a_terminal(tmp_path, stack):
+    daemon, (screen, terminal) = Daemon(tmp_path), os.openpty()
+    for descriptor in (screen, terminal):
+        stack.callback(os.close, descriptor)
+    command, shown = [*PROGRAM, "run", "--config", str(daemon.config)], bytearray()
+    daemon.process = processes.start(command, stderr=terminal, env=environment())
+    stack.callback(daemon.close)
+
+    def has_started():
+        if select.select([screen], [], [], 0)[0]:
+            shown.extend(os.read(screen, 65536))
+        return b"hook_socket" in shown
+
+    daemon.wait(has_started, "the start")
+    assert b"\x1b[" in shown and b"Traceback" not in shown
+    assert daemon.stop() == 0
 
 
 def test_a_second_daemon_on_one_state_dir_is_refused(running):

@@ -216,12 +216,12 @@ def ask(serve, stack):
     return connect
 
 
-def test_exactly_the_grpc_codes_that_otlp_lists_are_retried(ask):
+def test_exactly_the_grpc_codes_that_otlp_lists_and_a_refused_credential_are_retried(ask):
     send, failures = ask("grpc"), set(grpc.StatusCode) - {grpc.StatusCode.OK}
     retried = {c.name for c in failures if send(refusing("grpc", 1, c.name, None)).kind == "retry"}
 
     listed = "CANCELLED DEADLINE_EXCEEDED ABORTED OUT_OF_RANGE UNAVAILABLE DATA_LOSS"
-    assert retried == set(listed.split())
+    assert retried == {*listed.split(), "UNAUTHENTICATED", "PERMISSION_DENIED"}
 
 
 def test_resource_exhausted_is_retried_with_retry_info_after_its_delay(ask):
@@ -236,11 +236,11 @@ def test_resource_exhausted_is_retried_with_retry_info_after_its_delay(ask):
     assert (answer.kind, answer.wait) == ("retry", 7)
 
 
-def test_exactly_the_http_statuses_that_otlp_lists_are_retried(ask):
+def test_exactly_the_http_statuses_that_otlp_lists_and_a_refused_credential_are_retried(ask):
     send, statuses = ask(HTTP), [307, 400, 401, 403, 404, 408, 413, 429, *range(500, 506)]
     retried = [s for s in statuses if send(refusing(HTTP, 1, None, s)).kind == "retry"]
 
-    assert retried == [429, 502, 503, 504]
+    assert retried == [401, 403, 429, 502, 503, 504]
 
 
 def test_retry_after_is_read_as_seconds_or_as_a_date(ask):

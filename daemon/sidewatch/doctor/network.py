@@ -97,9 +97,9 @@ def _back_end(forward: Forward) -> Result:
     if answer.kind == "accepted":
         return ok("back_ends", f"{forward.label} takes OTLP over {forward.protocol}.")
     if answer.kind == "retry":
-        fix = "Check that it is up, and its `endpoint`, `protocol` and `ca_file`. Spans wait."
+        fix = "Check that it is up, its `endpoint`, `protocol`, `ca_file` and headers. Spans wait."
         return fail("back_ends", f"{forward.label} is not taking requests: {answer.detail}", fix)
-    fix = "Check its `endpoint`, `protocol` and headers. Spans that it refuses are dropped."
+    fix = "Check its `endpoint` and `protocol`. Spans that it refuses are dropped."
     return fail("back_ends", f"{forward.label} refuses requests: {answer.detail}", fix)
 
 

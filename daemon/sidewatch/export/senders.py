@@ -28,8 +28,12 @@ _RETRY_CODES = {
     grpc.StatusCode.OUT_OF_RANGE,
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DATA_LOSS,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
 }
-_RETRY_STATUSES = {429, 502, 503, 504}
+_RETRY_STATUSES = {429, 502, 503, 504, 401, 403, 407}
+"""OTLP's lists, and then refusals of the credential. OTLP would have those spans dropped, but
+nothing is wrong with them, and the journal can keep them until the credential is renewed."""
 _NOT_THERE = {301, 302, 307, 308, 404, 405}
 
 

@@ -53,7 +53,7 @@ class GrpcReceiver(grpc.GenericRpcHandler):
         self.address = Address.parse("otlp.grpc", settings.grpc)
         # Served as a stream, so that the handler runs before the message is read and can refuse it.
         self._export_handler: Any = grpc.stream_unary_rpc_method_handler(self._export)
-        options = {
+        self._options = {
             "grpc.so_reuseport": 0,  # Or a second daemon would share the port in silence.
             "grpc.max_receive_message_length": settings.max_request_bytes + OVERSIZE_BYTES,
             # gRPC would inflate many messages at once. The intake inflates one at a time.
@@ -65,19 +65,20 @@ class GrpcReceiver(grpc.GenericRpcHandler):
             "grpc.server_handshake_timeout_ms": 10_000,
             "grpc.enable_channelz": 0,
         }
-        self._server = grpc.aio.server(handlers=[self], options=[*options.items()])
 
     async def start(self) -> None:
         settings, target = self._settings, str(self.address)
         # gRPC gives no reason when it cannot bind, so the address is tried first.
         for probe in http_server.bind(self.address, "otlp.grpc"):
             probe.close()
+        self._server = grpc.aio.server(handlers=[self], options=[*self._options.items()])
         try:
             if settings.cert_file:
                 port = self._server.add_secure_port(target, _credentials(settings))
             else:
                 port = self._server.add_insecure_port(target)
         except RuntimeError as error:
+            await self.stop(0)
             why = "gRPC refused the address or the certificate"
             raise SidewatchError(f"cannot listen on {target} (otlp.grpc): {why}") from error
         self.address = self.address._replace(port=port)

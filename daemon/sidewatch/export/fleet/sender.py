@@ -1,6 +1,5 @@
 """Carry the journal's records to the fleet's database: none lost, none doubled, findings first."""
 
-import random
 import secrets
 import threading
 import time
@@ -13,6 +12,7 @@ import msgspec
 import psycopg
 
 from sidewatch import __version__
+from sidewatch.backoff import Backoff
 from sidewatch.config import credentials
 from sidewatch.config.export import Fleet
 from sidewatch.config.settings import Settings
@@ -35,7 +35,7 @@ MISSED_HEARTBEATS = 3
 MAX_OPEN_TRACES = 20
 ALERT_WAIT_SECONDS = 15.0
 """The longest that an alert waits to hear whether another host has raised it."""
-FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
+SHORT_PAUSE = 0.25
 _NEVER_FITS = ("22", "23", "54")
 """The classes of SQLSTATE for a value that the database will never take."""
 
@@ -77,7 +77,7 @@ class Sender(Courier):
         self._positions = self._outbox.saved_positions(CURSOR)
         self._db: Connection | None = None
         self._news = threading.Event()
-        self._most, self._pause = MAX_ITEMS, 0.0
+        self._most, self._backoff = MAX_ITEMS, Backoff()
         self._next_heartbeat, self._behind_since = 0.0, 0.0
         self._hurried = self._said_goodbye = False
         reporter.listeners.append(self._note)
@@ -140,14 +140,14 @@ class Sender(Courier):
                 self._ask_about_alerts(parcel)
         if not backlog:
             self.finish()
-            if self._news.wait(FIRST_PAUSE if is_last else self._fleet.interval_seconds):
+            if self._news.wait(SHORT_PAUSE if is_last else self._fleet.interval_seconds):
                 self.stopping.wait(0.1)  # A finding is told of a moment before it is saved.
 
     def _position(self, queue: str) -> float:
         return self._positions[queue]
 
     def _note(self, finding: Finding) -> None:
-        if finding.store and not self._pause:
+        if finding.store and not self._backoff.failing:
             self.wake()
 
     def _send(self, parcel: Parcel, backlog: int, is_last: bool) -> int:
@@ -186,7 +186,8 @@ class Sender(Courier):
             return self._outbox.backlog(self._positions) - backlog
         self._positions = parcel.positions
         self._metrics.fleet_sent.add((), parcel.items)
-        self._most, self._pause = min(self._most * 2, MAX_ITEMS), 0
+        self._most = min(self._most * 2, MAX_ITEMS)
+        self._backoff.reset()
         self._next_heartbeat, self._said_goodbye = time.monotonic() + heartbeat, is_last
         return 0
 
@@ -223,8 +224,8 @@ class Sender(Courier):
         self._metrics.fleet_retries.add()
         message = f"the fleet's database did not take records, which wait in the journal: {why}"
         self._reporter.notice("fleet_failed", message)
-        self._pause = min(max(self._pause * 2, FIRST_PAUSE), LONGEST_PAUSE)
-        self._news.wait(FIRST_PAUSE if self._hurried else self._pause * random.uniform(0.5, 1))
+        pause = self._backoff.fail()
+        self._news.wait(SHORT_PAUSE if self._hurried else pause)
 
     def _skip(self, parcel: Parcel, error: psycopg.Error) -> None:
         """The positions alone are sent, or the database would ask for the record again."""
@@ -235,7 +236,7 @@ class Sender(Courier):
             self._send(Parcel(parcel.positions), self._outbox.backlog(parcel.positions), False)
         except psycopg.Error:
             self.finish()
-            self._news.wait(FIRST_PAUSE)
+            self._news.wait(SHORT_PAUSE)
 
     def _publish(self, backlog: int) -> None:
         self._behind_since = (self._behind_since or time.time()) if backlog else 0

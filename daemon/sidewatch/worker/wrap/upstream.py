@@ -5,13 +5,13 @@ import json
 import os
 import socket
 import ssl
-import urllib.request
 from pathlib import Path
 
 import aiohttp
 from yarl import URL
 
 from sidewatch.errors import SidewatchError
+from sidewatch.proxies import http_url, proxy_for
 
 DEFAULT = "https://api.anthropic.com"
 IDLE_SECONDS = 4
@@ -29,7 +29,7 @@ def base_url() -> URL:
             " uses it. So that no credential goes to the wrong host, set ANTHROPIC_BASE_URL: to"
             f" that base_url, or to {DEFAULT}"
         )
-    url = _url("ANTHROPIC_BASE_URL", named or DEFAULT)
+    url = http_url("ANTHROPIC_BASE_URL", named or DEFAULT)
     if url.user or url.password or url.query_string:
         raise SidewatchError("ANTHROPIC_BASE_URL must have no user, password or query")
     return url
@@ -68,7 +68,7 @@ def client(base: URL) -> aiohttp.ClientSession:
     )
     return aiohttp.ClientSession(
         connector=connector,
-        proxy=_proxy(base),
+        proxy=proxy_for(base, or_all_proxy=True),
         trust_env=False,  # It would add the logins in ~/.netrc.
         timeout=aiohttp.ClientTimeout(total=None),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -85,25 +85,6 @@ async def _only_once(
         return await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
         raise aiohttp.ClientConnectionError(str(error)) from error
-
-
-def _proxy(base: URL) -> URL | None:
-    proxies = urllib.request.getproxies()
-    scheme = next((each for each in (base.scheme, "all") if each in proxies), None)
-    if scheme is None or urllib.request.proxy_bypass(f"{base.host}:{base.port}"):
-        return None
-    named = proxies[scheme]
-    return _url(f"{scheme.upper()}_PROXY", named if "://" in named else f"http://{named}")
-
-
-def _url(variable: str, text: str) -> URL:
-    """The message leaves the text out, since it may hold a password."""
-    try:
-        if (url := URL(text)).scheme in ("http", "https") and url.host:
-            return url
-    except ValueError:
-        pass
-    raise SidewatchError(f"{variable} must be a URL that starts with http:// or https://")
 
 
 def _trust() -> ssl.SSLContext:
