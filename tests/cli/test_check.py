@@ -23,6 +23,14 @@ FORMS = {
     "json": lambda some: as_json(some, indent=2).encode(),
     "json lines": lambda some: "".join(as_json([span]) + "\n" for span in some).encode(),
     "json list": lambda some: f"[{','.join(as_json([span]) for span in some)}]".encode(),
+    "base64 ids": lambda some: json.dumps(MessageToDict(spans.request(some))).encode(),
+    "base64 ids in snake case": lambda some: json.dumps(
+        MessageToDict(spans.request(some), preserving_proto_field_name=True)
+    ).encode(),
+    "Tempo": lambda some: json.dumps(
+        {"batches": MessageToDict(spans.request(some))["resourceSpans"]}
+    ).encode(),
+    "Tempo v2": lambda some: json.dumps({"trace": MessageToDict(spans.request(some))}).encode(),
     "as Windows saves it": lambda some: "\r\n\r\n".join(
         ["", *(as_json([s]) for s in some * 2)]
     ).encode("utf-8-sig"),

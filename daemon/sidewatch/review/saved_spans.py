@@ -1,11 +1,13 @@
 """Read OTLP that was saved to a file, and hold it against the convention."""
 
+import base64
 import codecs
 import json
 import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
@@ -27,6 +29,8 @@ _NOT_OTLP = (
     "is neither OTLP/JSON, which starts with `{`, nor OTLP protobuf. Save JSON as UTF-8, not"
     " UTF-16, and pipe a compressed file through `gunzip`"
 )
+_ID_KEYS = {"traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"}
+_BASE64_ID = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
@@ -93,7 +97,12 @@ def _requests(name: str, data: bytes) -> Iterator[tuple[str, Body]]:
         if bare.strip():
             yield name, Body(data)
         return
-    text, decoder, end, line = bare.decode(errors="replace"), json.JSONDecoder(), 0, 1
+    text, decoder, end, line = (
+        bare.decode(errors="replace"),
+        json.JSONDecoder(object_hook=_as_otlp),
+        0,
+        1,
+    )
     while (start := _skip_blank(text, end)) < len(text):
         line += text.count("\n", end, start)
         try:
@@ -101,9 +110,25 @@ def _requests(name: str, data: bytes) -> Iterator[tuple[str, Body]]:
         except (ValueError, RecursionError) as error:
             raise SidewatchError(f"{name} is not valid JSON: {error}") from error
         is_list = isinstance(value, list)  # As `jq -s` makes of JSON lines.
-        for request in map(json.dumps, value) if is_list else [text[start:end]]:
-            yield f"{name}:{line}", Body(request.encode(), is_json=True)
+        for request in value if is_list else [value]:
+            encoded = json.dumps(request, ensure_ascii=False).encode(errors="replace")
+            yield f"{name}:{line}", Body(encoded, is_json=True)
         line += text.count("\n", start, end)
+
+
+def _as_otlp(saved: dict[str, Any]) -> Any:
+    """Return one object of a saved file as OTLP/JSON has it.
+
+    Protobuf's own printer writes ids in base64, not in hex. So does Tempo, whose API also puts the
+    spans under `batches` or inside `trace`.
+    """
+    for key in saved.keys() & _ID_KEYS:
+        if isinstance(value := saved[key], str) and _BASE64_ID.fullmatch(value):
+            saved[key] = base64.urlsafe_b64decode(value).hex()
+    if "batches" in saved:
+        saved.setdefault("resourceSpans", saved.pop("batches"))
+    inner = saved.get("trace")
+    return inner if isinstance(inner, dict) and "resourceSpans" in inner else saved
 
 
 def _skip_blank(text: str, start: int) -> int:
