@@ -111,6 +111,14 @@ def test_a_later_version_adds_a_link_but_takes_nothing_back(fleet):
     assert fleet.sql("SELECT body FROM sidewatch.earlier_versions") == [(finding(),)]
 
 
+def test_a_writer_can_withdraw_an_abandoned_run_but_no_bypass(fleet):
+    both = [finding(), finding("bb" * 8, rule="run_abandoned")]
+    fleet.add(findings=both)
+    fleet.add(findings=[each | {"withdrawn": True} for each in both])
+
+    assert [each["rule"] for each in fleet.records("findings")] == ["bypass_write"]
+
+
 def test_an_abandoned_run_gives_way_to_the_run_that_it_was_part_of(fleet):
     fleet.add(runs=[run("01" * 8, status="abandoned"), run("02" * 8)])
     fleet.add(runs=[run("03" * 8)], runs_of={"0a" * 16: ["03" * 8]})

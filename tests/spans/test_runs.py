@@ -2,6 +2,7 @@
 
 import pytest
 
+from cli import commands
 from harness.spans import run, span
 from sidewatch.traces import open_traces, trace
 
@@ -51,6 +52,35 @@ def test_an_abandoned_run_whose_root_comes_counts_once_more(pipeline, first):
     assert [(each.status, each.cycles) for each in pipeline.settle()] == [("success", 3)]
     assert pipeline.value("runs_total", status="abandoned") == 1
     assert pipeline.value("runs_total", status="success") == 1
+
+
+@pytest.mark.parametrize("late", ["the root", "all but a plan", "a cycle"])
+def test_a_late_span_withdraws_the_findings_that_it_disproves(pipeline, late):
+    def listed():
+        return {f["rule"] for f in commands.records("findings", "--state-dir", pipeline.folder)}
+
+    spans = run()
+    cycle = next(each for each in spans if each.name == "agent.cycle")
+    missing = {"the root": spans[-1:], "all but a plan": spans[1:], "a cycle": [cycle]}[late]
+    pipeline.send([each for each in spans if each not in missing])
+    pipeline.abandon()
+    raised = {"cycle_gap", "cycle_count_mismatch"} if late == "a cycle" else {"run_abandoned"}
+    assert listed() == raised
+
+    pipeline.restart()
+    pipeline.judge(missing)
+    assert listed() == set()
+
+
+def test_a_late_span_that_ends_no_run_withdraws_nothing(pipeline):
+    spans = run()
+    pipeline.send(spans[:6])
+    pipeline.abandon()
+    pipeline.send(spans[6:-1])
+    pipeline.abandon()
+
+    [found] = commands.records("findings", "--state-dir", pipeline.folder)
+    assert found["rule"] == "run_abandoned"
 
 
 def test_a_span_that_comes_after_the_close_updates_the_run_and_counts_no_other(pipeline):

@@ -146,6 +146,8 @@ class Finding(Linkable, frozen=True, kw_only=True):
     origin_tool: str | None = None
     origin_call_id: str | None = None
     """The earlier call whose result the line repeats."""
+    withdrawn: bool | None = None
+    """True if a span that came late has disproved it. No command lists it then."""
 
 
 def numbers(lines: Lines) -> set[int]:

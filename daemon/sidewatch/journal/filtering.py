@@ -59,6 +59,7 @@ class Filtering:
 
     def on_findings(self, wanted: Filter) -> Conditions:
         conditions = self.on_stores(wanted, "findings") | {"rule = ?": wanted.rule}
+        conditions[f"{field('withdrawn')} IS NULL"] = True
         if wanted.trace:
             ids: set[str] = set()
             query = f"SELECT id FROM findings WHERE {tables.starts_with('trace_id')}"

@@ -243,6 +243,14 @@ class SpanJournal(SpanReader):
             (msgspec.json.encode(fields).decode(), finding.id),
         )
 
+    def withdraw_findings(self, ids: Iterable[str]) -> None:
+        """Mark those of these findings that exist as disproved. The fleet learns of the mark."""
+        self.db.executemany(
+            "UPDATE findings SET body = json_set(body, '$.withdrawn', json('true'))"
+            " WHERE id = ? AND json_extract(body, '$.withdrawn') IS NULL",
+            [(finding_id,) for finding_id in ids],
+        )
+
     def save_link(self, change_id: str, link: Link, now: float) -> None:
         self.db.execute("DELETE FROM links WHERE change_id = ?", (change_id,))
         rows = {(change_id, call.trace_id, now, tables.body(link)) for call in link.calls}

@@ -29,7 +29,7 @@ from sidewatch.traces.calls import COUNTS, Twins
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.loops import SessionWatch
 from sidewatch.traces.open_traces import Closed, OpenTraces
-from sidewatch.traces.run_rules import span_finding
+from sidewatch.traces.run_rules import disproved, span_finding
 from sidewatch.traces.runs import Run
 from sidewatch.traces.spans import Problem, Role, Shape, Span
 
@@ -147,6 +147,8 @@ class Recorder:
         journal, outcomes = self._journal, [closed.outcome for closed in self._unsaved]
         with journal.transaction():
             saved = self._save_runs(self.work_items.merge(outcomes, as_of), wall)
+            if saved.replaced:
+                journal.withdraw_findings(disproved(saved.replaced, outcomes))
             journal.mark_closed([(c.first_batch, c.trace_id) for c in self._unsaved if c.finished])
             findings = self._save(self._loops + [f for o in outcomes for f in o.findings], wall)
             from_memory = self.linking.save(wall)

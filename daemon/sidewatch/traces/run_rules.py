@@ -96,6 +96,21 @@ def is_cut(group: Group, cut_ns: int) -> bool:
     return bool(cut_ns) and (group.root is None or group.root.start_ns < cut_ns)
 
 
+def disproved(earlier: Iterable[Run], outcomes: Sequence[Outcome]) -> set[str]:
+    """Return the ids of findings that the `earlier` records may have had, and that hold no longer.
+
+    A run is judged again when a span comes after its close, and what was missing may now be there.
+    """
+    judged = {run.trace_id for outcome in outcomes for run in outcome.runs}
+    standing = {finding.id for outcome in outcomes for finding in outcome.findings}
+    return {
+        stable_id(run.trace_id, run.run_id, rule.name)
+        for run in earlier
+        if run.trace_id in judged
+        for rule in rules.WITHDRAWABLE
+    } - standing
+
+
 def _run_finding(run: Run, problem: Problem, now: float) -> Finding:
     return problem.rule.finding(
         problem.words | {"run": run.name},

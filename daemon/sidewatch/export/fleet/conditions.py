@@ -7,6 +7,7 @@ from typing import Any
 
 from psycopg.sql import Literal
 
+from sidewatch.findings.rules.spans import WITHDRAWABLE
 from sidewatch.journal.queries import RUN_NAMES, Filter, Kind, is_glob
 
 NAME_LENGTH = 300
@@ -117,9 +118,12 @@ class Conditions:
             "NOT EXISTS (SELECT FROM sidewatch.findings other WHERE other.id = findings.id"
             " AND (other.time, other.host) < (findings.time, findings.host))"
         )
+        # For these rules alone, or a writer could hide a bypass.
+        withdrawable = ", ".join(f"'{rule.name}'" for rule in WITHDRAWABLE)
         outcome = " AND ".join(_on_outcome(wanted))
         return [
             *self._on_changes(wanted, "findings"),
+            f"(body -> 'withdrawn' IS NULL OR rule NOT IN ({withdrawable}))",
             wanted.rule and equals("rule", wanted.rule),
             outcome and own_run.format(outcome),
             first if self._one_host_each else None,

@@ -86,3 +86,5 @@ SPAN_MISPLACED = _violation(
     "A span is not under the parent that the convention names.",
     "{span} is {where} {wanted}.",
 )
+WITHDRAWABLE = (RUN_ABANDONED, CYCLE_GAP, CYCLE_COUNT_MISMATCH)
+"""The rules that a missing span breaks, so that a late one can disprove their findings."""
