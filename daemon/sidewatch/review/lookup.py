@@ -7,7 +7,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding
 from sidewatch.journal.archive import Archive
-from sidewatch.journal.queries import MIN_TRACE_PREFIX, Records
+from sidewatch.journal.queries import MIN_TRACE_PREFIX, Filter, Records
 from sidewatch.review.stories import Stories, Story
 from sidewatch.traces.runs import Run
 
@@ -38,6 +38,10 @@ def story(settings: Settings, name: str | None, records: Records | None = None) 
     same_trace = [run for run in runs if run.trace_id == runs[0].trace_id]
     run = min(same_trace, key=lambda run: (run.status != "failure", bool(run.parent_run_id)))
     told = stories.tell(run, is_open=(run, True) in unclosed)
+    if name and run.session_id and run.session_id.startswith(name) and name != run.task_id:
+        # The session was asked about, and its findings may lie in any of its work items.
+        of_session = records.findings(Filter(session=run.session_id))
+        told.findings = list({each.id: each for each in (*told.findings, *of_session)}.values())
     if name and (others := [other for other in runs if other is not run]):
         told.others = [_told_apart(other, run, name) for other in others]
     return told

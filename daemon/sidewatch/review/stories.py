@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Change, Finding
-from sidewatch.journal.queries import Records
+from sidewatch.journal.queries import Filter, Records
 from sidewatch.otlp import finding_spans
 from sidewatch.otlp.reader import Reader, by_trace
 from sidewatch.review.span_content import ContentReader
@@ -23,6 +23,8 @@ from sidewatch.traces.spans import OWN, Role, Service, Span, Spans, ancestors, s
 MAX_DEPTH = 30
 MAX_OPEN_TRACES = 1000
 """How many open traces are read at a time, in a search for runs that have not closed."""
+TEARDOWN_SECONDS = 60
+"""How long after a run's end a finding in its session still belongs to it."""
 NO_ARGUMENTS = (
     "not recorded; an Anthropic worker records them with"
     " ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
@@ -115,6 +117,7 @@ class Stories:
         others -= {span.span_id.hex() for span in own.members} if own else set()
         messages = {message.span_id: message for _, message in encoded}
         findings = {f.id: f for each in trace_ids for f in self._records.findings_in(each)}
+        findings |= {f.id: f for f in self._of_session(run, is_open)}
         changes = {c.id: c for each in trace_ids for c in self._records.changes_in(each)}
         return Story(
             run=run,
@@ -123,6 +126,14 @@ class Stories:
             findings=[finding for finding in findings.values() if finding.span_id not in others],
             changes=[change for change in changes.values() if change.span_id not in others],
         )
+
+    def _of_session(self, run: Run, is_open: bool) -> Iterable[Finding]:
+        """Return the findings that name no trace, from a run's session while it ran."""
+        if not run.session_id or run.parent_run_id:
+            return ()
+        until = None if is_open else run.ended + TEARDOWN_SECONDS
+        during = Filter(session=run.session_id, since=run.started, until=until)
+        return (finding for finding in self._records.findings(during) if not finding.trace_id)
 
     def arguments(self, finding: Finding) -> str | None:
         """Of its tool call, with secrets masked. `NO_ARGUMENTS` says how to get missing ones."""
