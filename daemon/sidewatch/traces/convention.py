@@ -59,6 +59,8 @@ class Fields(Table, frozen=True):
 
     task_id: tuple[str, ...] = ()
     task_kind: tuple[str, ...] = ()
+    agent: tuple[str, ...] = ()
+    agent_version: tuple[str, ...] = ()
     session_id: tuple[str, ...] = ()
     stop_reason: tuple[str, ...] = ()
     error_type: tuple[str, ...] = ()

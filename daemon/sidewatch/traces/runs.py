@@ -1,5 +1,6 @@
 """The record of a run, and how its spans come to it."""
 
+from collections import Counter, defaultdict
 from typing import Any, Literal
 
 import msgspec
@@ -12,7 +13,7 @@ from sidewatch.traces.convention import Convention, Disposition
 from sidewatch.traces.cycles import Cycles
 from sidewatch.traces.grouping import Group
 from sidewatch.traces.shapes import UNKNOWN
-from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, end_order
+from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Service, Shape, Span, Spans, end_order
 from sidewatch.traces.usage import Usage
 
 Status = Literal["success", "failure", "abandoned", "unknown"]
@@ -21,6 +22,7 @@ ToolUse = tuple[int, int, int]
 
 MAX_TOOL_NAMES = MAX_MODEL_NAMES = 100
 MAX_STORES = 64
+MAX_ERRORS_OF_A_TOOL = 3
 group = grouping.group
 
 
@@ -38,6 +40,10 @@ class Run(Record, frozen=True, kw_only=True):
     host: str | None = None
     service: str | None = None
     service_version: str | None = None
+    agent: str | None = None
+    """The name that its spans give the agent, or else its kind of task, or else its service."""
+    agent_version: str | None = None
+    """The version that its spans give the agent, or else its service's, or else its policy."""
     parent_run_id: str | None = None
     task_id: str | None = None
     task_kind: str | None = None
@@ -57,6 +63,10 @@ class Run(Record, frozen=True, kw_only=True):
     tool_calls: int = 0
     failed_tool_calls: int = 0
     tool_use: dict[str, ToolUse] = {}
+    tool_errors: dict[str, dict[str, int]] = {}
+    """For each tool, the commonest types of error among its failed calls, with their counts."""
+    error_texts: dict[str, dict[str, int]] = {}
+    """As `tool_errors`, by the masked text of the error. This is content."""
     loops: tuple[str, ...] = ()
     """The tools that it looped in."""
     models: tuple[str, ...] = ()
@@ -117,6 +127,8 @@ def summarize(parts: Parts, convention: Convention, loops: tuple[str, ...] = ())
         store_ids=tuple(sorted(calls.store_ids)[:MAX_STORES]) if calls.store_ids else (),
         last_cycle=cycles.number(cycles.all[-1]) if cycles.all else None,
         loops=loops,
+        tool_errors=_tool_errors(calls.tools),
+        **_agent(named, lead.service),
         **times(timed),
         **_outcome(parts, convention),
         **tool_fields(tool_use(calls.tools)),
@@ -161,6 +173,28 @@ def tool_fields(use: dict[str, ToolUse]) -> dict[str, Any]:
         "tool_calls": calls,
         "failed_tool_calls": failed,
         "tool_use": use if len(use) == len(names) else {name: use[name] for name in names},
+    }
+
+
+def _tool_errors(calls: list[Span]) -> dict[str, dict[str, int]]:
+    errors: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for call in calls:
+        shape = call.shape
+        if shape.failed and (error := shape.cause or shape.failure_class):
+            errors[shape.tool][error] += 1
+    tools = sorted(errors)[:MAX_TOOL_NAMES]
+    return {tool: dict(errors[tool].most_common(MAX_ERRORS_OF_A_TOOL)) for tool in tools}
+
+
+def _agent(spans: list[Span], service: Service) -> dict[str, Any]:
+    """Return a run's `agent` and `agent_version`, each from the best source that has it."""
+    shapes = [span.shape for span in spans]
+    names = [shape.agent_name or shape.agent or shape.task_kind for shape in shapes]
+    versions = [shape.agent_version for shape in shapes]
+    policies = [shape.policy for shape in shapes]
+    return {
+        "agent": next(filter(None, names), service.name),
+        "agent_version": next(filter(None, [*versions, service.version, *policies]), None),
     }
 
 

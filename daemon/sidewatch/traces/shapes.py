@@ -114,6 +114,8 @@ def _read_names(shape: Shape, reading: _Reading) -> None:
         case Role.RUN | Role.CHAIN:
             shape.succeeded = not shape.failed
             shape.task_kind, shape.model = reading.text("task_kind"), reading.text("model")
+            shape.agent_name = reading.text("agent")
+            shape.agent_version = reading.text("agent_version")
             # It may be the last string of a piece of JSON.
             shape.stop_reason = reading.text("stop_reason").rstrip('"]').rpartition('"')[2]
         case Role.CYCLE:

@@ -83,6 +83,10 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     task_kind: str = ""
     agent: str = ""
     """The agent that a run's span says it is. Two spans that differ in it are two runs."""
+    agent_name: str = ""
+    """The agent's name in an attribute. Unlike `agent`, it has no part in telling runs apart."""
+    agent_version: str = ""
+    policy: str = ""
     holds_steps: bool = False
     """A chain or a graph. It is a run if a tool starts it and it calls both a model and tools."""
     sums_up_at_limit: bool = False

@@ -14,7 +14,15 @@ EXCEPTION_TYPE = "exception/exception.type"
 AGENT_PREFIXES = ("agent.", "agent_", "gen_ai.", "llm.", "tool.", "tool_name", "langgraph")
 """A span that no dialect knows looks like an agent's if it has such an attribute."""
 CONTENT_FIELDS = ("context", "response", "arguments", "result")
-_FIELDS_BY_VALUE = ("task_kind", "stop_reason", "error_type", "model", "tool")
+_FIELDS_BY_VALUE = (
+    "task_kind",
+    "agent",
+    "agent_version",
+    "stop_reason",
+    "error_type",
+    "model",
+    "tool",
+)
 
 
 class Vocabulary:

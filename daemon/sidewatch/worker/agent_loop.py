@@ -21,6 +21,7 @@ def agent_run(
     *,
     kind: str,
     policy: str,
+    version: str | int | None = None,
     tools: Sequence[str] = (),
     session_id: str | None = None,
     max_cycles: int | None = None,
@@ -34,6 +35,8 @@ def agent_run(
         "agent.policy": policy,
         "agent.tools_available": tuple(tools),
     } | ({"session.id": session_id} if session_id else {})
+    if version is not None:
+        attributes["gen_ai.agent.version"] = str(version)
     tracer = trace.get_tracer("sidewatch.worker", tracer_provider=tracer_provider)
     return Run(tracer, attributes, max_cycles, failure_classes or {})
 

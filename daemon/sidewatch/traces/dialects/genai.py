@@ -41,6 +41,8 @@ def _usage(*names: str) -> tuple[str, ...]:
 FIELDS = Fields(
     task_id=("task.id",),
     task_kind=("gen_ai.agent.name", "gen_ai.workflow.name"),
+    agent=("gen_ai.agent.name", "agent.name"),
+    agent_version=("gen_ai.agent.version", "agent.version"),
     session_id=("anthropic.session.id", "session.id"),
     stop_reason=("gen_ai.response.finish_reasons",),
     error_type=("error.type",),

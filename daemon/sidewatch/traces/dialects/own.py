@@ -29,6 +29,7 @@ def _adjust(shape: Shape, values: Attributes) -> None:
         shape.succeeded = not shape.failed and text("result.status") == "success"
         shape.failure_class = text(FAILURE_CLASS) or UNCLASSIFIED
         shape.task_kind, shape.cycle_count = text("task.kind"), number("run.cycle_count")
+        shape.policy = text("agent.policy")
     elif shape.role is Role.CYCLE:
         shape.cycle_index, shape.action = number("cycle.index"), text("cycle.action_type")
         shape.terminated = values.get("cycle.terminated") is True
@@ -49,6 +50,7 @@ DIALECT = Dialect(
     ),
     reads=(
         "task.kind",
+        "agent.policy",
         "result.status",
         FAILURE_CLASS,
         "run.cycle_count",
