@@ -467,3 +467,119 @@ def test_a_key_in_an_errors_type_becomes_no_label(pipeline):
     found = closed(pipeline, Agent().end({"error.type": f"bad key {token()}"}, error=True))
 
     assert found.failure_class == found.cause == "bad key [redacted:github_token]"
+
+
+def stops_for(reason):
+    return USAGE | {"gen_ai.response.finish_reasons": (reason,)}
+
+
+@pytest.mark.parametrize(
+    ("reason", "tool", "on_run", "outcome"),
+    [
+        ("tool_use", "lookup", {}, ("failure", "cycle_budget_exceeded")),
+        ('["tool-calls"]', "lookup", {}, ("failure", "cycle_budget_exceeded")),
+        ("tool_calls", None, {}, ("unknown", None)),
+        ("refusal", None, {}, ("failure", "refusal")),
+        ("content_filter", None, {"final_result": "no"}, ("failure", "refusal")),
+        ("end_turn", None, {}, ("success", None)),
+        ("", None, {}, ("success", None)),
+        ("tool_call", None, {"final_result": "{}"}, ("success", None)),
+        ("tool_calls", "final_answer", {}, ("success", None)),
+        ("tool_calls", "transfer_to_refunds", {}, ("success", None)),
+        ("tool_calls", "lookup", {"gen_ai.response.finish_reasons": ("stop",)}, ("success", None)),
+    ],
+)
+def test_a_run_with_no_stop_reason_goes_by_its_last_model_call(
+    pipeline, reason, tool, on_run, outcome
+):
+    agent = Agent()
+    agent.chat(usage=stops_for("tool_use")), agent.tool()
+    agent.chat(usage=stops_for(reason))
+    if tool:
+        agent.chat(usage=stops_for("end_turn"), parent=agent.tool(tool))
+
+    only = closed(pipeline, agent.end(on_run))
+    assert (only.status, only.failure_class) == outcome
+
+
+def test_a_workflow_fails_when_its_last_agent_was_cut_short(pipeline):
+    workflow = span("invoke_workflow w")
+    first, second = Agent("triage", workflow, start=1000), Agent("refunds", workflow, start=1001)
+    first.chat(), second.chat(usage=stops_for("tool_use")), second.tool()
+    pipeline.judge([*first.end(), *second.end(), workflow])
+
+    assert [each.status for each in pipeline.runs()] == ["success", "failure", "failure"]
+
+
+@pytest.mark.parametrize(("decision", "failed"), [("reject", 1), ("accept", 0)])
+@pytest.mark.parametrize("first", [None, 0, 1])
+def test_a_tool_that_claude_code_denies_has_failed(pipeline, decision, failed, first):
+    agent = Agent()
+    agent.add("claude_code.llm_request", {"stop_reason": "tool_use"})
+    tool = agent.add("claude_code.tool", {"tool_name": "Bash"})
+    asked = agent.add("claude_code.tool.blocked_on_user", {"decision": decision}, tool)
+    agent.root.name = "claude_code.interaction"
+    if first is not None:
+        pipeline.send([[asked, tool][first]])
+
+    only = closed(pipeline, [*agent.spans, agent.root])
+    assert (only.tool_calls, only.failed_tool_calls) == (1, failed)
+    assert only.status == ("unknown" if failed else "failure")
+    assert pipeline.value("tool_calls_total", status="error") == failed
+    assert pipeline.value("tool_calls_total") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("Crew_0b9e6a52-77c1-4d0e-9a41-5f3c2e8d7b10.kickoff", "Crew.kickoff"),
+        ("job-9f86d081884c7d65 run", "job run"),
+        ("flow_01JH3V5K8Q2M7N4P6R9S0T1WXY", "flow"),
+        ("1767070000.nightly", "nightly"),
+        ("clerk.Refund order 7 of Ann. Be brief.execute", "clerk.execute"),
+        *[(same, same) for same in ("tier2-support", "gpt-4o-mini", "S3ToBigQueryV2Migration")],
+    ],
+)
+def test_a_kind_has_no_id_in_it(pipeline, name, kind):
+    root = inference(name, "AGENT")
+
+    assert closed(pipeline, [inference("llm", "LLM", root), root]).task_kind == kind
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+@pytest.mark.parametrize("top", ["CHAIN", "AGENT"])
+def test_steps_that_only_have_agent_in_their_names_are_no_runs(pipeline, one_by_one, top):
+    root = inferred(top, "AgentExecutor", None, 0, 20)
+    spans = []
+    for start in (1, 5, 9):
+        chain = inferred("CHAIN", "RunnableSequence", root, start, 3)
+        spans += [inferred("AGENT", "RunnableAssign<agent_scratchpad>", chain, start)]
+        spans += [asked("ChatOpenAI", chain, start + 1)]
+        spans += [inferred("AGENT", "ToolsAgentOutputParser", chain, start + 2), chain]
+    for some in [[each] for each in spans] if one_by_one else [spans]:
+        assert pipeline.judge(some) == []
+
+    assert closed(pipeline, [root]).cycles == 3
+    assert pipeline.value("runs_total") == 1
+
+
+def test_an_agent_that_fails_before_its_first_call_is_still_a_run(pipeline):
+    server = span("POST /chat")
+    agent = inferred("AGENT", "AgentExecutor", server, 0, error=True)
+
+    assert closed(pipeline, [agent, server]).status == "failure"
+
+
+def test_requests_beside_a_run_are_no_cause_for_a_warning(pipeline):
+    copied = {"gen_ai.agent.name": "billing", "gen_ai.task.id": "7"}
+    requests = [span(name, None, copied) for name in ("GET", "POST", "POST /a2a", "HTTP GET")]
+    query = span("SELECT", None, {"gen_ai.conversation.id": "chat-7"})
+    closed(pipeline, [*requests, query, *Agent().end()])
+
+    assert pipeline.value("spans_without_run_total") == 0
+
+
+def test_an_error_whose_type_is_unknown_is_unclassified(pipeline):
+    only = closed(pipeline, Agent().end({"error.type": "unknown"}, error=True))
+
+    assert only.failure_class == "unclassified"

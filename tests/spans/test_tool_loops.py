@@ -49,6 +49,8 @@ HONEST = {
     "no content": [("get", None, "x")] * 20,
     "blanked content": [("get", "", "")] * 20,
     "withheld content": [("get", "__REDACTED__", "__REDACTED__")] * 20,
+    "greps with no match": [("grep", str(n), None) for n in range(15)],
+    "commands that each end with a status": [("runShellCommand", str(n), None) for n in range(15)],
     "failing now and then": [("get", str(n), "x" if n % 5 == 0 else None) for n in range(30)],
 }
 
@@ -89,6 +91,19 @@ def test_failing_calls_with_two_spans_each_are_one_loop(pipeline, order, inner_f
 
     assert pipeline.judge(agent.end()) == []
     assert pipeline.value("tool_loops_total") == loops
+
+
+@pytest.mark.parametrize(
+    ("command", "error_type"),
+    [("grep x".format, "tool_error"), ("grep {}".format, "TimeoutError")],
+    ids=["one command", "the shell itself"],
+)
+def test_a_shell_that_keeps_failing_is_a_loop(pipeline, command, error_type):
+    agent = Agent()
+    for number in range(8):
+        agent.tool("bash", command(number), "", {"error.type": error_type}, error=True)
+
+    assert pipeline.judge(agent.end()) == [("tool_loop", "")]
 
 
 def test_calls_side_by_side_and_in_separate_runs_are_no_loop(pipeline):

@@ -1,11 +1,16 @@
 """What the reason for which a run stopped says of its outcome."""
 
+import re
+
 from sidewatch.findings.failure_classes import (
     BUDGET_REACHED,
     CYCLE_BUDGET_EXCEEDED,
     PAUSED,
     UNCLASSIFIED,
 )
+
+DENIED = "denied"
+"""The cause of a tool call that was not allowed to run."""
 
 _FAILURES = {
     "limit_turns": CYCLE_BUDGET_EXCEEDED,
@@ -25,6 +30,15 @@ _FAILURES = {
 }
 _WANTS_TOOLS = ("tool_call", "tool_calls", "tool_use")
 _WAITING = (PAUSED, "requires_action", "interrupt", *_WANTS_TOOLS)
+_CLOSING_TOOL = re.compile(
+    r"final_?(answer|result)|structured_?output|set_model_response|exit_loop|hand_?off|transfer_to",
+    re.IGNORECASE,
+)
+
+
+def closes_run(tool: str) -> bool:
+    """True for a tool through which a model gives its answer, or hands over to another agent."""
+    return bool(_CLOSING_TOOL.match(tool))
 
 
 def failure_class(stop_reason: str) -> str | None:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 import msgspec
 
+from sidewatch.traces import labels
 from sidewatch.traces.dialects import anthropic
 from sidewatch.traces.spans import OWN, Role, Shape, Span, Spans, ancestors
 
@@ -27,7 +28,7 @@ class Group(msgspec.Struct, eq=False):
     """The run that this one is a sub-agent of."""
     sub_runs: list["Group"] = []
     tentative: bool = False
-    """Its root is a chain whose parent has not come, and may yet turn out to be a step."""
+    """Its root is a chain or an idle agent whose parent has not come. It may yet be a step."""
     in_place: bool = False
     """Each member is known to lie right under the parent that the convention names."""
 
@@ -47,13 +48,17 @@ def group(spans: Spans) -> tuple[list[Group], list[Span]]:
         return [only], []
     _mark_agents_in_tools(spans)
     roots = {span.span_id for span in spans.values() if span.shape.role is _RUN}
+    idle = _idle_agents(roots, spans)
+    roots -= {span_id for span_id in idle if _is_step(spans[span_id], spans)}
     roots |= _chains_that_are_runs(spans)
     tops = {b"": b""} | {root: root for root in roots}
     below: defaultdict[bytes, list[Span]] = defaultdict(list)
     groups = []
     for span in spans.values():
         if span.span_id in roots:
-            tentative = span.shape.role is _CHAIN and _lacks_parent(span, spans)
+            tentative = (span.shape.role is _CHAIN or span.span_id in idle) and _lacks_parent(
+                span, spans
+            )
             groups.append(Group(span.span_id, span, below[span.span_id], tentative=tentative))
         elif (top := tops.get(span.parent_id)) is not None:
             below[top].append(span)
@@ -78,6 +83,8 @@ def _only_run(spans: Spans) -> Group | None:
     """The usual case: one run, each of whose spans came before its parent."""
     members = list(spans.values())
     if not members or (root := members.pop()).shape.role is not _RUN:
+        return None
+    if root.shape.agent_by_name and root.parent_id:
         return None
     names, in_place = {root.span_id: root.shape.name}, True
     for span in reversed(members):
@@ -114,7 +121,28 @@ def _mark_agents_in_tools(spans: Spans) -> None:
 @functools.lru_cache(1000)
 def _as_run(chain: Shape) -> Shape:
     ended_well = not (chain.failed or chain.stop_reason)
-    return msgspec.structs.replace(chain, role=_RUN, task_kind=chain.name, succeeded=ended_well)
+    kind = labels.without_ids(chain.name)
+    return msgspec.structs.replace(chain, role=_RUN, task_kind=kind, succeeded=ended_well)
+
+
+def _idle_agents(roots: set[bytes], spans: Spans) -> set[bytes]:
+    """Return those of `roots` that are agents by their name alone, and have no call below them.
+
+    LangChain's instrumentation marks any step as an agent that has "agent" in its name.
+    """
+    idle = {root for root in roots if spans[root].shape.agent_by_name and spans[root].parent_id}
+    for span in spans.values():
+        if not idle:
+            break
+        if span.shape.role in _WORK:
+            idle.difference_update(above.span_id for above in ancestors(span, spans))
+    return idle
+
+
+def _is_step(idle: Span, spans: Spans) -> bool:
+    """True if it lies inside a run or a chain. One that a tool or a server starts is a run."""
+    roles = (above.shape.role for above in ancestors(idle, spans))
+    return next((role for role in roles if role is not _FOREIGN), Role.TOOL) is not Role.TOOL
 
 
 def _chains_that_are_runs(spans: Spans) -> set[bytes]:

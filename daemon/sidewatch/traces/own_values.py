@@ -40,9 +40,14 @@ def tidy(shape: Shape, values: dict[str, Value]) -> dict[str, Any]:
         own["input"] = own.get("input", 0) + cached
     # Google ADK writes "{}" for both when it is told to record no content.
     is_blank = arguments == result and result in ("", "{}")
-    if _is_known(arguments) and _is_known(result) and not is_blank:
-        call_id = own.get("call_id")
-        own["content"] = _fingerprint(arguments, call_id), _fingerprint(result, call_id)
+    if not _is_known(arguments) or is_blank:
+        return own
+    call_id = own.get("call_id")
+    if _is_known(result):
+        own["arguments"] = _fingerprint(arguments, call_id)
+        own["content"] = own["arguments"], _fingerprint(result, call_id)
+    elif shape.failed or shape.outcome_below:  # A failed call often has no result.
+        own["arguments"] = _fingerprint(arguments, call_id)
     return own
 
 

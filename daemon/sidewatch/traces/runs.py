@@ -13,7 +13,17 @@ from sidewatch.traces.convention import Convention, Disposition
 from sidewatch.traces.cycles import Cycles
 from sidewatch.traces.grouping import Group
 from sidewatch.traces.shapes import UNKNOWN
-from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Service, Shape, Span, Spans, end_order
+from sidewatch.traces.spans import (
+    MAX_CLIMB,
+    OWN,
+    Role,
+    Service,
+    Shape,
+    Span,
+    Spans,
+    ancestor,
+    end_order,
+)
 from sidewatch.traces.usage import Usage
 
 Status = Literal["success", "failure", "abandoned", "unknown"]
@@ -94,11 +104,13 @@ class Parts(msgspec.Struct):
     group: Group
     calls: Calls
     cycles: Cycles
+    spans: Spans
+    """All of the trace's."""
 
     @classmethod
     def of(cls, group: Group, spans: Spans) -> "Parts":
         calls = Calls(group.members, spans)
-        return cls(group, calls, Cycles(calls, spans))
+        return cls(group, calls, Cycles(calls, spans), spans)
 
 
 def summarize(parts: Parts, convention: Convention, loops: tuple[str, ...] = ()) -> Run:
@@ -206,11 +218,16 @@ def _first(spans: list[Span], field: str) -> str | None:
 
 
 def _outcome(parts: Parts, convention: Convention) -> dict[str, Any]:
-    if (ending := _ending(parts.group)) is None:
+    if not parts.group.root:
         return {"status": "abandoned"}
+    ending, last_group = _ending(parts.group)
     reason = ending.stop_reason or None
     failure_class = (ending.failure_class or UNCLASSIFIED) if ending.failed else None
-    if reason and not failure_class and endings.wants_tools(reason) and _ran_last_tools(parts):
+    last = parts if last_group is parts.group else Parts.of(last_group, parts.spans)
+    cut_short = None if reason or not ending.succeeded else _cut_short(last, ending)
+    if cut_short:
+        reason, failure_class = cut_short, endings.failure_class(cut_short)
+    if reason and not failure_class and endings.wants_tools(reason) and _ran_last_tools(last):
         failure_class = CYCLE_BUDGET_EXCEEDED
     if ending.sums_up_at_limit and not failure_class and _called_after_cycles(parts):
         failure_class, reason = CYCLE_BUDGET_EXCEEDED, "max_steps"
@@ -218,7 +235,7 @@ def _outcome(parts: Parts, convention: Convention) -> dict[str, Any]:
     if unanswered and ending.outcome_below:
         failure_class = unanswered.shape.failure_class or UNCLASSIFIED
     if not failure_class:
-        is_success = ending.succeeded and not unanswered
+        is_success = ending.succeeded and not (unanswered or cut_short)
         return {"status": "success" if is_success else "unknown", "stop_reason": reason}
     cycle = parts.cycles.decisive
     at_limit = ending.dialect != OWN and failure_class == CYCLE_BUDGET_EXCEEDED
@@ -239,20 +256,50 @@ def _outcome(parts: Parts, convention: Convention) -> dict[str, Any]:
     }
 
 
-def _ending(group: Group) -> Shape | None:
-    """The span that says how a run ended. A wrapper may end well though the run in it did not."""
-    if not group.root:
-        return None
+def _ending(group: Group) -> tuple[Shape, Group]:
+    """Return the shape of the span that says how a run ended, and the run that did its last work.
+
+    A wrapper may end well though the run in it did not.
+    """
     shapes = [span.shape for span in group.layers]
     if shapes[-1].dialect == OWN:
-        return shapes[-1]
+        return shapes[-1], group
     # One that only hands the work from agent to agent ends as the last of them did.
     for _ in range(MAX_CLIMB):
         if not group.sub_runs or group.works:
             break
         group = max(group.sub_runs, key=lambda run: end_order(run.layers[-1]))
         shapes += [span.shape for span in group.layers]
-    return max(shapes, key=_how_telling) if len(shapes) > 1 else shapes[0]
+    return max(shapes, key=_how_telling) if len(shapes) > 1 else shapes[0], group
+
+
+def _cut_short(parts: Parts, ending: Shape) -> str | None:
+    """Return the last model call's stop reason, if it shows that the run gave no answer.
+
+    For a run whose span has no reason of its own. A model also ends a run on purpose by asking for
+    a tool: one that takes its answer, or one whose result the run returns.
+    """
+    if ending.dialect == OWN:
+        return None
+    turns = (span for span in parts.calls.models if span.shape.stop_reason)
+    for turn in sorted(turns, key=end_order, reverse=True):
+        if not turn.shape.side_call and ancestor(turn, parts.spans, Role.TOOL) is None:
+            break
+    else:
+        return None
+    reason = turn.shape.stop_reason
+    is_refusal = endings.failure_class(reason) == "refusal"
+    if not (is_refusal or endings.wants_tools(reason)):
+        return None
+    if parts.cycles.all and parts.cycles.holding(turn) is not parts.cycles.all[-1]:
+        return None  # A later call gave no reason.
+    if any(call.shape.failed and call.end_ns > turn.end_ns for call in parts.calls.models):
+        return None
+    if is_refusal:
+        return reason
+    answered = any(span.shape.answered for span in parts.group.layers)
+    closed = any(endings.closes_run(call.shape.tool) for call in _last_tools(parts))
+    return None if answered or closed else reason
 
 
 def _how_telling(shape: Shape) -> tuple[bool, bool, bool, bool]:
@@ -262,8 +309,14 @@ def _how_telling(shape: Shape) -> tuple[bool, bool, bool, bool]:
 
 def _ran_last_tools(parts: Parts) -> bool:
     """If the tools that the model last asked for did not run, the caller is to run them."""
-    last, cycles = parts.cycles.all[-1:], parts.cycles
-    return not last or any(cycles.holding(call) is last[0] for call in reversed(parts.calls.tools))
+    ran = (call.shape.cause != endings.DENIED for call in _last_tools(parts))
+    return not parts.cycles.all or any(ran)
+
+
+def _last_tools(parts: Parts) -> list[Span]:
+    """The tool calls of the run's last cycle."""
+    cycles = parts.cycles
+    return [c for c in parts.calls.tools if cycles.all and cycles.holding(c) is cycles.all[-1]]
 
 
 def _failed_last_turn(parts: Parts) -> Span | None:

@@ -1,11 +1,12 @@
 """Work out what a span means, from its name, status and attributes."""
 
+import re
 from typing import NamedTuple
 
 from sidewatch.findings import failure_classes
 from sidewatch.findings.failure_classes import PAUSED, UNCLASSIFIED
 from sidewatch.text import cut
-from sidewatch.traces import checks, dialects, endings
+from sidewatch.traces import checks, dialects, endings, labels
 from sidewatch.traces.convention import Convention
 from sidewatch.traces.dialects import genai
 from sidewatch.traces.dialects.dialect import Attributes, Dialect
@@ -15,6 +16,9 @@ from sidewatch.traces.vocabulary import AGENT_PREFIXES, EXCEPTION_TYPE
 
 UNKNOWN = "unknown"
 
+_NO_TYPE = ("_OTHER", "unknown")
+"""How the conventions, and Mastra, say that they have no type for an error."""
+_HTTP_SPAN = re.compile(r"(HTTP )?(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|CONNECT|HTTP)( |$)")
 _CAN_FAIL = (Role.RUN, Role.MODEL, Role.TOOL)
 _USAGE = {kind: f"{kind}_tokens" for kind in TOKEN_KINDS} | {"cost": "cost_usd"}
 _OF_RUN = {"task_id": "task_id", "session_id": "session_id", **_USAGE}
@@ -51,8 +55,8 @@ def shape_of(
     shape.opens_run = shape.role in (Role.RUN, Role.CYCLE, Role.TOOL, Role.LEASE)
     if dialect or rules:
         shape.agent_like = shape.role in (Role.CYCLE, Role.TOOL)
-    else:
-        texts = (name.lower(), *attributes)
+    elif not _HTTP_SPAN.match(name):  # Some frameworks copy an agent's ids onto every span.
+        texts = (name.lower(), *(key for key in attributes if key != genai.CONVERSATION))
         shape.agent_like = any(text.startswith(AGENT_PREFIXES) for text in texts)
     _name_the_failure(shape, reading, status, convention)
     _read_names(shape, reading)
@@ -63,6 +67,8 @@ def shape_of(
         # The conventions allow it only on what failed, and some instrumentation sets no status.
         shape.failed |= shape.role in _CAN_FAIL and bool(attributes.get("error.type"))
         _read_the_ending(shape)
+        shape.answered = not attributes.keys().isdisjoint(genai.ANSWERS)
+        shape.task_kind = labels.without_ids(shape.task_kind)
         shape.needs_events = shape.failed or _has_more_in_events(shape, dialect)
     shape.has_content = "arguments" in shape.own_keys and "result" in shape.own_keys
     shape.needs_tidying = _needs_tidying(shape, attributes)
@@ -89,6 +95,11 @@ class _Reading(NamedTuple):
                 return cut(str(value), MAX_TEXT)
         return ""
 
+    @property
+    def stop_reason(self) -> str:
+        """The reason may come as the last string of a piece of JSON."""
+        return self.text("stop_reason").rstrip('"]').rpartition('"')[2]
+
 
 def _name_the_failure(
     shape: Shape, reading: _Reading, status: Status, convention: Convention
@@ -96,8 +107,7 @@ def _name_the_failure(
     """From `error.type`, or else the exception. A type that no table has is its own class."""
     error_type = reading.text("error_type")
     exception = cut(str(reading.values.get(EXCEPTION_TYPE) or ""), MAX_TEXT).rpartition(".")[2]
-    # `_OTHER` is how the conventions say that they have no type for it.
-    error_type = "" if error_type == "_OTHER" else error_type
+    error_type = "" if error_type in _NO_TYPE else error_type
     listed = (name for name in (error_type, exception) if name in convention.classes)
     shape.cause = error_type or exception
     shape.failure_class = (
@@ -116,12 +126,12 @@ def _read_names(shape: Shape, reading: _Reading) -> None:
             shape.task_kind, shape.model = reading.text("task_kind"), reading.text("model")
             shape.agent_name = reading.text("agent")
             shape.agent_version = reading.text("agent_version")
-            # It may be the last string of a piece of JSON.
-            shape.stop_reason = reading.text("stop_reason").rstrip('"]').rpartition('"')[2]
+            shape.stop_reason = reading.stop_reason
         case Role.CYCLE:
             shape.model = reading.text("model")
         case Role.MODEL:
             shape.model = reading.text("model") or UNKNOWN
+            shape.stop_reason = reading.stop_reason
         case Role.TOOL:
             unnamed = UNKNOWN if shape.dialect in (OWN, "genai") else shape.name
             shape.tool = reading.text("tool") or shape.name.partition(" ")[2] or unnamed

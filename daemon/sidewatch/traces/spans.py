@@ -91,6 +91,10 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     """A chain or a graph. It is a run if a tool starts it and it calls both a model and tools."""
     sums_up_at_limit: bool = False
     """A run that shows its limit of cycles only by one more model call, outside of them."""
+    answered: bool = False
+    """A run whose span holds what it returned to its caller."""
+    agent_by_name: bool = False
+    """A run that may be marked as one only for its name. With no call below it, it is a step."""
     action: str = ""
     terminated: bool = False
     cycle_index: int | None = None

@@ -28,11 +28,12 @@ _FIELDS_BY_VALUE = (
 class Vocabulary:
     def __init__(self, convention: Convention) -> None:
         self.keys = {genai.CONVERSATION, genai.CACHE_WRITE_1H, VIOLATIONS_KEY, *anthropic.IDS}
+        self.keys.update(genai.ANSWERS)
         self.by_value = {EXCEPTION_TYPE}
         """A shape depends on their values. Of the other keys, only the type of the value counts."""
         self.unique: set[str] = set()
         """Their values differ on every span."""
-        content: set[str] = set()
+        content = set(genai.ANSWERS)
         self.excerpts: dict[str, Callable[[str], str]] = {}
         self.rules: defaultdict[str, list[AttributeRule]] = defaultdict(list)
         """For each key whose value the convention judges."""

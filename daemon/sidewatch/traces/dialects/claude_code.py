@@ -2,6 +2,7 @@
 
 from sidewatch.traces.convention import Fields
 from sidewatch.traces.dialects.dialect import Attributes, Dialect
+from sidewatch.traces.endings import DENIED
 from sidewatch.traces.spans import Role, Shape
 
 _ROLES = {
@@ -12,12 +13,21 @@ _ROLES = {
 }
 
 
-def _role(name: str, _: Attributes) -> Role | None:
+def _role(name: str, attributes: Attributes) -> Role | None:
+    if _is_denial(name, attributes):
+        return Role.TOOL_OUTCOME
     return _ROLES.get(name, Role.STEP) if name.startswith("claude_code.") else None
+
+
+def _is_denial(name: str, attributes: Attributes) -> bool:
+    """A call that a rule or a person denies has no execution span, only this decision."""
+    return name == "claude_code.tool.blocked_on_user" and attributes.get("decision") == "reject"
 
 
 def _adjust(shape: Shape, values: Attributes) -> None:
     shape.failed = shape.failed or values.get("success") in (False, "false")
+    if _is_denial(shape.name, values):
+        shape.failed, shape.failure_class, shape.cause = True, "permission_denied", DENIED
     shape.outcome_below = shape.role in (Role.TOOL, Role.RUN)
     # The bare count is the API's own, which leaves the cached tokens out.
     shape.input_lacks_cached = shape.own_keys.get("input") == "input_tokens"
@@ -27,6 +37,7 @@ DIALECT = Dialect(
     "claude_code",
     _role,
     Fields(
+        stop_reason=("stop_reason",),
         error_type=("error.type", "status_code"),
         model=("model",),
         input_tokens=("input_tokens",),
@@ -39,6 +50,6 @@ DIALECT = Dialect(
         arguments=("tool_input", "full_command", "file_path"),
         result=("tool.output/output", "tool.output/content"),
     ),
-    reads=("success",),
+    reads=("success", "decision"),
     adjust=_adjust,
 )

@@ -12,6 +12,8 @@ from sidewatch.traces.spans import MAX_TEXT, Role, Shape
 OPERATION = "gen_ai.operation.name"
 CONVERSATION = "gen_ai.conversation.id"
 """A run's session, failing any other. On an Anthropic tool call it is a thread, not the session."""
+ANSWERS = ("final_result", "output.value", "traceloop.entity.output")
+"""Where Pydantic AI, OpenInference and OpenLLMetry put what a run returned."""
 CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"
 
 _DETAILS = "gen_ai.client.inference.operation.details"

@@ -9,6 +9,10 @@ from sidewatch.traces.spans import Role, Shape
 
 _KIND = "openinference.span.kind"
 _MAX_STEPS = "smolagents.max_steps"
+_NODE = "graph.node.id"
+"""An instrumentor that knows its framework's agents sets this, or `agent.name`, on each."""
+_CREW_TASK = re.compile(r"([^.]+)\..+(\.execute)", re.DOTALL)
+"""CrewAI's event listener puts the start of the task's description between the two."""
 _ROLES = {"AGENT": Role.RUN, "CHAIN": Role.CHAIN, "LLM": Role.MODEL, "TOOL": Role.TOOL}
 _STEP_NAME = re.compile(r"turn|Step( \d+)?")
 """The steps of the OpenAI Agents SDK and of smolagents."""
@@ -47,7 +51,13 @@ def _adjust(shape: Shape, values: Attributes) -> None:
     if shape.role in (Role.RUN, Role.CHAIN):
         shape.sums_up_at_limit = _MAX_STEPS in values
         shape.agent = shape.task_kind if "agent.name" in values else ""
-        shape.task_kind = shape.task_kind or shape.name
+        shape.agent_by_name = (
+            shape.role is Role.RUN
+            and "agent" in shape.name.lower()
+            and values.keys().isdisjoint(("agent.name", _NODE, _MAX_STEPS))
+        )
+        task = _CREW_TASK.fullmatch(shape.name) if shape.role is Role.RUN else None
+        shape.task_kind = shape.task_kind or ("".join(task.groups()) if task else shape.name)
     elif shape.role is Role.TOOL and values.keys().isdisjoint(genai.FIELDS.tool):
         shape.tool = shape.name
 
@@ -57,6 +67,7 @@ DIALECT = Dialect(
     _role,
     Fields(
         task_kind=("agent.name",),
+        stop_reason=("llm.finish_reason",),
         model=("llm.model_name",),
         input_tokens=("llm.token_count.prompt",),
         output_tokens=("llm.token_count.completion",),
@@ -71,5 +82,5 @@ DIALECT = Dialect(
     ),
     reads=(_KIND, _MAX_STEPS),
     adjust=_adjust,
-    excerpts={"metadata": _graph_facts},
+    excerpts={"metadata": _graph_facts, _NODE: lambda _: "set"},
 )

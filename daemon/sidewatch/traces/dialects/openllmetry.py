@@ -25,6 +25,7 @@ DIALECT = Dialect(
     Fields(
         task_kind=("gen_ai.agent.name", "traceloop.entity.name"),
         session_id=(f"{_PROPERTY}session_id", f"{_PROPERTY}thread_id"),
+        stop_reason=("gen_ai.completion.0.finish_reason",),
         tool=("gen_ai.tool.name", "traceloop.entity.name"),
         call_id=(f"{_PROPERTY}lc_tool_call_id",),
         arguments=("traceloop.entity.input",),
