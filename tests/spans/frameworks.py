@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 
 import agents
@@ -80,6 +81,24 @@ async def with_openai_agents(session, script):
         await agents.Runner.run(agent, "Find the invoice.", max_turns=MAX_TURNS)
 
 
+async def ending_in_a_tool():
+    """The model's last word is a tool call, on purpose."""
+    answer = dataclasses.make_dataclass("Answer", [("input", str)])
+    for content in (True, False):
+        provider = OpenAIProvider(openai_client=client(["lookup", "final_result"]))
+        model = OpenAIChatModel(MODEL, provider=provider)
+        agent = pydantic_ai.Agent(model, name="billing", tools=[lookup], output_type=answer)
+        agent.instrument = pydantic_ai.InstrumentationSettings(include_content=content)
+        await agent.run("Find the invoice.", conversation_id=f"pydantic typed {content}")
+    model = agents.OpenAIChatCompletionsModel(MODEL, client(["lookup"]))
+    tools = [agents.function_tool(lookup)]
+    agent = agents.Agent(
+        "billing", model=model, tools=tools, tool_use_behavior="stop_on_first_tool"
+    )
+    with using_session("openai first-tool"):
+        await agents.Runner.run(agent, "Find the invoice.")
+
+
 async def main():
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
@@ -92,6 +111,7 @@ async def main():
         for name, script in SCRIPTS.items():
             with contextlib.suppress(*ends):
                 await play(f"{framework} {name}", script)
+    await ending_in_a_tool()
     provider.shutdown()
 
 

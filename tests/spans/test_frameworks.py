@@ -18,6 +18,8 @@ BOTH = {
 EXPECTED = {f"{name} {case}": row for name in ("pydantic", "openai") for case, row in BOTH.items()}
 EXPECTED["pydantic tool-fails"] = "failure", "timeout", 2, 2, 1, None
 EXPECTED["openai tool-fails"] = "success", None, 3, 2, 1, None
+EXPECTED["openai first-tool"] = "success", None, 1, 1, None, None
+EXPECTED |= {f"pydantic typed {on}": ("success", None, 2, 1, None, None) for on in (True, False)}
 
 
 def test_their_runs_have_cycles_outcomes_loops_and_costs(daemon):

@@ -119,6 +119,9 @@ class Repeats:
                     arrived.decided.append(inner)
         open_ended = []
         for span in fresh.values():
+            parent = spans.get(span.parent_id)
+            if parent and parent.shape.role in _ABOVE_CALLS:  # The usual case, and a quick one.
+                continue
             if nesting.may_be_inner(span.shape) and nesting.is_countable(span):
                 missing = self._follow(span, 0, fresh, spans, arrived)
                 if missing and span.shape.role is _TOOL and not span.shape.failed:

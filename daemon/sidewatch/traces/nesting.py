@@ -13,6 +13,7 @@ import msgspec
 from sidewatch.traces.spans import MAX_CLIMB, OWN, Role, Shape, Span, Spans, ancestors
 
 _MODEL, _TOOL, _OUTCOME = Role.MODEL, Role.TOOL, Role.TOOL_OUTCOME
+_RUN, _CYCLE = Role.RUN, Role.CYCLE
 _NESTABLE = (_MODEL, _TOOL, _OUTCOME)
 _BETWEEN = (Role.FOREIGN, Role.STEP, Role.CHAIN)
 """The roles that may lie between two spans of one call."""
@@ -30,6 +31,8 @@ def outer_spans(inner: Span, spans: Spans) -> tuple[list[Span], bytes]:
         if (above := spans.get(span_id)) is None:
             return found, span_id
         role = above.shape.role
+        if role is _RUN or role is _CYCLE:
+            break
         if role in _NESTABLE and _same_call(above, inner):
             found.append(above)
         elif role not in _BETWEEN:
@@ -45,8 +48,12 @@ def resolve(calls: Iterable[Span], spans: Spans) -> dict[bytes, list[Span]]:
     """
     inside: dict[bytes, list[Span]] = {}
     for call in calls:
-        if may_be_inner(call.shape) and is_countable(call):
-            for outer in outer_spans(call, spans)[0]:
+        if (
+            (outers := outer_spans(call, spans)[0])
+            and may_be_inner(call.shape)
+            and is_countable(call)
+        ):
+            for outer in outers:
                 share_failure(call, outer)
                 if call.shape.role is not _OUTCOME:
                     inside.setdefault(outer.span_id, []).append(call)

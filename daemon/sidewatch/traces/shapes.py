@@ -67,7 +67,7 @@ def shape_of(
         # The conventions allow it only on what failed, and some instrumentation sets no status.
         shape.failed |= shape.role in _CAN_FAIL and bool(attributes.get("error.type"))
         _read_the_ending(shape)
-        shape.answered = not attributes.keys().isdisjoint(genai.ANSWERS)
+        shape.answered = not attributes.keys().isdisjoint((*genai.ANSWERS, genai.PYDANTIC_TOTAL))
         shape.task_kind = labels.without_ids(shape.task_kind)
         shape.needs_events = shape.failed or _has_more_in_events(shape, dialect)
     shape.has_content = "arguments" in shape.own_keys and "result" in shape.own_keys

@@ -1,7 +1,8 @@
 """A span as the rest of sidewatch sees it: its ids and times, and a shape shared with its like."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -92,7 +93,7 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     sums_up_at_limit: bool = False
     """A run that shows its limit of cycles only by one more model call, outside of them."""
     answered: bool = False
-    """A run whose span holds what it returned to its caller."""
+    """A run whose span shows that it returned an answer to its caller."""
     agent_by_name: bool = False
     """A run that may be marked as one only for its name. With no call below it, it is a step."""
     action: str = ""
@@ -150,12 +151,8 @@ class Span(msgspec.Struct, gc=False):
 Spans = Mapping[bytes, Span]
 
 
-def start_order(span: Span) -> tuple[int, int, bytes]:
-    return span.start_ns, span.end_ns, span.span_id
-
-
-def end_order(span: Span) -> tuple[int, bytes]:
-    return span.end_ns, span.span_id
+start_order: Callable[[Span], tuple[int, int, bytes]] = attrgetter("start_ns", "end_ns", "span_id")
+end_order: Callable[[Span], tuple[int, bytes]] = attrgetter("end_ns", "span_id")
 
 
 def ancestors(span: Span, spans: Spans) -> Iterator[Span]:

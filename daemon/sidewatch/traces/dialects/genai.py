@@ -14,6 +14,8 @@ CONVERSATION = "gen_ai.conversation.id"
 """A run's session, failing any other. On an Anthropic tool call it is a thread, not the session."""
 ANSWERS = ("final_result", "output.value", "traceloop.entity.output")
 """Where Pydantic AI, OpenInference and OpenLLMetry put what a run returned."""
+PYDANTIC_TOTAL = "gen_ai.aggregated_usage.input_tokens"
+"""Marks a run of Pydantic AI, which fails at each limit: one that ends well has its answer."""
 CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"
 
 _DETAILS = "gen_ai.client.inference.operation.details"
@@ -49,7 +51,7 @@ FIELDS = Fields(
     stop_reason=("gen_ai.response.finish_reasons",),
     error_type=("error.type",),
     model=("gen_ai.response.model", "gen_ai.request.model"),
-    input_tokens=(*_usage("input_tokens", "prompt_tokens"), "gen_ai.aggregated_usage.input_tokens"),
+    input_tokens=(*_usage("input_tokens", "prompt_tokens"), PYDANTIC_TOTAL),
     output_tokens=(
         *_usage("output_tokens", "completion_tokens"),
         "gen_ai.aggregated_usage.output_tokens",
