@@ -54,7 +54,9 @@ class HeldCalls:
         Those held are added to `arrived.repeats`, which keeps them from being counted as they come.
         A call that fails after its wait is returned a second time, so that the failure shows.
         """
-        ready = [call for call in arrived.decided if self._calls.pop(id(call), None)]
+        ready = []
+        if self._calls:
+            ready = [call for call in arrived.decided if self._calls.pop(id(call), None)]
         for call in arrived.failed_since:
             self._calls.pop(id(call), None)
             ready.append(call)

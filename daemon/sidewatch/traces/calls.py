@@ -90,7 +90,7 @@ class Arrived(msgspec.Struct):
     undecided: list[Span] = []
     """New tool calls that ended well, but may have an outer span still to come that did not."""
     decided: list[Span] = []
-    """Earlier tool calls whose outer spans have now all come."""
+    """Earlier calls whose outer spans have now all come."""
     failed_since: list[Span] = []
     """Earlier tool calls that a new span shows to have failed."""
 
@@ -109,27 +109,32 @@ class Repeats:
     def add(self, fresh: Spans, spans: Spans, arrived: Arrived) -> None:
         """Note in `arrived` what the `fresh` ones among the trace's `spans` change."""
         for span_id in self._waiting.keys() & fresh.keys():
-            may_repeat = fresh[span_id].shape.role not in _ABOVE_CALLS
-            for inner, known in self._waiting.pop(span_id):
+            waiting = self._waiting.pop(span_id)
+            if fresh[span_id].shape.role in _ABOVE_CALLS:
+                arrived.decided += [inner for inner, _ in waiting]
+                continue
+            for inner, known in waiting:
                 had_failed = inner.shape.failed
-                waits = may_repeat and self._follow(inner, known, fresh, spans, arrived)
+                missing = self._follow(inner, known, fresh, spans, arrived)
                 if inner.shape.failed and not had_failed:
                     arrived.failed_since.append(inner)
-                elif not waits and inner.shape.role is _TOOL:
+                elif not missing:
                     arrived.decided.append(inner)
         open_ended = []
         for span in fresh.values():
-            parent = spans.get(span.parent_id)
+            parent, shape = spans.get(span.parent_id), span.shape
             if parent and parent.shape.role in _ABOVE_CALLS:  # The usual case, and a quick one.
                 continue
-            if nesting.may_be_inner(span.shape) and nesting.is_countable(span):
+            if nesting.may_be_inner(shape) and nesting.is_countable(span):
                 missing = self._follow(span, 0, fresh, spans, arrived)
-                if missing and span.shape.role is _TOOL and not span.shape.failed:
-                    open_ended.append((span, self._waiting[missing]))
-        for span, below in open_ended:
-            # A span that also holds a model call or another tool's is no outer span of this call.
-            if below[0][0].shape.tool == span.shape.tool == below[-1][0].shape.tool:
-                arrived.undecided.append(span)
+                if missing and shape.role is _TOOL and not span.shape.failed:
+                    # A span that holds a model call or another tool's is no outer span of this one.
+                    first, _ = self._waiting[missing][0]
+                    if first.shape.tool == shape.tool:
+                        open_ended.append((span, self._waiting[missing]))
+        arrived.undecided += [
+            s for s, below in open_ended if below[-1][0].shape.tool == s.shape.tool
+        ]
 
     def _follow(
         self, inner: Span, known: int, fresh: Spans, spans: Spans, arrived: Arrived
