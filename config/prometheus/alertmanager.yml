@@ -21,6 +21,10 @@ inhibit_rules:
   - source_matchers: [alertname="SidewatchBypassWrite", source="push", severity="page"]
     target_matchers: [alertname="SidewatchBypassWrite", source="rule", push="on"]
     equal: [store, host, finding]
+  # The other pages are one for a store, whichever way they come.
+  - source_matchers: [alertname=~"Sidewatch.+", alertname!="SidewatchBypassWrite", source="push"]
+    target_matchers: [alertname=~"Sidewatch.+", source=""]
+    equal: [alertname, store]
 
 receivers:
   - name: page

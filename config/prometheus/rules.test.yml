@@ -854,7 +854,6 @@ tests:
       - series: sidewatch_loop_up{job="sidewatch", instance="b", loop="grpc"}
         values: "0x9"
     alert_rule_test:
-      - {alertname: SidewatchStoreUnwatched, eval_time: 1m, exp_alerts: []}
       - {alertname: SidewatchIntakeStalled, eval_time: 1m, exp_alerts: []}
       - {alertname: SidewatchBlind, eval_time: 5m, exp_alerts: []}
       - {alertname: SidewatchStalled, eval_time: 5m, exp_alerts: []}
@@ -872,3 +871,89 @@ tests:
             exp_annotations:
               summary: "sidewatch on b has stopped taking spans"
               runbook_url: "docs/alerts.md#sidewatchintakestalled"
+
+  - name: A session of 40 s, which two scrapes see, alerts. A moment, which one sees, does not
+    interval: 15s
+    input_series:
+      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="unreadable"}
+        values: "_ 1 1 stale"
+      - series: sidewatch_memory_blind{job="sidewatch", instance="b", store="policy", reason="unreadable"}
+        values: "_ 1 stale _ 1 stale"
+      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="outside_root"}
+        values: "_ 1 1 stale"
+      - series: sidewatch_memory_blind{job="sidewatch", instance="b", store="policy", reason="outside_root"}
+        values: "_ 1 stale _ 1 stale"
+      - series: sidewatch_memory_blind{job="sidewatch", instance="a", store="policy", reason="weak_evidence"}
+        values: "_ 1 1 stale"
+      - series: sidewatch_memory_blind{job="sidewatch", instance="b", store="policy", reason="weak_evidence"}
+        values: "_ 1 stale _ 1 stale"
+      - series: sidewatch_memory_store_info{job="sidewatch", instance="a", store="policy", access="unknown"}
+        values: "_ 1 1 stale"
+      - series: sidewatch_memory_store_info{job="sidewatch", instance="b", store="policy", access="unknown"}
+        values: "_ 1 stale _ 1 stale"
+    alert_rule_test:
+      - alertname: SidewatchBlind
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: page, job: sidewatch, instance: a, reason: unreadable}
+            exp_annotations:
+              summary: "sidewatch on a cannot read 1 of its stores, and can miss a bypass"
+              runbook_url: "docs/alerts.md#sidewatchblind"
+      - {alertname: SidewatchBlind, eval_time: 17m, exp_alerts: []}
+      - alertname: SidewatchStoreUnwatched
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, reason: outside_root}
+            exp_annotations:
+              summary: "sidewatch can miss a bypass in policy (outside_root)"
+              runbook_url: "docs/alerts.md#sidewatchstoreunwatched"
+      - {alertname: SidewatchStoreUnwatched, eval_time: 62m, exp_alerts: []}
+      - alertname: SidewatchWeakEvidence
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, reason: weak_evidence}
+            exp_annotations:
+              summary: "sidewatch has too little evidence for policy (weak_evidence)"
+              runbook_url: "docs/alerts.md#sidewatchweakevidence"
+      - {alertname: SidewatchWeakEvidence, eval_time: 62m, exp_alerts: []}
+      - alertname: SidewatchUnknownAccess
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, access: unknown}
+            exp_annotations:
+              summary: "sidewatch does not know whether policy is read_only, so it is not guarded"
+              runbook_url: "docs/alerts.md#sidewatchunknownaccess"
+      - {alertname: SidewatchUnknownAccess, eval_time: 62m, exp_alerts: []}
+
+  - name: A host whose clock is an hour slow pages for what is new, and for nothing older
+    interval: 1m
+    input_series:
+      - series: sidewatch_clock_timestamp_seconds{job="sidewatch", instance="a"}
+        values: "-3600+60x3 stale"
+      - series: sidewatch_memory_last_bypass_timestamp_seconds{job="sidewatch", instance="a", store="policy"}
+        values: "_ -3570x2 stale"
+      - series: sidewatch_memory_last_bypass_timestamp_seconds{job="sidewatch", instance="a", store="old"}
+        values: "-5000x3 stale"
+      - series: sidewatch_memory_last_secret_timestamp_seconds{job="sidewatch", instance="a", store="policy"}
+        values: "_ -3570x2 stale"
+      - series: sidewatch_memory_last_secret_timestamp_seconds{job="sidewatch", instance="a", store="old"}
+        values: "-5000x3 stale"
+    alert_rule_test:
+      - alertname: SidewatchBypassWrite
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy}
+            exp_annotations:
+              description: "`sidewatch findings` on a names the path and the tool call."
+              summary: "Bypass write to the read_only store policy"
+              runbook_url: "docs/alerts.md#sidewatchbypasswrite"
+      - {alertname: SidewatchBypassWrite, eval_time: 17m, exp_alerts: []}
+      - alertname: SidewatchSecretInMemory
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: page, job: sidewatch, store: policy}
+            exp_annotations:
+              hosts: a
+              summary: "A credential was written into policy"
+              runbook_url: "docs/alerts.md#sidewatchsecretinmemory"
+      - {alertname: SidewatchSecretInMemory, eval_time: 17m, exp_alerts: []}

@@ -7,8 +7,18 @@
 groups:
   - name: sidewatch-bypass
     rules:
+      # A page goes by the host's own clock where that is slow, or it would seem to be over already.
+      - record: instance:sidewatch_clock_lag_seconds:max15m
+        expr: |
+          max by (job, instance) (max_over_time(
+            (timestamp(sidewatch_clock_timestamp_seconds) - sidewatch_clock_timestamp_seconds)[15m:15s]
+          )) > 60
+
       - record: store:sidewatch_bypass_timestamp_seconds:max15m
-        expr: max_over_time(sidewatch_memory_last_bypass_timestamp_seconds[15m]) > time() - 900
+        expr: |
+          max_over_time(sidewatch_memory_last_bypass_timestamp_seconds[15m]) > time() - 900
+          or max_over_time(sidewatch_memory_last_bypass_timestamp_seconds[15m])
+            > on (job, instance) group_left () (time() - 900 - instance:sidewatch_clock_lag_seconds:max15m)
 
       # Leave out what sidewatch pages for itself. "Covered" is a promise, so it counts only while
       # sidewatch is there to keep it. "Taken" is a fact, and outlives sidewatch.
@@ -41,13 +51,19 @@ groups:
   - name: sidewatch-findings
     rules:
       # generated: alerts
+      - record: store:sidewatch_memory_last_secret_timestamp_seconds:last15m
+        expr: |
+          last_over_time(sidewatch_memory_last_secret_timestamp_seconds[15m]) > time() - 900
+          or last_over_time(sidewatch_memory_last_secret_timestamp_seconds[15m])
+            > on (job, instance) group_left () (time() - 900 - instance:sidewatch_clock_lag_seconds:max15m)
+
       - alert: SidewatchSecretInMemory
-        expr: time() - max without (instance, pod, node, host) (last_over_time(sidewatch_memory_last_secret_timestamp_seconds[15m])) < 900
+        expr: max without (instance, pod, node, host) (store:sidewatch_memory_last_secret_timestamp_seconds:last15m)
         labels: {severity: page}
         annotations:
           summary: "A credential was written into {{ $labels.store }}"
           hosts: >-
-            {{ range $n, $each := printf "time() - last_over_time(sidewatch_memory_last_secret_timestamp_seconds{store=%q}[15m]) < 900" $labels.store
+            {{ range $n, $each := printf "store:sidewatch_memory_last_secret_timestamp_seconds:last15m{store=%q}" $labels.store
             | query | sortByLabel "instance" }}{{ if $n }}, {{ end }}{{ $each.Labels.instance }}{{ end }}
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchsecretinmemory"
 
@@ -93,13 +109,19 @@ groups:
           summary: "A file in {{ $labels.store }} was lost before it reached the server"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfilelost"
 
+      - record: store:sidewatch_memory_last_mount_failure_timestamp_seconds:last15m
+        expr: |
+          last_over_time(sidewatch_memory_last_mount_failure_timestamp_seconds[15m]) > time() - 900
+          or last_over_time(sidewatch_memory_last_mount_failure_timestamp_seconds[15m])
+            > on (job, instance) group_left () (time() - 900 - instance:sidewatch_clock_lag_seconds:max15m)
+
       - alert: SidewatchMountFailed
-        expr: time() - max without (instance, pod, node, host) (last_over_time(sidewatch_memory_last_mount_failure_timestamp_seconds[15m])) < 900
+        expr: max without (instance, pod, node, host) (store:sidewatch_memory_last_mount_failure_timestamp_seconds:last15m)
         labels: {severity: page}
         annotations:
           summary: "A worker refuses sessions, since it cannot mount {{ $labels.store }}"
           hosts: >-
-            {{ range $n, $each := printf "time() - last_over_time(sidewatch_memory_last_mount_failure_timestamp_seconds{store=%q}[15m]) < 900" $labels.store
+            {{ range $n, $each := printf "store:sidewatch_memory_last_mount_failure_timestamp_seconds:last15m{store=%q}" $labels.store
             | query | sortByLabel "instance" }}{{ if $n }}, {{ end }}{{ $each.Labels.instance }}{{ end }}
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchmountfailed"
 
@@ -117,13 +139,19 @@ groups:
           summary: "sidewatch could not see all of a session with {{ or $labels.store \"a read_only store\" }}"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchcoveragegap"
 
+      - record: store:sidewatch_memory_last_access_mismatch_timestamp_seconds:last15m
+        expr: |
+          last_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m]) > time() - 900
+          or last_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m])
+            > on (job, instance) group_left () (time() - 900 - instance:sidewatch_clock_lag_seconds:max15m)
+
       - alert: SidewatchAccessMismatch
-        expr: time() - max without (instance, pod, node, host) (last_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds[15m])) < 900
+        expr: max without (instance, pod, node, host) (store:sidewatch_memory_last_access_mismatch_timestamp_seconds:last15m)
         labels: {severity: page}
         annotations:
           summary: "A session attached {{ $labels.store }} writable, though it must be read_only"
           hosts: >-
-            {{ range $n, $each := printf "time() - last_over_time(sidewatch_memory_last_access_mismatch_timestamp_seconds{store=%q}[15m]) < 900" $labels.store
+            {{ range $n, $each := printf "store:sidewatch_memory_last_access_mismatch_timestamp_seconds:last15m{store=%q}" $labels.store
             | query | sortByLabel "instance" }}{{ if $n }}, {{ end }}{{ $each.Labels.instance }}{{ end }}
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchaccessmismatch"
 
@@ -167,11 +195,15 @@ groups:
           summary: "The {{ $labels.loop }} thread of sidewatch on {{ $labels.instance }} has stopped advancing"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchstalled"
 
+      # A session can be shorter than any useful `for`, and a store's state goes with it. So the
+      # alerts on such a state look back for one that lasted 15 s, which a hook's reconnect does not.
       - alert: SidewatchBlind
         expr: |
-          count without (store) (sidewatch_memory_blind{reason="unreadable"} == 1)
-          unless on (job, instance) sidewatch_memory_roots{state="unreadable"} > 0
-        for: 2m
+          count without (store) (max_over_time((
+            sidewatch_memory_blind{reason="unreadable"} == 1
+            and sidewatch_memory_blind{reason="unreadable"} offset 15s == 1
+          )[15m:15s]))
+          unless on (job, instance) max_over_time(sidewatch_memory_roots{state="unreadable"}[15m]) > 0
         labels: {severity: page}
         annotations:
           summary: "sidewatch on {{ $labels.instance }} cannot read {{ $value }} of its stores, and can miss a bypass"
@@ -188,24 +220,33 @@ groups:
   - name: sidewatch-stores
     rules:
       - alert: SidewatchUnknownAccess
-        expr: sidewatch_memory_store_info{access="unknown"} == 1
-        for: 5m
+        expr: |
+          max_over_time((
+            sidewatch_memory_store_info{access="unknown"} == 1
+            and sidewatch_memory_store_info{access="unknown"} offset 15s == 1
+          )[1h:15s])
         labels: {severity: ticket}
         annotations:
           summary: "sidewatch does not know whether {{ $labels.store }} is read_only, so it is not guarded"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchunknownaccess"
 
       - alert: SidewatchStoreUnwatched
-        expr: sidewatch_memory_blind{reason!~"unreadable|weak_evidence|events_lost|watch_limit"} == 1
-        for: 2m
+        expr: |
+          max_over_time((
+            sidewatch_memory_blind{reason!~"unreadable|weak_evidence|events_lost|watch_limit"} == 1
+            and sidewatch_memory_blind{reason!~"unreadable|weak_evidence|events_lost|watch_limit"} offset 15s == 1
+          )[1h:15s])
         labels: {severity: ticket}
         annotations:
           summary: "sidewatch can miss a bypass in {{ $labels.store }} ({{ $labels.reason }})"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchstoreunwatched"
 
       - alert: SidewatchWeakEvidence
-        expr: sidewatch_memory_blind{reason=~"weak_evidence|events_lost|watch_limit"} == 1
-        for: 5m
+        expr: |
+          max_over_time((
+            sidewatch_memory_blind{reason=~"weak_evidence|events_lost|watch_limit"} == 1
+            and sidewatch_memory_blind{reason=~"weak_evidence|events_lost|watch_limit"} offset 15s == 1
+          )[1h:15s])
         labels: {severity: ticket}
         annotations:
           summary: "sidewatch has too little evidence for {{ $labels.store }} ({{ $labels.reason }})"

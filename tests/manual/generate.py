@@ -12,9 +12,18 @@ from sidewatch.metrics.families import MAX_LABEL_LENGTH, OVERFLOW
 REPOSITORY = Path(__file__).parents[2]
 FORMS = [form for rule in RULES.values() for form in rule.forms]
 ALERTING = {"critical": ("page", "15m", 900), "warning": ("ticket", "1h", 3600)}
+RECENT = """\
+      - record: {recent}
+        expr: |
+          {latest} > time() - {seconds}
+          or {latest}
+            > on (job, instance) group_left () (time() - {seconds} - instance:sidewatch_clock_lag_seconds:max15m)
+
+"""  # noqa: E501
+"""The events that still page, also on a host whose clock is slow."""
 HOSTS = """\
           hosts: >-
-            {{{{ range $n, $each := printf "time() - last_over_time(sidewatch_{metric}{{store=%q}}[{window}]) < {seconds}" $labels.store
+            {{{{ range $n, $each := printf "{recent}{{store=%q}}" $labels.store
             | query | sortByLabel "instance" }}}}{{{{ if $n }}}}, {{{{ end }}}}{{{{ $each.Labels.instance }}}}{{{{ end }}}}
 """  # noqa: E501
 """A page about a store is one alert for all hosts, so an annotation names them."""
@@ -86,13 +95,16 @@ def prometheus_alert(rule):
     severity, window, seconds = ALERTING[rule.severity]
     metric, alert = rule.timestamp.declaration.split()[0], rule.alert
     runbook = "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#" + alert.name.lower()
-    latest, hosts = f"last_over_time(sidewatch_{metric}[{window}])", ""
+    latest = f"last_over_time(sidewatch_{metric}[{window}])"
+    record, expression, hosts = "", f"time() - {latest} < {seconds}", ""
     if severity == "page" and "store" in rule.timestamp.declaration.split():
-        hosts = HOSTS.format(metric=metric, window=window, seconds=seconds)
-        latest = f"max without (instance, pod, node, host) ({latest})"
+        recent = f"store:sidewatch_{metric}:last{window}"
+        record = RECENT.format(recent=recent, latest=latest, seconds=seconds)
+        expression = f"max without (instance, pod, node, host) ({recent})"
+        hosts = HOSTS.format(recent=recent)
     return f"""\
-      - alert: {alert.name}
-        expr: time() - {latest} < {seconds}
+{record}      - alert: {alert.name}
+        expr: {expression}
         labels: {{severity: {severity}}}
         annotations:
           summary: {json.dumps(alert.summary)}
