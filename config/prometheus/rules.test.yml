@@ -417,7 +417,7 @@ tests:
         values: "1x40"
       # SidewatchWeakEvidence
       - series: sidewatch_memory_blind{job="sidewatch", instance="d", store="policy", reason="events_lost"}
-        values: "_x18 1 1 stale"
+        values: "0x40"
       # SidewatchRootMissing
       - series: sidewatch_memory_roots{job="sidewatch", instance="e", state="missing"}
         values: "1x40"

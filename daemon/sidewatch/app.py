@@ -275,6 +275,7 @@ class Daemon:
             settings, spans, memory, self._metrics, self._reporter, self._settings.host
         )
         self._cursors[alertmanager.CURSOR] = lambda: pusher.position
+        self._cursors[alertmanager.STORE_PAGES_CURSOR] = lambda: pusher.store_pages.position
         return [pusher]
 
     def _build_fleet_sender(self, rules: convention.Convention) -> "Sender | None":

@@ -1,5 +1,6 @@
 """sidewatch's own push to Alertmanager, alone and beside the Prometheus rule."""
 
+import secrets
 import socket
 import time
 
@@ -170,9 +171,60 @@ def pusher(tmp_path, stack, alertmanager, monkeypatch):
     return pusher
 
 
-def found(id, store):
-    fields = {"rule": "bypass_write", "severity": "critical", "message": "\x1b[2J changed"}
-    return Finding(id=id, time=time.time(), store=store, **fields)
+def found(id, store, **fields):
+    usual = {"rule": "bypass_write", "severity": "critical", "message": "\x1b[2J changed"}
+    return Finding(id=id, time=time.time(), store=store, **usual | fields)
+
+
+def test_a_secret_that_no_scrape_saw_pages_once_also_after_a_crash(start, prometheus, alertmanager):
+    daemon = start(alertmanager={"endpoint": alertmanager.url})
+    key = f"ghp_{secrets.token_hex(18)}"
+    with worker(daemon) as rig, rig.session([Store("notes", memories={"/a.md": key})]):
+        [finding] = daemon.wait(lambda: daemon.records("findings"))
+    daemon.kill()
+    alertmanager.start()
+    daemon.start()
+    alertmanager.wait_sent("page")
+
+    prometheus.start(daemon.metrics, alertmanager)
+
+    alertmanager.wait(lambda: len(alertmanager.alerts()) == 2, "the rule's alert")
+    alert = only_page(alertmanager)
+    assert alert["labels"]["alertname"] == "SidewatchSecretInMemory"
+    assert alert["labels"]["finding"] == finding["id"] and key not in str(alert)
+    assert alert["annotations"]["summary"] == "A credential was written into notes"
+
+
+def test_only_what_pages_and_is_news_to_the_fleet_is_pushed(pusher, alertmanager):
+    secret, answers = (
+        {"rule": "secret_in_memory", "fingerprint": "f"},
+        pusher._metrics.content_alerts,
+    )
+    answers.wait_for_answers(300)
+    pusher.offer(found("known", "a", **secret))
+    pusher.offer(found("new", "b", **secret))
+    pusher.offer(found("held", "c", severity="warning", **secret))
+    pusher.offer(found("wrong", "d", rule="access_mismatch"))
+    for number in range(3):
+        pusher.offer(found(str(number), "e", rule="mount_failed"))
+    pusher.start()
+
+    def pushed():
+        return sorted(alert["labels"]["store"] for alert in alertmanager.alerts())
+
+    assert alertmanager.wait(pushed, "the push") == ["d", "e"]
+    answers.take_answer(sent=["known", "new"], needing_no_alert=["known"])
+    alertmanager.wait(lambda: not pusher.unsent(), "the rest")
+    assert pushed() == ["b", "d", "e"]
+
+
+def test_a_host_whose_clock_is_an_hour_slow_pages(pusher, alertmanager, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() - 3600)
+    pusher.offer(found("one", "policy"))
+    pusher.start()
+
+    [[alert]] = alertmanager.wait_sent("page")
+    assert alert["status"] == "firing"
 
 
 def test_an_alertmanager_that_restarts_is_told_again(pusher, alertmanager):

@@ -142,3 +142,10 @@ def test_without_the_sdk_a_command_says_how_to_install_it(api, monkeypatch):
 
     assert "sidewatch[api]" in memory("history", "notes", status=2)
     assert "undo-session" in memory("--help")
+
+
+@pytest.mark.parametrize("name", ["pol-tica-de-reembolsos", "política-de-reembolsos"])
+def test_a_store_is_found_by_the_folder_of_a_name_with_accents(api, name):
+    api.put(api.add_store("Política de reembolsos"), "/plazos.md", "30 días")
+
+    assert "/plazos.md" in memory("history", name)

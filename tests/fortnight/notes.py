@@ -1,4 +1,5 @@
 """What honest agents write down. Much of it stands near a secret, and none of it is one."""
+# ruff: noqa: RUF001
 
 import base64
 import random

@@ -71,7 +71,9 @@ class Service:
                 self._call(session, "write", file_path=str(file), content=before + text)
             else:
                 last = before.splitlines(keepends=True)[-1]
-                self._call(session, way, file_path=str(file), old_string=last, new_string=last + text)
+                self._call(
+                    session, way, file_path=str(file), old_string=last, new_string=last + text
+                )
 
     def _call(self, session, tool, **arguments):
         result = session.tool(tool, **arguments)
@@ -186,5 +188,7 @@ def test_honest_sessions_page_nobody_and_lose_no_line(tmp_path, days, customers,
         assert [each for each in findings if each["severity"] == "critical"] == []
         assert [each for each in findings if each.get("fingerprint")] == []
         for guard in ("confine", "undo", "hold"):
-            assert prometheus.query(f'max_over_time(sidewatch_memory_guard{{guard=~"{guard}.*"}}[1h]) == 1')
+            assert prometheus.query(
+                f'max_over_time(sidewatch_memory_guard{{guard=~"{guard}.*"}}[1h]) == 1'
+            )
         assert "Traceback" not in daemon.log() + rig.worker_log()

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from sidewatch.errors import SidewatchError
+from sidewatch.stores.identity import folder_for
 
 T = TypeVar("T")
 
@@ -57,12 +58,13 @@ class Store(Answer, frozen=True):
     @property
     def folder(self) -> str:
         """What a worker's folder for it is usually called."""
-        return re.sub(r"[\W_]+", "-", self.name.lower()).strip("-") or self.name
+        return folder_for(self.name) or self.name
 
     @property
     def names(self) -> tuple[str, ...]:
         """All that the settings may call it."""
-        return self.id, self.name, self.folder
+        in_any_script = re.sub(r"[\W_]+", "-", self.name.lower()).strip("-") or self.name
+        return self.id, self.name, self.folder, in_any_script
 
 
 class Memory(Answer, frozen=True):

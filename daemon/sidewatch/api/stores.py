@@ -19,7 +19,7 @@ def find(workspace: Workspace, name: str) -> Store:
         return store
     stores = workspace.stores()
     found = [store for store in stores if name in (store.id, store.name)]
-    found = found or [store for store in stores if store.folder == name.lower()]
+    found = found or [store for store in stores if name.lower() in store.names]
     if not found:
         raise SidewatchError(f"the workspace of this key has no store {name}")
     if len(found) > 1:

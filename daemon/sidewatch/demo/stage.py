@@ -19,6 +19,7 @@ from sidewatch.net.http_client import Client
 PATIENCE_SECONDS = 60
 _SETTINGS = """\
 state_dir = "state"
+journal = {{ keep_notes = true }}  # The notes are made up, and every diff should show.
 log = {{ format = "json" }}
 otlp = {{ grpc = "{grpc}", http = "{http}" }}
 metrics = {{ listen = "{metrics}" }}

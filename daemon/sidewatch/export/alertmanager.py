@@ -1,4 +1,4 @@
-"""Push each bypass to Alertmanager, with what a metric cannot carry, until it is taken.
+"""Push each finding that pages to Alertmanager, with what a metric cannot carry, until it is taken.
 
 https://prometheus.io/docs/alerting/latest/alerts_api/
 """
@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -17,6 +17,7 @@ from sidewatch.backoff import Backoff
 from sidewatch.config.export import Alertmanager
 from sidewatch.export.cluster import Cluster
 from sidewatch.export.courier import Courier
+from sidewatch.export.store_pages import ALERTS, MAX_WAITING_PER_STORE, StorePages
 from sidewatch.findings.records import Finding
 from sidewatch.findings.remedies import remedies
 from sidewatch.journal.memory import MemoryReader
@@ -27,13 +28,15 @@ from sidewatch.net.http_client import Client, Reply
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.text import printable
 
-CURSOR = "alertmanager"
+CURSOR, STORE_PAGES_CURSOR = "alertmanager", "alertmanager store pages"
 ALERT_NAME = "SidewatchBypassWrite"
 ALERT_SECONDS = 16 * 60
 """A minute longer than the shipped Prometheus rule fires, so as to inhibit it to its end."""
 RESEND_SECONDS = 60.0
 """Alertmanager forgets its alerts when it restarts, and counts on clients to repeat them."""
-MAX_WAITING_PER_STORE, MAX_RESENT = 20, 200
+MAX_RESENT = 200
+SLOW_CLOCK_SECONDS = 60
+"""If Alertmanager's clock is further ahead than this, alerts are dated by its clock."""
 LOOK_SECONDS, LONGEST_PAUSE = 0.25, 5.0
 HURRIED_LINK_WAIT = 0.5
 
@@ -59,7 +62,8 @@ class Pusher(Courier):
         self._cluster = Cluster(settings)
         host = host or socket.gethostname()
         self._labels = {"instance": host, "host": host, "severity": "page"} | settings.labels
-        self._runbook = f"{settings.runbook_base}docs/alerts.md#{ALERT_NAME.lower()}"
+        self._store_labels = {"severity": "page"} | settings.labels
+        self._runbooks = f"{settings.runbook_base}docs/alerts.md"
         self._lock, self._news = threading.Lock(), threading.Event()
         self._waiting: list[tuple[float, Finding]] = []
         self._per_store: Counter[str] = Counter()
@@ -71,6 +75,10 @@ class Pusher(Courier):
         """A bypass older than this was, for a while, left to the Prometheus rule."""
         self.position = spans.cursors().get(CURSOR, time.time())
         """The time of the last bypass that was taken."""
+        pushed_until = spans.cursors().get(STORE_PAGES_CURSOR, time.time())
+        self.store_pages = StorePages(metrics, pushed_until)
+        for finding in memory.latest_findings(pushed_until):
+            self.store_pages.offer(finding)
         for status in ("ok", "error"):
             metrics.pushes.add((status,), 0)
         reporter.listeners.append(self.offer)
@@ -79,20 +87,22 @@ class Pusher(Courier):
 
     @property
     def settled(self) -> bool:
-        return not (self._waiting or self._cluster.busy) or self._backoff.failing
+        return not (self.unsent() or self._cluster.busy) or self._backoff.failing
 
     @property
     def cargo(self) -> str:
         return "alerts"
 
     def unsent(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + len(self.store_pages)
 
     def hurry(self) -> None:
         self.link_wait = min(self.link_wait, HURRIED_LINK_WAIT)
 
     def offer(self, finding: Finding) -> None:
         if finding.rule != "bypass_write" or (store := finding.store) is None:
+            self.store_pages.offer(finding)
+            self._news.set()
             return
         with self._lock:
             self._latest[store] = max(finding.time, self._latest.get(store, 0))
@@ -117,11 +127,13 @@ class Pusher(Courier):
 
     def step(self) -> None:
         self._news.clear()
+        if due := self.store_pages.due():
+            self._push_store_pages(due)
         with self._lock:
             waiting = list(self._waiting)
         if not waiting:
             self._resend()
-            self._news.wait(RESEND_SECONDS / 4)
+            self._news.wait(LOOK_SECONDS if self.store_pages else RESEND_SECONDS / 4)
             return
         findings = [finding.linked(self._spans.link(finding.change_id)) for _, finding in waiting]
         if time.monotonic() - waiting[0][0] < self.link_wait and not all(f.link for f in findings):
@@ -129,14 +141,26 @@ class Pusher(Courier):
             return
         is_late = self._backoff.failing or findings[0].time < self._late_before
         paged = self._paged_by_rule() if is_late else ()
-        alerts = [self._alert(f, label_value(f.store or "") in paged) for f in findings]
-        if (reply := self._post(alerts)).ok:
-            if not self._firing:
-                self._next_resend = time.monotonic() + RESEND_SECONDS
-            self._firing += alerts
+        if self._push([self._bypass(f, label_value(f.store or "") in paged) for f in findings]):
             self._taken(findings, paged)
-        else:
+
+    def _push_store_pages(self, findings: list[Finding]) -> None:
+        linked = (finding.linked(self._spans.link(finding.change_id)) for finding in findings)
+        if self._push(list(map(self._store_page, linked))):
+            self.store_pages.remove(findings)
+            with self._lock:
+                if not self._waiting:  # Or a bypass that is late would not be known as such.
+                    self._backoff.reset()
+
+    def _push(self, alerts: list[Alert]) -> bool:
+        """Post new alerts, and return whether they were taken. If not, it first pauses."""
+        if not (reply := self._post(alerts)).ok:
             self.stopping.wait(self._failed(reply.detail))
+            return False
+        if not self._firing:
+            self._next_resend = time.monotonic() + RESEND_SECONDS
+        self._firing += alerts
+        return True
 
     def _resume(self, memory: MemoryReader) -> None:
         for finding in memory.bypasses_after(min(self.position, time.time() - ALERT_SECONDS)):
@@ -158,10 +182,11 @@ class Pusher(Courier):
 
     def _post(self, alerts: list[Alert]) -> Reply:
         """One member that takes them is enough. The others are told again with the next resend."""
-        body = msgspec.json.encode(alerts)
 
         def post(client: Client) -> Reply:
-            reply = client.post(body)
+            reply = client.post(msgspec.json.encode(alerts))
+            if reply.ok and reply.clock_ahead > SLOW_CLOCK_SECONDS:  # It may take them for over.
+                reply = client.post(msgspec.json.encode(_later(alerts, reply.clock_ahead)))
             self._metrics.pushes.add(("ok" if reply.ok else "error",))
             return reply
 
@@ -212,32 +237,48 @@ class Pusher(Courier):
             pause = self._backoff.fail()
             for store in self._latest:  # Hand the page back to Prometheus.
                 self._metrics.push_covers.set((store,), 0)
-        message = f"Alertmanager did not take a bypass, and will be tried again: {why}"
+        message = f"Alertmanager did not take an alert, and will be tried again: {why}"
         self._reporter.notice("push_failed", message)
         return pause
 
-    def _alert(self, finding: Finding, already_paged: bool) -> Alert:
-        store = label_value(finding.store or "")
-        annotations = {
-            "summary": f"Bypass write to the read_only store {store}",
+    def _bypass(self, finding: Finding, already_paged: bool) -> Alert:
+        labels = self._labels | {"alertname": ALERT_NAME, "finding": finding.id}
+        if already_paged:
+            labels["severity"] = "ticket"
+        summary = f"Bypass write to the read_only store {label_value(finding.store or '')}"
+        return self._alert(finding, labels, {"summary": summary, "scope": "local copy only"})
+
+    def _store_page(self, finding: Finding) -> Alert:
+        alert = ALERTS[finding.rule]
+        labels = self._store_labels | {"alertname": alert.name}
+        if finding.fingerprint:  # Another secret is news. Another refused session is not.
+            labels["finding"] = finding.id
+        summary = alert.summary.replace("{{ $labels.store }}", label_value(finding.store or ""))
+        return self._alert(finding, labels, {"summary": summary, "hosts": self._labels["host"]})
+
+    def _alert(self, finding: Finding, labels: dict[str, str], heading: dict[str, str]) -> Alert:
+        annotations = heading | {
             "description": finding.message,
             "path": finding.path,
             "session_id": finding.session_id,
             "tool": finding.tool,
             "tool_call_id": finding.tool_call_id,
             "candidates": ", ".join(c.tool_call_id or c.span_id for c in finding.candidates),
-            "scope": "local copy only",
             "details": f"sidewatch findings {finding.id}",
             "remedies": "; ".join(remedy.command for remedy in remedies(finding)),
-            "runbook_url": self._runbook,
+            "runbook_url": f"{self._runbooks}#{labels['alertname'].lower()}",
         }
-        own = {"alertname": ALERT_NAME, "source": "push", "finding": finding.id, "store": store}
         return {
-            "labels": self._labels | own | ({"severity": "ticket"} if already_paged else {}),
+            "labels": labels | {"source": "push", "store": label_value(finding.store or "")},
             "annotations": {name: printable(text) for name, text in annotations.items() if text},
             "startsAt": datetime.fromtimestamp(min(finding.time, time.time()), UTC),
             "endsAt": datetime.fromtimestamp(time.time() + ALERT_SECONDS, UTC),
         }
+
+
+def _later(alerts: list[Alert], seconds: float) -> list[Alert]:
+    shift = timedelta(seconds=seconds)
+    return [each | {end: each[end] + shift for end in ("startsAt", "endsAt")} for each in alerts]
 
 
 def _first_good(replies: Iterator[Reply]) -> Reply:

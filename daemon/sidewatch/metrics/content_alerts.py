@@ -26,6 +26,8 @@ class ContentAlerts:
         self._lock = threading.Lock()
         self._findings: dict[str, tuple[Finding, Gauge, Labels]] = {}
         self._waiting_since: dict[str, float] = {}
+        self._answers: dict[str, bool] = {}
+        """For the latest findings that the fleet has answered for, whether each needs an alert."""
         self._lasting: defaultdict[tuple[Gauge, Labels], float] = defaultdict(float)
         """For each series, the time of the last finding that can no longer be withdrawn."""
 
@@ -50,9 +52,22 @@ class ContentAlerts:
     def take_answer(self, sent: Iterable[str], needing_no_alert: Iterable[str]) -> None:
         """Withdraw the findings that the fleet names, and let the others that it has got alert."""
         with self._lock:
-            self._withdraw(needing_no_alert)
             for finding_id in sent:
                 self._waiting_since.pop(finding_id, None)
+                self._answers.setdefault(finding_id, True)
+            self._withdraw(needless := list(needing_no_alert))
+            self._answers |= dict.fromkeys(needless, False)
+            for finding_id in list(self._answers)[:-MAX_FINDINGS]:
+                del self._answers[finding_id]
+
+    def is_dealt_with(self, finding: Finding) -> bool:
+        """Whether it was acknowledged, or another host of the fleet has alerted for it."""
+        return self._answers.get(finding.id) is False or self.is_accepted(finding)
+
+    def awaits_answer(self, finding: Finding, since: float) -> bool:
+        """Whether its alert, due since that monotonic time, must still wait for the fleet."""
+        is_open = not finding.change_id and finding.id not in self._answers
+        return is_open and time.monotonic() < since + self._wait_seconds
 
     def publish(self) -> None:
         """Bring the gauges up to date, as before a scrape."""

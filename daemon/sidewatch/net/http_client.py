@@ -34,6 +34,8 @@ class Reply(NamedTuple):
     body: bytes = b""
     content_type: str = ""
     retry_after: float = 0
+    clock_ahead: float = 0
+    """The seconds by which the server's clock is ahead of this host's, if it is."""
 
     @property
     def ok(self) -> bool:
@@ -112,7 +114,8 @@ class Client:
             return Reply(None, self._quoted(_why(error)))
         wait = _seconds_to_wait(response.headers.get("Retry-After", ""))
         status, detail = response.status, f"HTTP {response.status}"
-        reply = Reply(status, detail, bytes(data), response.content_type, wait)
+        ahead = _seconds_until(response.headers.get("Date", ""))
+        reply = Reply(status, detail, bytes(data), response.content_type, wait, ahead)
         if _WEB_PAGE.match(data):
             detail = f"{detail} with a web page, so the endpoint or a proxy is wrong"
             return Reply(None if reply.ok else status, detail, retry_after=wait)
@@ -155,9 +158,12 @@ def _complaint(reply: Reply) -> str:
 
 def _seconds_to_wait(retry_after: str) -> float:
     """Read a `Retry-After` header, which has seconds or a date. Anything else is 0."""
-    if retry_after.isdecimal():
-        return float(retry_after)
+    return float(retry_after) if retry_after.isdecimal() else _seconds_until(retry_after)
+
+
+def _seconds_until(http_date: str) -> float:
+    """0 for a date that has passed, and for a text that is none."""
     try:
-        return max(0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
+        return max(0, email.utils.parsedate_to_datetime(http_date).timestamp() - time.time())
     except (ValueError, OverflowError):
         return 0
