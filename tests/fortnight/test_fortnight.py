@@ -45,16 +45,16 @@ class Service:
             if event:
                 event(self, session, customer)
             if self.rig.process.poll() is None:
-                self._take_notes(session, self.team)
+                self._take_notes(session, self.team, f"{customer.name}/")
         if self.rig.process.poll() is not None:
             self.rig.restart_worker()
         self.rig.api.forget_ended()
 
-    def _take_notes(self, session, store):
+    def _take_notes(self, session, store, folder=""):
         """Add five notes, in each of the ways that an agent has."""
         for way in ("bash", "write", "save_file", "edit", "replace"):
-            path, text = next(self._notes)
-            text = f"{text}\n(note {next(self._numbers)})\n"
+            name, text = next(self._notes)
+            path, text = folder + name, f"{text}\n(note {next(self._numbers)})\n"
             file, memories = session.path(store.name, path), self.expected[store.id]
             before = memories.get(f"/{path}", "")
             memories[f"/{path}"] = before + text
@@ -184,7 +184,7 @@ def test_honest_sessions_page_nobody_and_lose_no_line(tmp_path, days, customers,
         restarts = ("SidewatchDown", "pending")
         assert [page for page in pages if (page["alertname"], page["alertstate"]) != restarts] == []
         findings = daemon.records("findings", "--limit", "1000")
-        print([(f["rule"], f["message"]) for f in findings], prometheus.alerts_ever())
+        print("Tickets:", *(each["message"] for each in findings), sep="\n")
         assert [each for each in findings if each["severity"] == "critical"] == []
         assert [each for each in findings if each.get("fingerprint")] == []
         for guard in ("confine", "undo", "hold"):
