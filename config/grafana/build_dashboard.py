@@ -119,6 +119,7 @@ def rows() -> dict[str, list]:
     runs, calls = series("runs_total"), series("tool_calls_total")
     failures = series("runs_total", 'status="failure"')
     decided = series("runs_total", 'status=~"success|failure"')
+    by_version = series("tool_failure_ratio")
     failed_calls = series("tool_calls_total", 'status="error"')
     process = '{job="sidewatch", instance=~"$instance"}'
     missed = series("memory_content_checks_total", 'outcome="missed"')
@@ -221,11 +222,15 @@ def rows() -> dict[str, list]:
                   {"{{tool}}": f"topk(10, 60 * {rate(calls, 'tool')})"}).span(6),
             graph("Tool errors", "The share of each tool's calls that failed.", "percentunit",
                   {"{{tool}}": f"{rate(failed_calls, 'tool')} / {rate(calls, 'tool')}"}).span(6),
+            graph("Tool errors by version", "The share that failed, in each version's latest runs.",
+                  "percentunit",
+                  {"{{tool}} in {{agent}} {{agent_version}}":
+                   f"topk(10, avg by (agent, agent_version, tool) ({by_version}))"}).span(12),
             graph("Tool duration", "The 95th percentile of each tool.", "s",
-                  {"{{tool}}": quantile(0.95, "tool_duration_seconds", "tool")}).span(6),
+                  {"{{tool}}": quantile(0.95, "tool_duration_seconds", "tool")}).span(12),
             graph("Tokens a minute", "Input includes the cached tokens.", "short",
                   {"{{model}} {{kind}}":
-                   f"60 * {rate(series('tokens_total'), 'model, kind')}"}).span(6),
+                   f"60 * {rate(series('tokens_total'), 'model, kind')}"}).span(12),
         ],
         "Conventions": [
             graph("Violations", "Broken requirements, by rule.", "opm",

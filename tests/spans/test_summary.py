@@ -75,7 +75,10 @@ def test_failures_are_judged_by_their_share_too(pipeline, before, now, lead):
     day(pipeline, 30, *before, 1)
     day(pipeline, 6, *now, 1)
 
-    assert summary(pipeline).startswith(lead)
+    lines = summary(pipeline).splitlines(keepends=True)
+    if now[0] == now[1]:  # Then every call of one tool failed, which comes first.
+        assert lines.pop(0).startswith("The tool fetch is failing")
+    assert "".join(lines).startswith(lead)
 
 
 def test_a_model_with_no_price_is_no_saving_and_a_stopped_daemon_no_calm(pipeline):

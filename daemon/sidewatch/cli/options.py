@@ -210,11 +210,9 @@ def filters(command: Command) -> Command:
         tool,
         click.option("--model", metavar="NAME", help="Only runs that used this model."),
         click.option(
-            "--version",
-            "service_version",
-            metavar="VERSION",
-            help="Only runs of this service.version.",
+            "--version", metavar="VERSION", help="Only this version of an agent or service."
         ),
+        click.option("--agent", metavar="NAME", help="Only runs of this agent."),
         click.option("--service", metavar="NAME", help="Only runs of this service.name."),
         click.option("--kind", "task_kind", metavar="KIND", help="Only runs of this task.kind."),
         click.option("--class", "failure_class", metavar="CLASS", help="Only this failure class."),

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from sidewatch.journal import tables
-from sidewatch.journal.queries import RUN_NAMES, Filter, Kind, Records, is_glob
+from sidewatch.journal.queries import RUN_NAMES, VERSIONS, Filter, Kind, Records, is_glob
 
 Conditions = dict[str, object]
 HOST = "coalesce(json_extract(body, '$.host'), own_host())"
@@ -166,6 +166,8 @@ def on_outcome(wanted: Filter) -> Conditions:
         for name in RUN_NAMES
         if (pattern := getattr(wanted, name))
     }
+    if wanted.version:
+        conditions[" OR ".join(f"matches(?, {field(name)})" for name in VERSIONS)] = wanted.version
     if wanted.model:
         conditions[_lists("models", "matches(?, value)")] = wanted.model
     if isinstance(wanted.status, tuple):  # Written out, so that the index of failures is used.

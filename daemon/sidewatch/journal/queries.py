@@ -16,8 +16,10 @@ from sidewatch.traces.runs import Run
 
 MIN_TRACE_PREFIX = 6
 FAILED = ("failure", "abandoned")
-RUN_NAMES = ("failure_class", "task_kind", "service", "service_version")
+RUN_NAMES = ("failure_class", "task_kind", "service", "agent")
 """The fields of a Filter that name the same field of a run."""
+VERSIONS = ("agent_version", "service_version")
+"""The fields of a run, of which one must match a Filter's `version`."""
 
 Kind = Literal["runs", "findings", "changes", "mounts"]
 
@@ -37,7 +39,8 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     failure_class: str | None = None
     task_kind: str | None = None
     service: str | None = None
-    service_version: str | None = None
+    agent: str | None = None
+    version: str | None = None
     model: str | None = None
     tool: str | None = None
     rule: str | None = None

@@ -37,6 +37,10 @@ class SpanMetrics(Declaring):
             "Duration of cycles.", DURATIONS)
         self.tool_calls = new(Counter, "tool_calls_total tool status",
             "Tool calls; the status is ok or error.")
+        self.tool_failure_ratio = new(Gauge, "tool_failure_ratio agent agent_version tool",
+            "The share of a tool's calls that failed, in a version's latest runs of the last day.")
+        self.tool_failing = new(Gauge, "tool_failing_ratio agent agent_version tool error",
+            "For a tool that has started to fail, the share since then, and the commonest error.")
         self.tool_duration = histogram("tool_duration_seconds tool",
             "Duration of tool calls.", DURATIONS)
         self.tokens = new(Counter, "tokens_total model kind",

@@ -22,6 +22,7 @@ from sidewatch.pipeline import arrivals
 from sidewatch.pipeline.admission import Admission
 from sidewatch.pipeline.counting import Counting, by_shape
 from sidewatch.pipeline.linking import Linking
+from sidewatch.pipeline.tool_health import RUNS_RECALLED, ToolHealth
 from sidewatch.pipeline.work_items import WorkItems
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces.attribution import Attribution
@@ -56,6 +57,9 @@ class Recorder:
         self._journal, self._metrics, self._reporter = journal, metrics, reporter
         self._forwarding = bool(settings.forward)
         self._counting = Counting(metrics, convention)
+        self._tool_health = ToolHealth(metrics)
+        latest = "SELECT body FROM runs ORDER BY ended DESC LIMIT ?"
+        self._tool_health.add(list(tables.records(journal.db, Run, latest, RUNS_RECALLED))[::-1])
         self._unsaved: list[Closed] = []
         self._loops: list[Finding] = []
         self._sessions, self._twins = SessionWatch(), Twins()
@@ -172,6 +176,7 @@ class Recorder:
         for finding in findings:
             self._reporter.report(finding)
         self._counting.runs(saved, derived_cycles, wall)
+        self._tool_health.add(saved.written)
         for trace_id, calls in lone_calls.items():
             unmetered = [c for c in calls if c.text("session_id") not in self.work_items.metered]
             self._counting.lone_calls(trace_id.hex(), unmetered, self.traces.convention.price_list)

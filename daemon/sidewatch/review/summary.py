@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from sidewatch.journal.queries import FAILED, Filter, Records
 from sidewatch.review import words
 from sidewatch.review.unacknowledged import Unacknowledged, critical_findings
+from sidewatch.traces.failing_tools import FailingTool, ToolHistories
 from sidewatch.traces.runs import Run
 from sidewatch.traces.usage import Usage
 
@@ -32,11 +33,14 @@ class ToolTotals(msgspec.Struct):
 
 
 class Period(msgspec.Struct, kw_only=True):
+    """The totals of the runs and findings between two times."""
+
     since: float
     until: float
     runs: int = 0
     failures: int = 0
     """With the runs that were abandoned."""
+    cycles: int = 0
     by_status: Counter[str] = field(default_factory=Counter)
     failures_by_class: Counter[str] = field(default_factory=Counter)
     failures_by_cause: Counter[str] = field(default_factory=Counter)
@@ -59,6 +63,7 @@ class Period(msgspec.Struct, kw_only=True):
 
     def add(self, run: Run) -> None:
         self.runs += 1
+        self.cycles += run.cycles
         self.by_status[run.status] += 1
         if run.status in FAILED:
             self.failures += 1
@@ -89,23 +94,31 @@ class Summary(msgspec.Struct):
     before: Period
     needs_attention: list[Unacknowledged]
     """The critical findings from before the period that nobody has acknowledged."""
+    failing_tools: list[FailingTool]
+    """`changes` begins with a sentence for each."""
 
 
 def compare(records: Records, wanted: Filter) -> Summary:
     """`wanted` has both ends of the period."""
     since, until = wanted.since, wanted.until
     assert since is not None and until is not None
-    now = _period(records, wanted, since, until)
-    before = _period(records, wanted, since - (until - since), since)
+    tools = ToolHistories()
+    now = _period(records, wanted, since, until, tools)
+    before = _period(records, wanted, since - (until - since), since, tools)
+    failing = [tool for tool in tools.failing() if tool.latest >= since]
     still_open = critical_findings(records, replace(wanted, since=None, until=since))
     if before.runs or before.findings:
         changes = [*_worse(now, before), *_better(now, before)]
     else:
         changes = list(_without_comparison(now))
-    return Summary(changes, now, before, still_open)
+    about_tools = [": ".join(words.failing_tool(tool)) for tool in failing]
+    return Summary(about_tools + changes, now, before, still_open, failing)
 
 
-def _period(records: Records, wanted: Filter, since: float, until: float) -> Period:
+def _period(
+    records: Records, wanted: Filter, since: float, until: float, tools: ToolHistories
+) -> Period:
+    """Add up a period, and add its runs to `tools`."""
     # From above 0, where the runs lie whose time is not known.
     period, wanted = (
         Period(since=since, until=until),
@@ -113,6 +126,7 @@ def _period(records: Records, wanted: Filter, since: float, until: float) -> Per
     )
     for run in records.runs(wanted):
         period.add(run)
+        tools.add(run)
     for group in records.tally("findings", wanted, by=("rule", "severity", "tool", "reason")):
         rule, severity, tool, reason = group.key
         if reason == "canary":

@@ -43,10 +43,11 @@ def _totals(now: Period, before: Period) -> Iterator[tuple[str, ...]]:
         yield "input tokens", f"{now.input_tokens:,}", f"{before.input_tokens:,}"
         yield "output tokens", f"{now.output_tokens:,}", f"{before.output_tokens:,}"
     if now.models or before.models:
-        yield "cost", _cost(now), _cost(before)
+        yield "cost", cost(now), cost(before)
 
 
-def _cost(period: Period) -> str:
+def cost(period: Period) -> str:
+    """Return what a period cost, and how many of its runs that leaves out for want of a price."""
     if period.cost_usd is None:
         return words.NO_PRICE if period.unpriced_runs else ""
     more = f" and {plural(period.unpriced_runs, 'run')} with {words.NO_PRICE}"
@@ -74,7 +75,7 @@ def _tools(now: Period, before: Period) -> Table:
 
 
 def _models(now: Period, before: Period) -> Table:
-    def cost(usage: Usage | None) -> str:
+    def price(usage: Usage | None) -> str:
         if usage is None:
             return ""
         return words.NO_PRICE if usage.cost_usd is None else words.dollars(usage.cost_usd)
@@ -83,8 +84,8 @@ def _models(now: Period, before: Period) -> Table:
     rows: list[tuple[str, ...]] = [
         (
             name,
-            cost(usage),
-            cost(before.models.get(name)),
+            price(usage),
+            price(before.models.get(name)),
             *(f"{count:,}" for count in (usage.input, usage.cache_read, usage.output)),
         )
         for name, usage in ranked[:MAX_ROWS]

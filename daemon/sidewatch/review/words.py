@@ -4,11 +4,13 @@ from datetime import datetime
 
 from sidewatch.findings.records import Call, Linkable
 from sidewatch.review.stories import Story
-from sidewatch.text import plural
+from sidewatch.text import plural, shorten
 from sidewatch.traces import endings
+from sidewatch.traces.failing_tools import FailingTool
 from sidewatch.traces.runs import Run
 
 NO_PRICE = "no price"
+MAX_ERROR = 200
 WHAT_TO_DO = {
     "retry": "Running it again may well succeed.",
     "user": "Tell the user: running it again unchanged will not help.",
@@ -69,6 +71,18 @@ def advice(story: Story) -> str:
     if run.failure_class == "unclassified":
         return "It named no failure class, so it counts as a bug."
     return WHAT_TO_DO.get(run.disposition or "", "")
+
+
+def failing_tool(tool: FailingTool, content: bool = True) -> tuple[str, str]:
+    """Return which tool fails in which version, and how. Only `content` quotes an error's text."""
+    places = [f"version {tool.agent_version}" if tool.agent_version else "", tool.agent]
+    place = " of ".join(filter(None, places))
+    title = f"The tool {tool.tool} is failing" + (f" in {place}" if place else "")
+    detail = f"{tool.failed:,} of {tool.calls:,} calls have failed since {moment(tool.since)}"
+    if content and tool.error_text:
+        text = shorten(" ".join(tool.error_text.split()), MAX_ERROR)
+        return title, f'{detail}, most often with "{text}".'
+    return title, detail + (f", most often with {tool.error_type}." if tool.error_type else ".")
 
 
 def doer(record: Linkable, most: int = 10) -> str:

@@ -94,6 +94,7 @@ def _facts(story: Story) -> dict[str, object]:
         "started": words.moment(run.started),
         "host": run.host,
         "service": " ".join(filter(None, (run.service, run.service_version))),
+        "agent": " ".join(filter(None, (run.agent, run.agent_version))),
         "kind": run.task_kind,
         "session": run.session_id if run.session_id != run.name else None,
         "part of": run.parent_run_id and f"run {run.parent_run_id}",

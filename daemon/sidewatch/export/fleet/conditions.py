@@ -8,7 +8,7 @@ from typing import Any
 from psycopg.sql import Literal
 
 from sidewatch.findings.rules.spans import WITHDRAWABLE
-from sidewatch.journal.queries import RUN_NAMES, Filter, Kind, is_glob
+from sidewatch.journal.queries import RUN_NAMES, VERSIONS, Filter, Kind, is_glob
 
 NAME_LENGTH = 300
 """Of the columns that `sidewatch.name` fills."""
@@ -179,6 +179,9 @@ def _on_outcome(wanted: Filter) -> list[str]:
         for name in RUN_NAMES
         if (pattern := getattr(wanted, name))
     ]
+    if version := wanted.version:
+        either = " OR ".join(matches(f"(body ->> '{name}')", version) for name in VERSIONS)
+        tests.append(f"({either})")
     if wanted.model:
         tests.append(_any("models[*]", matches(_ITEM, wanted.model)))
     if status := wanted.status:
