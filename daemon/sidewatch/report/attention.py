@@ -13,6 +13,7 @@ from sidewatch.review import words
 from sidewatch.review.scope import Scope
 from sidewatch.review.unacknowledged import Unacknowledged
 from sidewatch.text import plural, shorten
+from sidewatch.traces.failing_tools import FailingTool
 
 MAX_NAMES = 3
 _DOCTOR = "sidewatch doctor"
@@ -48,6 +49,13 @@ def concerns(
         *_others(findings),
     ]
     return sorted(found, key=lambda concern: concern.severity != "critical")
+
+
+def failing_tools(tools: list[FailingTool], content: bool) -> Iterator[Concern]:
+    """These open the page, since their runs may all succeed and show nowhere else on it."""
+    for tool in tools:
+        title, detail = words.failing_tool(tool, content)
+        yield Concern("warning", title, detail, command="sidewatch summary --by version")
 
 
 def _gaps(coverage: Coverage) -> Iterator[Concern]:

@@ -7,6 +7,7 @@ from sidewatch.content import INSTRUCTION, SECRET, USERS, Scanner
 from sidewatch.findings.records import Change, Finding
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import diffs, exposure, tracing
+from sidewatch.review.narrowed import Narrowed
 
 NOUNS = {SECRET: "secret", INSTRUCTION: "suspect instruction", USERS: "content-rule hit"}
 RULES = tuple(NOUNS)
@@ -50,9 +51,9 @@ def collect(records: Records, since: float, content: bool, scanner: Scanner) -> 
 
 def _traced(finding: Finding, records: Records, scanner: Scanner, content: bool) -> Traced:
     lines = diffs.excerpt(finding, records, scanner).lines if content else []
-    return Traced(
-        finding, tracing.origin(finding), exposure.who_had(records, finding).summary, lines
-    )
+    # The summary only counts other sessions, and without them it would be a false all-clear.
+    whole = records.whole if isinstance(records, Narrowed) else records
+    return Traced(finding, tracing.origin(finding), exposure.who_had(whole, finding).summary, lines)
 
 
 def _notable(change: Change, records: Records, scanner: Scanner, content: bool) -> Notable:

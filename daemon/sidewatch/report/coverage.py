@@ -14,6 +14,7 @@ from sidewatch.journal.archive import Archive, daemon_runs
 from sidewatch.journal.queries import Records
 from sidewatch.memory.mounts.roots import expand
 from sidewatch.report import charts
+from sidewatch.review.narrowed import Narrowed, OneStore
 from sidewatch.review.survey import StoreFacts, Survey, of_fleet
 from sidewatch.stores import limits
 from sidewatch.text import from_path
@@ -65,15 +66,38 @@ class Coverage(msgspec.Struct, kw_only=True):
 
 
 def check(settings: Settings, records: Records, since: float) -> Coverage:
-    if isinstance(records, Archive):
-        coverage = _of_this_host(settings, records, since)
+    whole = records.whole if isinstance(records, Narrowed) else records
+    if not isinstance(whole, Archive):
+        stores = _as_recorded(settings, records, since)
+        coverage = Coverage(daemon_runs=True, is_fleet=True, stores=stores)
     else:
-        coverage = Coverage(daemon_runs=True, is_fleet=True)
-        for facts in of_fleet(settings.memory, records):
-            history = records.growth(facts.store_id or facts.store, limits.GROWTH_WINDOW_HOURS)
-            coverage.stores.append(_store(facts, history, [], since))
+        coverage = _of_this_host(settings, whole, since)
+        if isinstance(records, Narrowed):
+            _leave_out_others(coverage, settings, records, since)
     coverage.stores.sort(key=lambda s: (not s.is_troubled, not s.facts.mounted, s.facts.store))
     return coverage
+
+
+def _as_recorded(settings: Settings, records: Records, since: float) -> list[Store]:
+    """Return each store as its last mount was recorded, without reading its folder."""
+    stores = []
+    for facts in of_fleet(settings.memory, records):
+        history = records.growth(facts.store_id or facts.store, limits.GROWTH_WINDOW_HOURS)
+        stores.append(_store(facts, history, [], since))
+    return stores
+
+
+def _leave_out_others(
+    coverage: Coverage, settings: Settings, records: Narrowed, since: float
+) -> None:
+    """Keep the subject's stores alone, and no root, since its path may name a customer."""
+    if isinstance(records, OneStore):
+        stores = [s for s in coverage.stores if records.is_named(s.facts.store, s.facts.store_id)]
+    else:  # What is in a session's folders now may be a later session's.
+        stores = _as_recorded(settings, records, since)
+    mounted = {store.facts.store for store in stores if store.facts.mounted}
+    coverage.stores, coverage.missing_roots, coverage.unreadable_roots = stores, [], []
+    coverage.blind = {name: why for name, why in coverage.blind.items() if name in mounted}
 
 
 def _store(

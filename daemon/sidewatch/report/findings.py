@@ -15,6 +15,7 @@ from sidewatch.findings.unquoted import unquoted
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.report import contents
 from sidewatch.review import diffs
+from sidewatch.review.narrowed import may_quote
 from sidewatch.review.stories import Stories
 
 MAX_DIFFS = 20
@@ -119,7 +120,7 @@ def _write(
     lines = diff.lines[2 * (1 + (finding.path or "").count("\n")) :]
     added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
     shown = lines[:MAX_DIFF_LINES] if content else []
-    arguments = stories.arguments(finding) if content else None
+    arguments = stories.arguments(finding) if content and may_quote(records, finding) else None
     return Write(finding, added, removed, shown, len(lines) - len(shown), diff.note, arguments)
 
 

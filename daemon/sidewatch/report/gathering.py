@@ -16,6 +16,7 @@ from sidewatch.report.findings import Findings
 from sidewatch.report.outcomes import Outcomes
 from sidewatch.report.waterfalls import Waterfall
 from sidewatch.review import summary, summary_tables
+from sidewatch.review.narrowed import Narrowed, OneSession
 from sidewatch.review.scope import Scope, scope
 from sidewatch.review.stories import Stories
 from sidewatch.text import plural
@@ -26,6 +27,8 @@ _DRAWN = ("Failures by class", "Failures by tool", "Findings")
 
 class Facts(msgspec.Struct, kw_only=True):
     host: str
+    subject: str | None
+    """The one session or store that the page is about."""
     scope: Scope
     since: float
     now: float
@@ -63,25 +66,31 @@ def gather(
         stories, scanner = Stories(records, settings), settings.content.scanner()
         found = findings.collect(records, since, content, scanner, stories)
         said = contents.collect(records, since, content, scanner)
-        drawn = [waterfalls.draw(stories.tell(run), content) for run in ended.examples()]
+        drawn = [waterfalls.draw(stories.tell(run), records, content) for run in ended.examples()]
         compared = summary.compare(records, Filter(since=since, until=now))
         reach = scope(records, since)
     hosts = plural(len({host.name for host in reach.hosts}), "host")
     fleet_days = round((time.time() - records.kept_since) / 86_400, 1)
+    concerns = [
+        *attention.failing_tools(compared.failing_tools, content),
+        *attention.concerns(covered, ended, found, said, reach, compared.needs_attention),
+    ]
+    has_past = not isinstance(records, OneSession)
     return Facts(
         host=hosts if covered.is_fleet else settings.host,
+        subject=records.title if isinstance(records, Narrowed) else None,
         scope=reach,
         since=since,
         now=now,
         content=content,
         retention_days=fleet_days if covered.is_fleet else settings.journal.max_age_days,
-        concerns=attention.concerns(covered, ended, found, said, reach, compared.needs_attention),
+        concerns=concerns,
         coverage=covered,
         outcomes=ended,
         waterfalls=drawn,
         findings=found,
         contents=said,
-        changes=compared.changes,
+        changes=compared.changes[len(compared.failing_tools) :] if has_past else [],
         tables=[
             t for t in summary_tables.tables(compared) if ended.total and t.title not in _DRAWN
         ],

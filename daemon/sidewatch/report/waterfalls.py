@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import words
+from sidewatch.review.narrowed import may_quote
 from sidewatch.review.stories import Step, Story
 from sidewatch.text import plural
+from sidewatch.traces.failing_tools import agent_of, version_of
 from sidewatch.traces.runs import Run
 
 MAX_STEPS = 40
@@ -35,6 +38,8 @@ class Excerpt(NamedTuple):
 
 class Waterfall(NamedTuple):
     run: Run
+    origin: dict[str, str | None]
+    """Where it ran and what it was, by the names that the page gives these."""
     headline: str
     advice: str
     rows: list[Row]
@@ -43,10 +48,11 @@ class Waterfall(NamedTuple):
     excerpts: list[Excerpt]
 
 
-def draw(story: Story, content: bool) -> Waterfall:
+def draw(story: Story, records: Records, content: bool) -> Waterfall:
+    origin, content = _origin(story.run, records), content and may_quote(records, story.run)
     root, headline, advice = story.root, words.headline(story), words.advice(story)
     if root is None:
-        return Waterfall(story.run, headline, advice, [], 0, None, [])
+        return Waterfall(story.run, origin, headline, advice, [], 0, None, [])
     trail = _trail(story, root)
     wrote = {change.span_id: f"changed {change.store}" for change in story.changes}
     rows = list(_rows(root, _choose(root, trail, wrote), wrote))
@@ -54,7 +60,21 @@ def draw(story: Story, content: bool) -> Waterfall:
     thrower = next((step for step in reversed(trail) if step.exception), None)
     exception = thrower.exception if thrower and content else None
     excerpts = list(_excerpts(trail, thrower)) if content else []
-    return Waterfall(story.run, headline, advice, rows, folded, exception, excerpts)
+    return Waterfall(story.run, origin, headline, advice, rows, folded, exception, excerpts)
+
+
+def _origin(run: Run, records: Records) -> dict[str, str | None]:
+    """Return a run's host, agent, version and stores. A store with no mount goes by its id."""
+    mounts = list(records.mounts(Filter(session=run.session_id))) if run.session_id else []
+    mounts = [mount for mount in mounts if mount.session_id == run.session_id]
+    unnamed = set(run.store_ids) - {mount.store_id for mount in mounts}
+    agent = agent_of(run)
+    return {
+        "host": run.host,
+        "agent": None if agent == run.task_kind else agent,
+        "version": version_of(run),
+        "stores": ", ".join(sorted({mount.store for mount in mounts} | unnamed)),
+    }
 
 
 def _trail(story: Story, root: Step) -> list[Step]:

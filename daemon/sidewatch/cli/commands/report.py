@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
@@ -13,6 +14,7 @@ from sidewatch.errors import SidewatchError
 from sidewatch.journal.queries import Records
 from sidewatch.report import page
 from sidewatch.report.gathering import gather
+from sidewatch.review.narrowed import OneSession, OneStore
 
 
 @click.command()
@@ -26,17 +28,37 @@ from sidewatch.report.gathering import gather
     help="Replaced if it exists; - for standard output.",
 )
 @options.since("24h")
+@click.option("--session", metavar="ID", help="Hold only this session's records, from its start.")
+@click.option("--store", metavar="STORE", help="Hold only this store's records; by folder or id.")
 @click.option(
     "--content",
     is_flag=True,
     help="Include prompts, exception text, tool arguments and the lines of diffs.",
 )
 @options.records
-def report(settings: Settings, records: Records, file: str, since: float, content: bool) -> None:
+def report(
+    settings: Settings,
+    records: Records,
+    file: str,
+    since: float,
+    session: str | None,
+    store: str | None,
+    content: bool,
+) -> None:
     """Write one HTML page, for the morning or for an incident."""
     now = time.time()
     if since > now:
         raise SidewatchError("--since is in the future")
+    if session is not None and store is not None:
+        raise click.UsageError("give --session or --store, not both")
+    if "" in (session, store):  # An unset variable in a script must not share everyone's records.
+        raise click.UsageError("--session and --store need a name, and this one is empty")
+    if store:
+        records = OneStore(records, store)
+    elif session:
+        records = OneSession(records, session)
+        if click.get_current_context().get_parameter_source("since") is ParameterSource.DEFAULT:
+            since = min(records.started or since, now) - 1
     facts = gather(settings, max(0, since), now, content, records)
     html = page.render(facts).encode()
     if file == "-":
