@@ -537,6 +537,24 @@ tests:
               summary: "The worker on g has stopped polling for work"
               runbook_url: "docs/alerts.md#sidewatchworkernotpolling"
 
+  - name: a tool that fails on two hosts is one alert
+    interval: 1m
+    input_series:
+      - series: sidewatch_tool_failing_ratio{job="sidewatch", instance="a", agent="billing", agent_version="42", tool="search", error="KeyError"}
+        values: "_ 1x10 stale"
+      - series: sidewatch_tool_failing_ratio{job="sidewatch", instance="b", agent="billing", agent_version="42", tool="search", error="KeyError"}
+        values: "_ 0.9x10 stale"
+    alert_rule_test:
+      - alertname: SidewatchToolFailing
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, agent: billing, agent_version: "42", tool: search, error: KeyError}
+            exp_annotations:
+              summary: "The tool search fails in 100% of its calls by billing in version 42, most often with KeyError"
+              description: "`sidewatch summary --by version` says since when, and quotes the error."
+              runbook_url: "docs/alerts.md#sidewatchtoolfailing"
+      - {alertname: SidewatchToolFailing, eval_time: 18m, exp_alerts: []}
+
   - name: sidewatch-runs, near misses
     interval: 1m
     input_series:

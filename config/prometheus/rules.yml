@@ -304,6 +304,19 @@ groups:
 
   - name: sidewatch-runs
     rules:
+      # The daemon decides, by runs and not by time. The window bridges a restart.
+      - alert: SidewatchToolFailing
+        expr: max without (instance, pod, node, host) (last_over_time(sidewatch_tool_failing_ratio[5m]))
+        labels: {severity: ticket}
+        annotations:
+          summary: >-
+            The tool {{ $labels.tool }} fails in {{ $value | humanizePercentage }} of its calls
+            {{- with $labels.agent }} by {{ . }}{{ end }}
+            {{- with $labels.agent_version }} in version {{ . }}{{ end }}
+            {{- with $labels.error }}, most often with {{ . }}{{ end }}
+          description: "`sidewatch summary --by version` says since when, and quotes the error."
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchtoolfailing"
+
       - alert: SidewatchRunsFailingWithBugs
         expr: |
           time() - max_over_time(sidewatch_last_run_timestamp_seconds{disposition="bug"}[1h]) < 3600
