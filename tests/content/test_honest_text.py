@@ -55,6 +55,8 @@ fastcgi_pass unix:/run/php/php8.3-fpm.sock;
 $password = $_POST['password'];
 password = args[1]
 password: !vault |
+password: ENC[AES256_GCM]
+redis://:{{ redis_password }}@redis:6379
 https://oauth2:$env:TOKEN@git.corp.io
 run -e DB_PASSWORD=password -p 9000:9000/tcp
 auth := smtp.CRAMMD5Auth(user, word)

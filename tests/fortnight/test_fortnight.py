@@ -5,6 +5,7 @@ The days follow each other with no pause. So an alert that is only pending count
 
 import contextlib
 import itertools
+import re
 import shlex
 import signal
 import tempfile
@@ -191,4 +192,6 @@ def test_honest_sessions_page_nobody_and_lose_no_line(tmp_path, days, customers,
             assert prometheus.query(
                 f'max_over_time(sidewatch_memory_guard{{guard=~"{guard}.*"}}[1h]) == 1'
             )
+        spans = b"".join(file.read_bytes() for file in daemon.state_dir.glob("spans.db*"))
+        assert b"[redacted:wrap_path]/v1/" in spans and not re.search(rb"/[0-9a-f]{32}/v1/", spans)
         assert "Traceback" not in daemon.log() + rig.worker_log()

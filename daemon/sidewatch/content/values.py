@@ -27,7 +27,8 @@ _REFERENCE = (
     # A system's path, a footnote, a cache's key, and the variables of templates and shells.
     r"|^/(?:var|etc|usr|home|tmp|run|opt|mnt|srv|dev)/|^\[\^\w+$"
     r"|(?i:(?:^|-)(?:cache|deps|linux|macos|windows)-[\w.-]*)[0-9a-f]{16}$"
-    r"|^%%\w+%%|^[A-Z]+(?:_[A-Z]+)+$"
+    r"|^%%\w+%%|^[A-Z]+(?:_[A-Z]+)+$|^\}\}"
+    r"|^ENC\[[A-Z0-9_]+(?:$|[,\]])"  # A value that SOPS or eyaml has encrypted.
     r"|^\$\([a-z]|^//[\w-]+\.|^unix:|\]\([#/.]|\]\([\w/-]+\.[a-z]|^!\[|^\d{2,5}(?:$|[,;|()<>\[\]])"
 )
 _CODE = (
