@@ -23,9 +23,11 @@ def add_customer(journal, name, other):
     agent.tool(f"{name}_tool", f"{name} argument", f"{name} result", error=True)
     facts = {"session.id": f"sesn_{name}", "gen_ai.agent.version": f"{name}-7"}
     journal.add_spans(agent.end(facts | {"error.type": f"{name}_error"}, error=True))
-    tool = f"{name}_search"
-    calls = {"tool_use": {tool: (3, 3, 9)}, "error_texts": {tool: {f"no {name} index": 3}}}
-    journal.add_runs(summary("success", agent=name, **session, **calls) for _ in range(4))
+    for _ in range(4):
+        agent = Agent(name, start=time.time() - 60)
+        for text in ("a rarer error", f"no {name} index", f"no {name} index"):
+            agent.tool(f"{name}_search", error=True).status.message = text
+        journal.add_spans(agent.end({"session.id": f"sesn_{name}"}))
     at_once = tuple(Call(f"{n}_tool", "ab" * 16, "cd" * 8, n, f"sesn_{n}") for n in (name, other))
     for rule in ("bypass_write", "file_lost", "secret_in_memory", "bypass_blocked"):
         journal.add_finding(
@@ -86,6 +88,10 @@ def test_a_failing_tool_is_the_first_line_and_its_text_is_content(shared):
 
     assert page.text("attention").startswith("warning The tool acme_search is failing in acme 12 ")
     assert "no acme index" not in page
+    quoted = shared.report("--session", "sesn_acme", "--content").text("attention")
+    assert 'most often with "no acme index"' in quoted
+    first = commands.run("summary", "--session", "sesn_acme", "--config", shared.config).stdout
+    assert first.splitlines()[0].endswith('most often with "no acme index".')
 
 
 def test_a_failed_run_names_its_host_stores_and_version(journal):

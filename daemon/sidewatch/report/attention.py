@@ -51,10 +51,10 @@ def concerns(
     return sorted(found, key=lambda concern: concern.severity != "critical")
 
 
-def failing_tools(tools: list[FailingTool], content: bool) -> Iterator[Concern]:
+def failing_tools(tools: list[FailingTool]) -> Iterator[Concern]:
     """These open the page, since their runs may all succeed and show nowhere else on it."""
     for tool in tools:
-        title, detail = words.failing_tool(tool, content)
+        title, detail = words.failing_tool(tool)
         yield Concern("warning", title, detail, command="sidewatch summary --by version")
 
 

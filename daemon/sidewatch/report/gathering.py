@@ -67,12 +67,14 @@ def gather(
         found = findings.collect(records, since, content, scanner, stories)
         said = contents.collect(records, since, content, scanner)
         drawn = [waterfalls.draw(stories.tell(run), records, content) for run in ended.examples()]
-        compared = summary.compare(records, Filter(since=since, until=now))
+        compared = summary.compare(
+            records, Filter(since=since, until=now), stories if content else None
+        )
         reach = scope(records, since)
     hosts = plural(len({host.name for host in reach.hosts}), "host")
     fleet_days = round((time.time() - records.kept_since) / 86_400, 1)
     concerns = [
-        *attention.failing_tools(compared.failing_tools, content),
+        *attention.failing_tools(compared.failing_tools),
         *attention.concerns(covered, ended, found, said, reach, compared.needs_attention),
     ]
     has_past = not isinstance(records, OneSession)

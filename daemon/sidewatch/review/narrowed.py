@@ -222,9 +222,8 @@ class OneStore(Narrowed):
     def _own_run(self, run: Run) -> Run | None:
         by_finding = not run.session_id and run.trace_id in self._traces
         if self._key in run.store_ids or run.session_id in self._sessions or by_finding:
-            texts = run.error_texts if run.error_texts and self.may_quote(run) else {}
             store_ids = tuple({self._key}.intersection(run.store_ids))
-            return replace(run, store_ids=store_ids, error_texts=texts)
+            return replace(run, store_ids=store_ids)
         return None
 
     def _owns(self, record: Finding | Change | MountRecord) -> bool:

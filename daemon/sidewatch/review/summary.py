@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from sidewatch.journal.queries import FAILED, Filter, Records
 from sidewatch.review import words
+from sidewatch.review.narrowed import may_quote
+from sidewatch.review.stories import Stories
 from sidewatch.review.unacknowledged import Unacknowledged, critical_findings
 from sidewatch.traces.failing_tools import FailingTool, ToolHistories
 from sidewatch.traces.runs import Run
@@ -98,14 +100,20 @@ class Summary(msgspec.Struct):
     """`changes` begins with a sentence for each."""
 
 
-def compare(records: Records, wanted: Filter) -> Summary:
-    """`wanted` has both ends of the period."""
+def compare(records: Records, wanted: Filter, stories: Stories | None) -> Summary:
+    """Hold the period between the two ends of `wanted` against the one before it.
+
+    With `stories`, the errors of failing tools are quoted.
+    """
     since, until = wanted.since, wanted.until
     assert since is not None and until is not None
     tools = ToolHistories()
     now = _period(records, wanted, since, until, tools)
     before = _period(records, wanted, since - (until - since), since, tools)
     failing = [tool for tool in tools.failing() if tool.latest >= since]
+    if stories:
+        for tool in failing:
+            tool.error_text = _commonest_error(tool, records, stories)
     still_open = critical_findings(records, replace(wanted, since=None, until=since))
     if before.runs or before.findings:
         changes = [*_worse(now, before), *_better(now, before)]
@@ -113,6 +121,17 @@ def compare(records: Records, wanted: Filter) -> Summary:
         changes = list(_without_comparison(now))
     about_tools = [": ".join(words.failing_tool(tool)) for tool in failing]
     return Summary(about_tools + changes, now, before, still_open, failing)
+
+
+def _commonest_error(tool: FailingTool, records: Records, stories: Stories) -> str | None:
+    """Return the text that the tool most often failed with lately, if the spans have any."""
+    texts = Counter[str | None]()
+    for trace_id, run_id in tool.examples:
+        run = next(records.runs(Filter(trace=trace_id, id=run_id)), None)
+        if run and may_quote(records, run) and (root := stories.tell(run).root):
+            failed = (step for step in root.walk() if step.failed and step.tool == tool.tool)
+            texts.update(filter(None, (step.exception or step.received for step in failed)))
+    return max(texts, key=texts.__getitem__, default=None)
 
 
 def _period(

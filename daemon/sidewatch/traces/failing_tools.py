@@ -24,6 +24,7 @@ MIN_USUAL_CALLS = 10
 """A smaller share of failures must be `MIN_RISE` above that of this many other calls."""
 RECOVERY_CALLS = 5
 """A tool is well again after this many good calls in a row."""
+MAX_EXAMPLES = 10
 
 
 class VersionedTool(NamedTuple):
@@ -46,18 +47,21 @@ class FailingTool(msgspec.Struct, kw_only=True):
     calls: int
     failed: int
     error_type: str | None
-    error_text: str | None
-    """The commonest of each. The text is content."""
+    """The commonest."""
+    examples: list[tuple[str, str]]
+    """The trace id and run id of the latest runs in which it failed."""
+    error_text: str | None = None
+    """The commonest among the examples. It is content, and is read from their spans on demand."""
 
 
 class _Use(NamedTuple):
     """One run's calls of one tool."""
 
+    run_key: tuple[str, str]
     ended: float
     calls: int
     failed: int
     error_types: dict[str, int] | None
-    error_texts: dict[str, int] | None
 
     @property
     def weight(self) -> "_Weight":
@@ -100,8 +104,8 @@ class ToolHistories:
             history = self._histories[key] = self._histories.pop(key, _History())
             if earlier := history.uses.get(run_key):
                 history.total = history.total.plus(earlier.weight, -1)
-            errors = run.tool_errors.get(tool), run.error_texts.get(tool)
-            use = history.uses[run_key] = _Use(run.ended, calls, failed, *errors)
+            errors = run.tool_errors.get(tool)
+            use = history.uses[run_key] = _Use(run_key, run.ended, calls, failed, errors)
             history.total = history.total.plus(use.weight)
             if len(history.uses) > self._max_runs:
                 del history.uses[next(iter(history.uses))]
@@ -180,10 +184,9 @@ def _surprise(recent: _Weight, others: _Weight) -> float:
 
 
 def _described(key: VersionedTool, newest_first: list[_Use]) -> FailingTool:
-    types, texts = Counter[str](), Counter[str]()
+    types = Counter[str]()
     for use in newest_first:
         types.update(use.error_types)
-        texts.update(use.error_texts)
     return FailingTool(
         **key._asdict(),
         since=newest_first[-1].ended,
@@ -192,5 +195,5 @@ def _described(key: VersionedTool, newest_first: list[_Use]) -> FailingTool:
         calls=sum(use.calls for use in newest_first),
         failed=sum(use.failed for use in newest_first),
         error_type=max(types, key=types.__getitem__, default=None),
-        error_text=max(texts, key=texts.__getitem__, default=None),
+        examples=[use.run_key for use in newest_first if use.failed][:MAX_EXAMPLES],
     )

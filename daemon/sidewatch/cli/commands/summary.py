@@ -9,6 +9,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import side_by_side, summary_tables, words
 from sidewatch.review.scope import of_journal
+from sidewatch.review.stories import Stories
 from sidewatch.review.summary import compare
 
 DEFAULT_SECONDS = 86_400
@@ -41,7 +42,7 @@ def summary(
     wanted.update(since=since, until=until)
     click.get_current_context().params.update(wanted)  # So that the coverage is of this period.
     with records.snapshot():
-        found = compare(records, Filter(**wanted))
+        found = compare(records, Filter(**wanted), Stories(records, settings))
         groups = side_by_side.groups(records, Filter(**wanted), by) if by else []
     if as_json:
         output.record(msgspec.to_builtins(found) | ({"by": by, "groups": groups} if by else {}))
