@@ -7,6 +7,7 @@ import pytest
 
 from alerting.stack import SHIPPED, alert_rules, shipped
 from harness import needs
+from sidewatch.findings.rules.content import SECRET_IN_MEMORY
 from sidewatch.metrics.catalog import Catalog
 
 
@@ -46,3 +47,8 @@ def test_the_rules_and_their_cases_use_only_metrics_and_labels_that_exist():
         assert uses
         for name, matchers in uses:
             assert set(re.findall(r'(\w+)[=!~]+"', matchers)) <= labels[name] | {"job", "instance"}
+
+
+def test_the_page_for_a_secret_promises_no_day_on_which_the_server_forgets_it():
+    runbook = SECRET_IN_MEMORY.alert.runbook
+    assert "for good" in runbook and "days" not in runbook

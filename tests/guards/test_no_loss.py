@@ -118,3 +118,6 @@ def test_a_root_that_cannot_be_written_pages_and_is_the_cause_of_the_run(daemon)
     assert (finding["severity"], finding["reason"]) == ("critical", "not_writable")
     story = daemon.cli("explain", finding["session_id"])
     assert f"{daemon.root} is not a folder" in story and "(bug)" not in story, story
+    daemon.wait(lambda: daemon.records("runs"))
+    story = daemon.cli("explain")
+    assert "failed: mount_failed" in story and "is not a folder" in story and "(bug)" not in story
