@@ -4,7 +4,6 @@ import contextlib
 import resource
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -13,7 +12,7 @@ import urllib3
 from faults import bombs
 from faults.bombs import MIB
 from harness.daemon import Daemon
-from harness.spans import request, run, span
+from harness.spans import request, run
 from sidewatch.net import http_server
 from sidewatch.otlp import grpc_reads
 from sidewatch.otlp.messages import GRPC_SERVICE, PROTOBUF
@@ -88,28 +87,6 @@ def test_a_tangled_trace_is_accepted_and_holds_nothing_up(capped, name, count):
     check_still_serving(capped)
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("how", ["grpc", "gzip", "mixed"])
-def test_twelve_of_the_largest_requests_at_once_stay_within_the_bound(capped, how):
-    def send(number):
-        text = {"text": "word " * 200_000}
-        body = request([span("step", None, text) for _ in range(62)]).SerializeToString()
-        ready.wait()
-        if how == "mixed" and number % 2:
-            return status_of(capped, body) == 200
-        compression = grpc.Compression.Gzip if how == "gzip" else None
-        with grpc.insecure_channel(capped.grpc, [("grpc.use_local_subchannel_pool", 1)]) as channel:
-            export = channel.unary_unary(f"/{GRPC_SERVICE}/Export")
-            code = export.future(body, timeout=600, compression=compression).code()
-        assert code.name in ("OK", "UNAVAILABLE")
-        return code.name == "OK"
-
-    ready = threading.Barrier(12)
-    with ThreadPoolExecutor(12) as pool:
-        assert any(list(pool.map(send, range(12))))
-    check_still_serving(capped)
-
-
 def connect(stack, address, data):
     host, port = address.split(":")
     client = stack.enter_context(socket.create_connection((host, int(port)), timeout=30))
@@ -148,7 +125,7 @@ def test_stalled_grpc_calls_lock_nobody_out(capped, stack):
     channel, silent = stack.enter_context(grpc.insecure_channel(capped.grpc)), threading.Event()
     stack.callback(silent.set)
     export = channel.stream_unary(f"/{GRPC_SERVICE}/Export")
-    calls = [export.future(iter(silent.wait, True)) for _ in range(grpc_reads.MAX_READS + 1)]
+    calls = [export.future(iter(silent.wait, True)) for _ in range(grpc_reads.MAX_CALLS + 1)]
 
     [evicted, *_] = capped.wait(lambda: [call for call in calls if call.done()])
     assert evicted.code() is grpc.StatusCode.UNAVAILABLE

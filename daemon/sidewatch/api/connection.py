@@ -17,6 +17,7 @@ import anthropic
 import msgspec
 
 from sidewatch.api.records import Failure
+from sidewatch.backoff import Backoff
 from sidewatch.errors import SidewatchError
 from sidewatch.text import shorten
 
@@ -47,8 +48,9 @@ class Connection:
 
     def ask(self, kind: type[T], request: Callable[[], Any], repeatable: bool = True) -> T:
         """`request` returns a raw response. It is `repeatable` if doing it twice does no harm."""
+        backoff = Backoff(FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS)
         for attempt in itertools.count():
-            wait = FIRST_WAIT_SECONDS * 2**attempt
+            wait = backoff.fail()
             try:
                 return msgspec.json.decode(request().read(), type=kind)
             except msgspec.DecodeError as error:

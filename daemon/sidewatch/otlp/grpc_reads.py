@@ -1,8 +1,8 @@
 """Bound the memory of the gRPC messages that are still on their way in.
 
-gRPC tells a message's size only once all of it is in memory. A limit on the number of readers
-would have to assume the largest size for each, and so would shut out slow senders of small ones.
-Instead all calls read at once, and the growth of the process stands for what they have read.
+gRPC tells a message's size only once all of it is in memory. Until a call reads, flow control
+holds its sender back. So calls read in turn, and the growth of the process shows how fast a
+message comes: while it hardly grows, the readers are slow, and one more call may join them.
 """
 
 import asyncio
@@ -11,74 +11,110 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from sidewatch.otlp.gate import Gate
+from sidewatch.config.tables import MIB
+from sidewatch.otlp.gate import LARGE_REQUEST_BYTES, Gate
 from sidewatch.runtime import allocator
 
-MAX_READS = 256
+MAX_CALLS = 256
 READ_SECONDS = 30
-MIN_GROWTH_BYTES = 16 * 1024 * 1024
-"""While a call reads, the process may grow by the size of the largest request, or by this."""
-CHECK_SECONDS = 0.01
-"""Between looks at the process's size. Loopback delivers about 10 MiB in that time."""
+"""To wait for a turn and to read."""
+CHECK_SECONDS = 0.025
+SLOW_BYTES = MIB // 2
+SLOW_CHECKS = 10
+"""Readers are slow once the process has grown by less than that at this many checks in a row."""
+MIN_GROWTH_BYTES = 16 * MIB
+"""While a call reads, the process may grow by the room that the gate has left, or by this."""
 
 
 @dataclass(eq=False)
-class _Read:
+class _Call:
     timeout: asyncio.Timeout
-    began: float = field(default_factory=time.monotonic)
-    is_waiting: bool = True
-    """True until the call is allowed to read. Flow control holds its sender back."""
+    came: float = field(default_factory=time.monotonic)
+    turn: asyncio.Event = field(default_factory=asyncio.Event)
     lowest_resident: float = math.inf
-    """The smallest size that the process was seen to have since the read began."""
+    """The smallest size that the process was seen to have during the call's turn."""
+
+
+def _never_cancelled(read: Awaitable[object]) -> Awaitable[object]:
+    """Let a read end by itself: grpcio never frees a message that comes for a cancelled one."""
+    task = asyncio.ensure_future(read)
+    # It fails if its call was answered first, which is no error for asyncio to log.
+    task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    return asyncio.shield(task)
 
 
 class Reads:
-    """The calls that wait for their message, and the rules by which one has to give up."""
+    """The calls that wait for their message: when each may read, and when it has to give up."""
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._max_growth = max(gate.max_request_bytes, MIN_GROWTH_BYTES)
-        self._reads: list[_Read] = []
+        self._waiting: list[_Call] = []
+        self._reading: list[_Call] = []
         self._next_check: asyncio.TimerHandle | None = None
+        self._resident = 0
+        """The size of the process at the last check."""
+        self._quiet_checks = 0
 
     async def read(self, receive: Callable[[], Awaitable[object]]) -> object:
         """Return what `receive` gives. Raises TimeoutError if it is too slow or must make room."""
         async with asyncio.timeout(None) as timeout:
-            self._reads.append(read := _Read(timeout))
-            if len(self._reads) > MAX_READS:
-                self._end(self._reads[0])
+            self._waiting.append(call := _Call(timeout))
+            if len(self._waiting) + len(self._reading) > MAX_CALLS:
+                self._end((self._reading or self._waiting)[0])
+            if not self._reading:
+                self._give_turn()
             self._check_soon()
             try:
-                while self._gate.large_in_hand:
-                    await asyncio.sleep(CHECK_SECONDS)
-                read.is_waiting = False
-                return await receive()
+                await call.turn.wait()
+                return await _never_cancelled(receive())
             finally:
-                if read in self._reads:
-                    self._reads.remove(read)
+                if call in self._reading and self._waiting:
+                    # Not at once: the gate must first learn whether this message is a large one.
+                    asyncio.get_running_loop().call_soon(self._give_turn)
+                self._forget(call)
+
+    def _give_turn(self) -> None:
+        if self._waiting and not self._gate.large_in_hand:
+            self._reading.append(call := self._waiting.pop(0))
+            call.turn.set()
 
     def _check_soon(self) -> None:
-        if self._reads and not self._next_check:
+        if (self._waiting or self._reading) and not self._next_check:
             self._next_check = asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
 
     def _check(self) -> None:
-        """End the reads that are too old, and those during which the process grew too much.
+        """End the calls that must give up, and give a turn if those that read are slow.
 
-        The oldest goes on, so that one of several large messages gets through. None goes on
-        while a large request is handled, which takes all the memory that there is to spare.
+        Growth spares the oldest reader, so that one of several large messages gets through. It
+        does not while other requests hold much of the gate's room, and no reader is spared while
+        a large request is handled, which takes all the memory that there is.
         """
         self._next_check = None
         too_old = time.monotonic() - READ_SECONDS
-        for read in [read for read in self._reads if read.began < too_old]:
-            self._end(read)
-        resident = allocator.resident_bytes()
-        for position, read in enumerate([read for read in self._reads if not read.is_waiting]):
-            read.lowest_resident = min(read.lowest_resident, resident)
-            has_grown = resident - read.lowest_resident > self._max_growth
-            if self._gate.large_in_hand or (has_grown and position > 0):
-                self._end(read)
+        for call in [call for call in self._reading + self._waiting if call.came < too_old]:
+            self._end(call)
+        before, self._resident = self._resident, allocator.resident_bytes()
+        gate = self._gate
+        room = max(gate.max_request_bytes - gate.held, MIN_GROWTH_BYTES)
+        for position, call in enumerate(self._reading[:]):
+            call.lowest_resident = min(call.lowest_resident, self._resident)
+            is_spared = position == 0 and gate.held <= LARGE_REQUEST_BYTES
+            has_grown = self._resident - call.lowest_resident > room
+            if gate.large_in_hand or (has_grown and not is_spared):
+                self._end(call)
+        is_quiet = self._reading and self._waiting and self._resident - before < SLOW_BYTES
+        self._quiet_checks = self._quiet_checks + 1 if is_quiet else 0
+        if self._quiet_checks == 1:
+            allocator.trim()  # A message that fills freed memory would not show as growth.
+        if not self._reading or self._quiet_checks >= SLOW_CHECKS:
+            self._give_turn()
         self._check_soon()
 
-    def _end(self, read: _Read) -> None:
-        self._reads.remove(read)
-        read.timeout.reschedule(0)
+    def _end(self, call: _Call) -> None:
+        self._forget(call)
+        call.timeout.reschedule(0)
+
+    def _forget(self, call: _Call) -> None:
+        for calls in (self._reading, self._waiting):
+            if call in calls:
+                calls.remove(call)

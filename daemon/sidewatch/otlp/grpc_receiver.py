@@ -93,6 +93,7 @@ class GrpcReceiver(grpc.GenericRpcHandler):
     async def stop(self, grace_seconds: float) -> None:
         """Take no more calls, and cancel those that have not ended after the grace."""
         await self._server.stop(grace_seconds)
+        del self._server  # If it lasts until the interpreter ends, grpcio 1.70 prints an error.
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
         """Choose the handler of a call. grpcio calls this."""
