@@ -169,3 +169,15 @@ def test_the_mechanism_that_breaks_least_is_chosen(place):
     assert shell.probe([str(place.store)], {}, place.work).mechanism == "bind"
     # Under Landlock, a workdir above the store would take no new file.
     assert subprocess.check_output(command, text=True) == "landlock user_namespace\n"
+
+
+def test_landlock_holds_in_the_workdir_root_and_the_log_says_to_set_another(place):
+    needs.mount_namespaces()
+    code = "import sys; from sidewatch.worker.confine import shell"
+    code += "; shell.report('sesn_1', held := shell.probe(sys.argv[1:], {}, '/')); print(held[0])"
+    command = [*NO_MOUNTING, sys.executable, "-c", code, place.store]
+
+    done = subprocess.run(command, cwd="/", capture_output=True, text=True)
+
+    assert done.stdout == "landlock\n"
+    assert "Give the worker a workdir" in done.stderr

@@ -157,3 +157,9 @@ def test_a_launch_script_is_left_alone_and_keeps_its_own_bash_env(tmp_path):
     given = {"BASH_ENV": str(tmp_path / "mine"), "ANTHROPIC_ENVIRONMENT_KEY": "made-up"}
     done = wrap("--confine", "bash", "-c", script, **given)
     assert done.stdout == "hello made-up startup.bash\n"
+
+
+def test_a_launch_scripts_own_use_of_command_works():
+    script = "command -v cat; command printf '%s\\n' 'a b'; command false; echo $?"
+    assert wrap("--confine", "bash", "-c", script).stdout == wrap("bash", "-c", script).stdout
+    assert wrap("bash", "-c", script).stdout.endswith("/cat\na b\n1\n")

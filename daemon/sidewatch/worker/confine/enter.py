@@ -16,6 +16,8 @@ import sys
 PREFIX = "SIDEWATCH_CONFINE"
 SAVED = f"{PREFIX}_SAVED_"
 STARTUP_VARIABLES = ("BASH_ENV", "PROMPT_COMMAND")
+GO_SEAM = "BASH_FUNC_command%%"
+"""The variable in which bash looks for a function `command`; see after_go_setup.bash."""
 FAILURE = "sidewatch cannot confine this shell with "
 HIDE = "--hide"
 ASK_SECONDS = 60
@@ -48,6 +50,8 @@ def user_namespace(folders: list[str], hidden: list[str]) -> None:
     uid, gid = os.geteuid(), os.getegid()
     _call("unshare", CLONE_NEWUSER | CLONE_NEWNS)
     maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+    if not os.path.exists("/proc/self/setgroups"):  # As under gVisor.
+        del maps["setgroups"]
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "wb") as file:
             file.write(text.encode())
@@ -58,10 +62,15 @@ def landlock(folders: list[str], hidden: list[str]) -> None:
     abi = _call("syscall", LANDLOCK_CREATE_RULESET, None, 0, 1)
     if abi < LANDLOCK_ABI:
         raise OSError(f"this kernel has Landlock ABI {abi}, and {LANDLOCK_ABI} is needed")
-    above = {parent for folder in folders for parent in _parents(folder)}
+    # The root is a workdir or a home only where a container has named none. It is not spared,
+    # since Landlock is all that Docker allows.
+    above = {parent for folder in folders for parent in _parents(folder)} - {"/"}
     for needed in (os.getcwd(), "/tmp", os.environ.get("TMPDIR"), os.environ.get("HOME")):
         if needed and os.path.realpath(needed) in above and os.access(needed, os.W_OK):
-            raise OSError(f"a store is below {needed}, where no new file could be made")
+            raise OSError(
+                f"a store is below {needed}, where no new file could be made."
+                " Give the worker a workdir, HOME and TMPDIR that hold no store"
+            )
     if folders:
         _deny(folders, ALL_WRITES, FILE_WRITES)
     # The shell could not read back a file that it made above a hidden folder, as in its home.
@@ -109,13 +118,13 @@ def _mount_over(folders: list[str], hidden: list[str]) -> None:
     _mount(None, "/", MS_REC | MS_SLAVE)  # Or the worker would get these mounts too.
     for folder in filter(os.path.isdir, hidden):
         _call("mount", b"sidewatch", os.fsencode(folder), b"tmpfs", MS_RDONLY, None)
+    pinned = {"/"}
     for folder in filter(os.path.isdir, folders):
         handle = os.open(folder, os.O_PATH)
-        # A folder that something is mounted on cannot be renamed. Stacked here, out of sight,
-        # the parents become such folders and yet stay on the file system that they were on.
-        for parent in _parents(folder)[:-1]:
-            _mount(parent, folder, MS_BIND | MS_REC)
-            _mount(None, folder, MS_UNBINDABLE)
+        for parent in _parents(folder):
+            if parent not in pinned:
+                _pin(parent, folder)
+                pinned.add(parent)
         _mount(f"/proc/self/fd/{handle}", folder, MS_BIND)
         # A user namespace may not lift these.
         locked = os.statvfs(folder).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
@@ -123,6 +132,19 @@ def _mount_over(folders: list[str], hidden: list[str]) -> None:
     os.chdir(os.getcwd())  # In case it is one of the folders.
     if folders:
         _give_up_mounting()
+
+
+def _pin(parent: str, folder: str) -> None:
+    """Keep `parent` from being renamed, by stacking a mount of it on `folder`, out of sight.
+
+    A folder that something is mounted on cannot be renamed. This way the parent becomes such a
+    folder, and yet stays on the file system that it was on.
+    """
+    _mount(parent, folder, MS_BIND | MS_REC)
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        _mount(None, folder, MS_UNBINDABLE)  # Or the next parent's mount would copy this one.
+    except OSError:
+        pass  # gVisor has no such mounts. The copies do no harm.
 
 
 def _give_up_mounting() -> None:
@@ -172,7 +194,8 @@ def _environment() -> dict[str, str]:
     return saved | {
         name: value
         for name, value in given.items()
-        if name not in STARTUP_VARIABLES and not name.upper().startswith((PREFIX, "ANTHROPIC_"))
+        if name not in (*STARTUP_VARIABLES, GO_SEAM)
+        and not name.upper().startswith((PREFIX, "ANTHROPIC_"))
     }
 
 

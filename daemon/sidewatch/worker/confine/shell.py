@@ -21,6 +21,14 @@ PROBE_SECONDS = 10
 
 _STARTUP = str(Path(__file__).with_name("startup.bash"))
 _START = {"BASH_ENV": _STARTUP, "PROMPT_COMMAND": f". {shlex.quote(_STARTUP)}"}
+_AFTER_GO_SETUP = str(Path(__file__).with_name("after_go_setup.bash"))
+_GO_FUNCTION = f"""() {{
+    if [[ $* == 'printf \\0' && ! $BASH_ENV && -p /dev/fd/30 && -p /dev/fd/31 ]]; then
+        export {enter.SAVED}BASH_ENV={shlex.quote(_AFTER_GO_SETUP)}
+        . {shlex.quote(_STARTUP)} >&30 2>&31
+    fi
+    builtin command "$@"
+}}"""
 # Opening to append changes nothing. Builtins only, since PATH may be anything.
 _PROBE = f"""
     while [[ $1 != {enter.HIDE} ]]; do if : 2>&- >>"$1"; then exit; fi; shift; done
@@ -52,11 +60,16 @@ class Outcome(NamedTuple):
 def environment(
     base: Mapping[str, str], arguments: Sequence[str], *, every_shell: bool
 ) -> dict[str, str]:
-    """`base`, with what makes bash run enter.py with these arguments before its first command."""
+    """`base`, with what makes bash run enter.py with these arguments before its first command.
+
+    Without `every_shell` it is for a whole worker, in any language, and applies only to the
+    agent's shell.
+    """
     command = shlex.join([sys.executable, "-I", "-S", enter.__file__, *arguments])
     saved = {enter.SAVED + n: base[n] for n, ours in _START.items() if base.get(n, ours) != ours}
     scope = {f"{enter.PREFIX}_EVERY_SHELL": "1" if every_shell else ""}
-    return {**base, **saved, **_START, **scope, enter.PREFIX: command}
+    seams = _START if every_shell else {**_START, enter.GO_SEAM: _GO_FUNCTION}
+    return {**base, **saved, **seams, **scope, enter.PREFIX: command}
 
 
 def without_credentials(base: Mapping[str, str]) -> dict[str, str]:
@@ -133,3 +146,9 @@ def report(session_id: str, outcome: Outcome) -> None:
     report_confinement(session_id, outcome.mechanism)
     if outcome.mechanism == FAILED:
         log.warning("sidewatch cannot confine bash in %s: %s", session_id, outcome.reason)
+    if outcome.mechanism == "landlock" and os.getcwd() == "/" and os.access("/", os.W_OK):
+        log.warning(
+            "bash in %s is confined, and can make no new file directly in /, where the worker runs."
+            " Give the worker a workdir, as with WORKDIR or `docker run --workdir`",
+            session_id,
+        )
