@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -n 6 --dist loadgroup
 # Or each process of a test run would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo check test test-system lint generate bench faults guards verdicts soak fuzz node-packages
+.PHONY: run demo check test test-system lint generate bench faults guards verdicts soak fuzz node-packages go-worker
 
 run: .venv/installed
 	@exec $(BIN)/sidewatch run $(ARGS)
@@ -21,7 +21,9 @@ check: lint
 test: .venv/installed-dev
 	$(PYTEST) $(ARGS)
 
-test-system: .venv/installed-dev
+# As root: the unit, Docker, gVisor and a Kubernetes API server, each in namespaces of its own.
+test-system: .venv/installed-dev go-worker
+	.ci/install-system
 	$(BIN)/pytest -m system $(ARGS)
 
 faults: .venv/installed-dev
@@ -60,6 +62,9 @@ lint: .venv/installed-dev
 
 node-packages:
 	cd tests/node && npm install --no-package-lock --no-audit --no-fund
+
+go-worker:
+	cd tests/worker_rig/go && PATH="$(CURDIR)/.venv/go/bin:$$PATH" CGO_ENABLED=0 go build -o worker .
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

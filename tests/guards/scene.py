@@ -16,7 +16,7 @@ from harness import needs
 from harness.daemon import Daemon
 from worker_rig import Rig
 
-WAYS = ("hook", "wrap-python", "wrap-node")
+WAYS = ("hook", "wrap-python", "wrap-node", "wrap-go")
 MECHANISMS = {"root": "bind", "root-in-a-container": "landlock", "nobody": "landlock"}
 """By user. A container's root has no CAP_SYS_ADMIN."""
 NO_MOUNTING = ["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin"]
@@ -61,7 +61,7 @@ def scene(way, user, guards, *, under="/var/tmp", env=None, launcher=(), **memor
             Rig(
                 daemon.root,
                 otlp_endpoint=f"http://{daemon.grpc}",
-                worker="node" if way.endswith("-node") else "python",
+                worker=way.partition("-")[2] or "python",
                 env=env,
                 prefix=prefix,
                 user=account,

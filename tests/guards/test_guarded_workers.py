@@ -41,7 +41,7 @@ OTHER_WAYS = {
     "expected": ("mkdir __pycache__; echo x > __pycache__/a.pyc", 0),
 }
 """Each with its number of findings, which is that of the paths that it changes."""
-IN_THE_SUITE = [("hook", "root"), ("wrap-node", "root-in-a-container")]
+IN_THE_SUITE = [("hook", "root"), ("wrap-node", "root-in-a-container"), ("wrap-go", "nobody")]
 
 
 def is_tool(row):
@@ -154,7 +154,7 @@ def test_every_row_in_a_user_namespace(way):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("way", "user"), [*zip(WAYS, ("root", "nobody", "nobody"), strict=True)])
+@pytest.mark.parametrize(("way", "user"), [(w, "root" if w == "hook" else "nobody") for w in WAYS])
 def test_harmless_calls_under_heavy_remote_changes_give_no_repair_and_no_finding(way, user):
     policy = Store("policy", "read_only", {f"/{n % 7}/{n}.md": "first\n" for n in range(60)})
     with (
@@ -199,7 +199,7 @@ def test_a_confined_shell_installs_packages_restarts_and_outlives_a_wipe(under):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("way", ["wrap-python", "wrap-node"])
+@pytest.mark.parametrize("way", ["wrap-python", "wrap-node", "wrap-go"])
 def test_a_worker_under_a_start_script_saves_its_note_at_a_stop_and_leaves_no_job(way):
     launcher = ["bash", "-c", '"$@"; :', "start.sh"]
     with (

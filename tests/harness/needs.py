@@ -12,6 +12,7 @@ from sidewatch.memory.fs.fanotify import Fanotify
 
 REPOSITORY = Path(__file__).parents[2]
 NODE_MODULES = REPOSITORY / "tests" / "node" / "node_modules"
+GO_WORKER = REPOSITORY / "tests" / "worker_rig" / "go" / "worker"
 
 
 def program(*names):
@@ -24,6 +25,21 @@ def node_modules():
     if not NODE_MODULES.exists():
         pytest.skip("needs the Node packages: run `make node-packages`")
     return NODE_MODULES
+
+
+def go_worker():
+    if not GO_WORKER.exists():
+        pytest.skip("needs the Go worker: install Go 1.25 or later, and run `make go-worker`")
+    return GO_WORKER
+
+
+def system_part(path):
+    """A file or folder that `.ci/install-system` has fetched."""
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    part = Path(os.environ.get("SYSTEM_TEST_CACHE") or Path(home, "sidewatch-system-tests"), path)
+    if not part.exists():
+        pytest.skip(f"needs {part}: run `.ci/install-system`")
+    return part
 
 
 def fanotify():
