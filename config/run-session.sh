@@ -22,6 +22,11 @@ if [[ ${WORKER_COMMAND-} ]]; then
     image=(--entrypoint sidewatch "$WORKER_IMAGE" "${words[@]}")
 fi
 
+# A `sidewatch wrap` around the poller listens on this host's loopback, out of the container's reach.
+if [[ ${ANTHROPIC_BASE_URL-} == "${ANTHROPIC_SIDEWATCH_PROXY:-none}"* ]]; then
+    ANTHROPIC_BASE_URL=$ANTHROPIC_SIDEWATCH_UPSTREAM
+fi
+
 # Without the item's secret the worker cannot mount a store.
 secret=${ANTHROPIC_WORK_SECRET:-$(jq --raw-output '.secret // ""')}
 

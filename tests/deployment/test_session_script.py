@@ -11,6 +11,7 @@ import pytest
 
 from harness import needs
 from harness.waiting import wait_for
+from sidewatch.worker.wrap.environment import behind_proxy
 
 DOCKER = r"""#!/usr/bin/env bash
 printf '%s\n' "$@" > "$NOTES/arguments"
@@ -97,3 +98,11 @@ def test_a_stop_reaches_the_worker_and_waits_for_its_teardown(session, roots):
     process.terminate()
     assert process.wait(30) == 0
     assert not list(roots.iterdir())
+
+
+@pytest.mark.parametrize("is_wraps", [True, False], ids=["wraps-proxy", "another"])
+def test_the_container_gets_the_base_url_behind_a_wrap_around_the_poller(session, is_wraps):
+    proxy, real, other = "http://127.0.0.1:9/prefix", "https://api.invalid", "https://other.invalid"
+    variables = behind_proxy({}, proxy, real) | ({} if is_wraps else {"ANTHROPIC_BASE_URL": other})
+    worker = f'test "$ANTHROPIC_BASE_URL" = {real if is_wraps else other}'
+    assert session(worker, **variables).wait(30) == 0

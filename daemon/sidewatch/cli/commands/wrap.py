@@ -29,14 +29,7 @@ from sidewatch.worker.wrap.shells import Shells
 @click.option("--hold-secrets", is_flag=True, help="Refuse to upload a memory with a secret.")
 @options.config
 @click.argument("command", nargs=-1, required=True)
-def wrap(
-    command: tuple[str, ...],
-    confine: bool,
-    require_confinement: bool,
-    undo: bool,
-    hold_secrets: bool,
-    config: Path | None,
-) -> None:
+def wrap(command: tuple[str, ...], config: Path | None, **flags: bool) -> None:
     """Run a worker, unchanged, and guard its read_only stores.
 
     \b
@@ -50,10 +43,14 @@ def wrap(
     scheme = "https" if settings.otlp.cert_file else "http"
     grpc, http = (_endpoint(scheme, each) for each in (settings.otlp.grpc, settings.otlp.http))
     variables = os.environ | environment.tracing(os.environ, command[0], grpc, http)
-    hook = memory_hook(settings.memory.hook_socket, undo=undo, hold_secrets=hold_secrets)
+    guards = environment.guards(os.environ, flags)
+    variables[environment.GUARDS] = " ".join(guards)
+    hook = memory_hook(
+        settings.memory.hook_socket, undo="undo" in guards, hold_secrets="hold_secrets" in guards
+    )
     shells = None
-    if confine or require_confinement:
-        shells = Shells(required=require_confinement, state_dir=settings.state_dir)
+    if "confine" in guards or "require_confinement" in guards:
+        shells = Shells(required="require_confinement" in guards, state_dir=settings.state_dir)
     try:
         _end_as_the_worker(asyncio.run(run(command, variables, hook, shells)))
     except CannotStart as error:

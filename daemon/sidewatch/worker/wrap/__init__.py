@@ -37,7 +37,7 @@ async def run(
         stack.callback(listener.close)
         port = listener.sockets[0].getsockname()[1]
         url = f"http://{LOOPBACK}:{port}{proxy.prefix}{base.raw_path.rstrip('/')}"
-        environment = behind_proxy(environment, url)
+        environment = behind_proxy(environment, url, str(base))
         if shells:
             stack.callback((await shells.listen()).close)
             environment = shells.environment(environment)

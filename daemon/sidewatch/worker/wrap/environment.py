@@ -5,9 +5,31 @@ from collections.abc import Mapping
 
 LOOPBACK = "127.0.0.1"
 
+# What a wrap around a poller tells the wrap or the script that runs each work item. The SDKs keep
+# every ANTHROPIC_* variable from the agent's shell, which must not learn the proxy's URL.
+PROXY = "ANTHROPIC_SIDEWATCH_PROXY"
+UPSTREAM = "ANTHROPIC_SIDEWATCH_UPSTREAM"
+GUARDS = "ANTHROPIC_SIDEWATCH_GUARDS"
 
-def behind_proxy(base: Mapping[str, str], url: str) -> dict[str, str]:
-    environment = {**base, "ANTHROPIC_BASE_URL": url}
+
+def named_base_url(base: Mapping[str, str]) -> str:
+    """ANTHROPIC_BASE_URL or, where that is another wrap's proxy, the URL that it relays to.
+
+    So the wrap nearest to the worker is the only one that sees a session, and speaks for it.
+    """
+    named = base.get("ANTHROPIC_BASE_URL", "").strip()
+    return base.get(UPSTREAM, named) if named.rstrip("/") == base.get(PROXY) else named
+
+
+def guards(base: Mapping[str, str], asked: Mapping[str, bool]) -> list[str]:
+    """The names of the guards that are asked for here, or by a wrap around this one."""
+    inherited = base.get(GUARDS, "").split()
+    return [name for name, is_asked in asked.items() if is_asked or name in inherited]
+
+
+def behind_proxy(base: Mapping[str, str], url: str, upstream: str) -> dict[str, str]:
+    """The environment of a worker that is to reach `upstream` through the proxy at `url`."""
+    environment = {**base, "ANTHROPIC_BASE_URL": url, PROXY: url, UPSTREAM: upstream}
     # Or the worker would send its credentials to the site's proxy, in clear text.
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in base):
         for name, other in (("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")):

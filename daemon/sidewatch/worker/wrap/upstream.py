@@ -12,6 +12,7 @@ from yarl import URL
 
 from sidewatch.errors import SidewatchError
 from sidewatch.proxies import http_url, proxy_for
+from sidewatch.worker.wrap.environment import named_base_url
 
 DEFAULT = "https://api.anthropic.com"
 IDLE_SECONDS = 4
@@ -22,7 +23,7 @@ _NOT_ADDED = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 
 def base_url() -> URL:
     """Where the worker's requests go. Raises SidewatchError if that is not certain."""
-    named = os.environ.get("ANTHROPIC_BASE_URL", "").strip()
+    named = named_base_url(os.environ)
     if not named and (profile := _profile_with_gateway()):
         raise SidewatchError(
             f"the SDK profile {profile} has a base_url, and wrap cannot tell whether the worker"
