@@ -39,7 +39,7 @@ services:
     entrypoint: [sidewatch, wrap, --confine, --undo, --hold-secrets, --]
     command: [python, worker.py]
     user: "${WORKER_UID:-1000}"
-    environment: [ANTHROPIC_ENVIRONMENT_ID, ANTHROPIC_ENVIRONMENT_KEY]
+    environment: [ANTHROPIC_ENVIRONMENT_ID, ANTHROPIC_ENVIRONMENT_KEY, ANTHROPIC_BASE_URL]
     stop_grace_period: 200s # In a long tool call, it can need 3 minutes to save its stores.
     depends_on: [sidewatch]
     volumes:

@@ -10,7 +10,7 @@ data:
 
     [metrics]
     listen = "0.0.0.0:19317"
-    # Two scrapes of podmonitor.yaml, so that a bypass in the pod's last seconds still pages.
+    # Two scrapes of the PodMonitor, so that a bypass in the pod's last seconds still pages.
     last_scrape_seconds = 35
 
     [otlp]

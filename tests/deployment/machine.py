@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shlex
 import subprocess
 from pathlib import Path
@@ -32,10 +33,13 @@ class Machine:
 
 @contextlib.contextmanager
 def booted(tree):
-    nspawn = [needs.program("systemd-nspawn"), "--quiet", "--boot", f"--directory={tree}"]
+    unpacked = needs.system_part("programs")
+    [libraries] = unpacked.glob("usr/lib/*/systemd")
+    nspawn = ["env", f"LD_LIBRARY_PATH={libraries}", f"{unpacked}/usr/bin/systemd-nspawn"]
+    nspawn += ["--quiet", "--boot", f"--directory={tree}"]
     nspawn += ["--register=no", "--keep-unit", "--private-network", "--link-journal=no"]
     nspawn += ["--console=pipe", "--system-call-filter=fanotify_init fanotify_mark"]
-    with _cgroups() as groups:
+    with own_cgroups() as groups:
         # nspawn keeps its state in /run, and takes over the control group that it starts in.
         script = [f"echo $$ > {shlex.quote(str(group))}/cgroup.procs" for group in groups]
         script += ["mount -t tmpfs tmpfs /run", f"exec {shlex.join(nspawn)}"]
@@ -60,12 +64,13 @@ def _init_of(nspawn):
 
 
 @contextlib.contextmanager
-def _cgroups():
-    """A new group below ours, in each hierarchy that systemd uses."""
+def own_cgroups():
+    """A new group below ours, in each hierarchy that systemd uses. They are removed after."""
     ours = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
     hybrid = {"": CGROUPS / "unified", "name=systemd": CGROUPS / "systemd"}
     mounts = hybrid if "name=systemd" in ours else {"": CGROUPS}
-    groups = [Path(f"{at}{ours[key]}", f"sidewatch-{os.getpid()}") for key, at in mounts.items()]
+    name = f"sidewatch-{secrets.token_hex(4)}"
+    groups = [Path(f"{at}{ours[key]}", name) for key, at in mounts.items()]
     try:
         for group in groups:
             group.mkdir()

@@ -33,13 +33,15 @@ def from_the_manual(first_words):
 
 
 @pytest.fixture(scope="module")
-def machine(debian, tmp_path_factory):
+def machine(tmp_path_factory):
+    needs.root()
+    needs.mount_namespaces()
     tree = tmp_path_factory.mktemp("machine") / "tree"
-    subprocess.run(["cp", "-a", debian, tree], check=True)
+    subprocess.run(["cp", "-a", needs.system_part("debian"), tree], check=True)
     tree.chmod(0o755)
     source = copy_sources(tree / "source")
     for name in ("config", "systemd", "tests/harness", "tests/worker_rig", "tests/deployment"):
-        shutil.copytree(needs.REPOSITORY / name, source / name)
+        shutil.copytree(needs.REPOSITORY / name, source / name, ignore=shutil.ignore_patterns("go"))
     for name in ("sidewatch", "worker-"):
         (tree / f"etc/systemd/system/{name}.service.d").mkdir()
     for evidence in ("manifest", "writer"):

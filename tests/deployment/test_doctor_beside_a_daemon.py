@@ -48,7 +48,7 @@ def test_the_daemons_own_ports_are_no_failure_and_it_gets_nothing(shared):
 
 
 def test_connected_hooks_are_counted(shared):
-    assert "No hook is connected" in said(doctor(shared.config), "hook", "warn")
+    assert "no hook is connected" in said(doctor(shared.config), "hook", "warn")
     with socket.socket(socket.AF_UNIX) as hook:
         hook.connect(shared.hook_socket)
         hook.sendall(b'{"type":"hello","version":1,"token":"%s"}\n{"type":"ready"}\n' % (b"a" * 64))

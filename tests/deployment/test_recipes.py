@@ -71,7 +71,7 @@ def test_the_manifests_meet_the_schemas_of_the_oldest_kubernetes_with_sidecars()
 
 def test_the_pod_is_scraped_as_the_job_sidewatch_until_its_last_moment(tmp_path):
     config_map, deployment = documents("kubernetes/worker.yaml")
-    [monitor] = documents("kubernetes/podmonitor.yaml")
+    [monitor] = documents("kubernetes/operator/podmonitor.yaml")
     (tmp_path / "sidewatch.toml").write_text(config_map["data"]["sidewatch.toml"])
     settings = sources.load(tmp_path / "sidewatch.toml", environ={})
     metrics = settings.metrics

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sidewatch.config.settings import Settings
 from sidewatch.doctor.results import Result, fail, ok, user, warn
-from sidewatch.doctor.running import ANSWER_SECONDS, Daemon
+from sidewatch.doctor.running import ANSWER_SECONDS, Daemon, Report
 from sidewatch.doctor.state import can_make_files_in
 from sidewatch.hook_socket import default_sockets
 from sidewatch.memory.hook.listener import socket_path
@@ -31,11 +31,20 @@ def socket_and_hooks(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     else:
         yield _can_be_bound(path)
     if path and daemon.report:
-        if hooks := int(daemon.report.total("hook_connections")):
-            yield ok("hook", f"{plural(hooks, 'hook')} connected.")
-        else:
-            fix = "Add `memory_hook()` to the worker (docs/hook.md). It connects at its first poll."
-            yield warn("hook", "No hook is connected.", fix)
+        yield _connected(daemon.report)
+
+
+def _connected(report: Report) -> Result:
+    """No hook is a fault only during a session: a worker may live no longer than that."""
+    if hooks := int(report.total("hook_connections")):
+        return ok("hook", f"{plural(hooks, 'hook')} connected.")
+    if not report.labels("memory_store_info"):
+        return ok("hook", "None is connected, and no store is mounted. Check again in a session.")
+    fix = (
+        "Run the worker under `sidewatch wrap`, or give it the hook (docs/hook.md)."
+        " If it has either, check that it can reach the socket."
+    )
+    return warn("hook", "A store is mounted, and no hook is connected.", fix)
 
 
 def _defaults(state_dir: Path) -> list[Path]:
