@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from sidewatch.api.pacing import Rate
 from worker_rig import StandInAPI, Store
 from worker_rig.api import API_KEY, Refusal
 from worker_rig.memory_stores import by_session
@@ -23,6 +24,8 @@ def aim(monkeypatch, tmp_path):
         monkeypatch.setenv("ANTHROPIC_BASE_URL", api.base_url)
         monkeypatch.setattr("sidewatch.api.connection.FIRST_WAIT_SECONDS", 0.001)
         monkeypatch.setattr("sidewatch.api.dreams.FIRST_POLL_SECONDS", 0.001)
+        for kind in ("READS", "WRITES"):
+            monkeypatch.setattr(f"sidewatch.api.pacing.{kind}", Rate(10**9, 1))
 
     return aim
 

@@ -136,6 +136,8 @@ class MemoryStores:
                 return self.stores[self.add_store(**body)]
             case "GET", ["memory_stores", store_id]:
                 return self.stores[store_id]
+            case "POST", ["memory_stores", store_id]:
+                return self._update_store(self.stores[store_id], body)
             case "POST", ["memory_stores", store_id, "archive"]:
                 store = self.stores[store_id]
                 store["archived_at"] = store["archived_at"] or now()
@@ -166,6 +168,16 @@ class MemoryStores:
                 dream.update(status="canceled", ended_at=now())
                 return dream
         raise Refusal(404, f"no route for {method} /v1/{'/'.join(parts)}")
+
+    def _update_store(self, store: Json, body: Json) -> Json:
+        if store["archived_at"]:
+            raise Refusal(400, "the store is archived")
+        merged = store["metadata"] | (body.get("metadata") or {})
+        metadata = {key: value for key, value in merged.items() if value is not None}
+        if len(metadata) > 16 or any(len(k) > 64 or len(v) > 512 for k, v in metadata.items()):
+            raise Refusal(400, "metadata holds 16 pairs, of up to 64 and 512 characters")
+        store.update(body, metadata=metadata, updated_at=now())
+        return store
 
     def _memory(
         self, method: str, store_id: str, memory_id: str, query: Json, body: Json, by: Json

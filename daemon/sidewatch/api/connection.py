@@ -14,8 +14,10 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import anthropic
+import httpx2
 import msgspec
 
+from sidewatch.api import pacing
 from sidewatch.api.records import Failure
 from sidewatch.backoff import Backoff
 from sidewatch.errors import SidewatchError
@@ -31,17 +33,25 @@ FAILED_RETRIES = 3
 
 
 class Connection:
+    """The SDK's client, set up from the environment, with its requests paced and retried."""
+
     omit = anthropic.omit
 
     def __init__(self) -> None:
-        key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
+        key = _header_value("ANTHROPIC_API_KEY")
         if not key:
             raise SidewatchError("set ANTHROPIC_API_KEY to a key of the stores' workspace")
-        if not (key.isascii() and key.isprintable()):
-            raise SidewatchError("ANTHROPIC_API_KEY has a character that no key has")
         if (url := os.environ.get("ANTHROPIC_BASE_URL")) is not None:
             _check_url(url)
-        self.client = anthropic.Anthropic(api_key=key, max_retries=0, timeout=TIMEOUT_SECONDS)
+        workspace_id = _header_value("ANTHROPIC_WORKSPACE_ID")
+        self._reads, self._writes = pacing.Pace(pacing.READS), pacing.Pace(pacing.WRITES)
+        self.client = anthropic.Anthropic(
+            api_key=key,
+            max_retries=0,
+            timeout=TIMEOUT_SECONDS,
+            default_headers={"anthropic-workspace-id": workspace_id} if workspace_id else None,
+            http_client=anthropic.DefaultHttpxClient(event_hooks={"request": [self._wait_turn]}),
+        )
 
     def close(self) -> None:
         self.client.close()
@@ -68,9 +78,19 @@ class Connection:
             time.sleep(min(wait, MAX_WAIT_SECONDS))
         raise failure
 
+    def _wait_turn(self, request: httpx2.Request) -> None:
+        time.sleep((self._reads if request.method == "GET" else self._writes).next_wait())
+
     @property
     def _host(self) -> str:
         return self.client.base_url.netloc.decode()
+
+
+def _header_value(variable: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if not (value.isascii() and value.isprintable()):
+        raise SidewatchError(f"{variable} has a character that no key or id has")
+    return value
 
 
 def _check_url(url: str) -> None:

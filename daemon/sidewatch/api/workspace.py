@@ -42,6 +42,10 @@ class Workspace:
             repeatable=False,
         )
 
+    def set_metadata(self, store: Store, changes: dict[str, str | None]) -> None:
+        """Set these keys of the store's metadata, and keep the others. None removes a key."""
+        self._ask(Answer, lambda: self._stores.update(store.id, metadata=changes))
+
     def archive(self, store: Store) -> None:
         self._ask(Answer, lambda: self._stores.archive(store.id))
 
@@ -57,9 +61,11 @@ class Workspace:
         )
         return found and _whole(found)
 
-    def create(self, store: Store, path: str, content: str) -> None:
-        """It never overwrites, so a repeat is harmless."""
-        self._ask(Answer, lambda: self._memories.create(store.id, path=path, content=content))
+    def create(self, store: Store, path: str, content: str) -> Memory:
+        """Make a memory. It never overwrites, so a repeat is harmless."""
+        return self._ask(
+            Memory, lambda: self._memories.create(store.id, path=path, content=content)
+        )
 
     def update(self, store: Store, memory: Memory, path: str, content: str) -> None:
         self._ask(
