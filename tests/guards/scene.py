@@ -53,6 +53,8 @@ def scene(way, user, guards, *, under="/var/tmp", env=None, launcher=(), **memor
             prefix += ["env", "-u", "SIDEWATCH_HOOK_SOCKET", *launcher]  # So it has no hook.
         if way.endswith("-node"):
             env["NODE_PATH"] = str(needs.node_modules())
+        if way.endswith("-go"):
+            needs.go_worker()
         if "RIG_MCP_PYTHON" in env:
             env["RIG_MCP_PYTHON"] = python
         memory["hook_socket"] = env["SIDEWATCH_HOOK_SOCKET"]

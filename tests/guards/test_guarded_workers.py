@@ -161,7 +161,10 @@ def test_harmless_calls_under_heavy_remote_changes_give_no_repair_and_no_finding
         scene(way, user, ["confine", "undo"]) as (daemon, rig, _),
         rig.session([policy]) as session,
     ):
-        for call in range(1000):
+        for call in range(20_000):
+            # A quick worker makes 1,000 calls within two of its syncs.
+            if call >= 1000 and len(rig.requests("/memories/")) > 100:
+                break
             for number in (call * 7 % 80, call * 13 % 80):
                 path = f"/{number % 7}/{number}.md"
                 session.remote_put("policy", path, f"version {call}\n")

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from sidewatch.memory.fs.fanotify import Fanotify
+from worker_rig.driver import GO_WORKER
 
 REPOSITORY = Path(__file__).parents[2]
 NODE_MODULES = REPOSITORY / "tests" / "node" / "node_modules"
-GO_WORKER = REPOSITORY / "tests" / "worker_rig" / "go" / "worker"
 
 
 def program(*names):

@@ -4,7 +4,7 @@ import functools
 import subprocess
 
 from harness import needs
-from harness.daemon import sidewatch
+from harness.daemon import PROGRAM, sidewatch
 from worker_rig import Rig
 
 
@@ -14,6 +14,10 @@ def worker(daemon, language="python", hook=True, root=None, env=None, **options)
         env["NODE_PATH"] = str(needs.node_modules())
         if hook:
             env["RIG_HOOK_MODULE"] = str(_compiled_hook(daemon.folder.parent))
+    if language == "go":
+        needs.go_worker()
+        if hook:  # Its only one is that of `wrap`.
+            options["prefix"] = [*PROGRAM, "wrap", "--"]
     endpoint = f"http://{daemon.grpc}"
     return Rig(
         root or daemon.root,
