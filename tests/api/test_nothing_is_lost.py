@@ -34,7 +34,7 @@ def test_undoing_a_move_keeps_the_text_whatever_became_of_the_old_path(api, trou
     api.write("/taken.md", "something else\n")
     if trouble == "edited":
         api.write("/a.md", "the runbook\nmine\n", mover)
-        api.write("/a.md", "the runbook\nmine\ntheirs\n", other)
+        api.write("/a.md", "the runbook\nmine, and theirs\n", other)
     api.write(new, api.texts()["/a.md"], mover)
     if trouble == "replaced":
         api.write("/a.md", "theirs\n", other)
@@ -103,13 +103,24 @@ def make_history(api, chance, sessions):
                 api.write(old, texts[old] + line(session), session)
 
 
+def edit_a_pull(api, chance, folder):
+    """Pull the store, and move text about in the folder, also into a file that is too large."""
+    run("memory", "pull", api.notes, folder)
+    for _ in range(3):
+        old, new = (folder / path[1:] for path in chance.sample(PATHS, 2))
+        if old.exists():
+            extra = chance.choice(["", "", "an operator's line\n", "\n" * 102_400])
+            new.write_text(old.read_text() + extra)
+            old.unlink()
+
+
 def may_go(api, command, plan, texts):
     """The lines of `texts` that the plan names for removal."""
     lines = {line for text in texts.values() for line in text.splitlines()}
     match command:
         case ["undo-session", session]:
             return {line for line in lines if line.startswith(session)}
-        case ["rollback", *_]:
+        case ["rollback" | "revert" | "push", *_]:
             removed = re.findall(r"^    -(.*)", plan, re.M)
             return {*removed, *(re.sub(r"\[redacted:.*\]", TOKEN, line) for line in removed)}
         case ["scrub", _, "--delete"] if api.stores[api.notes]["archived_at"]:
@@ -120,12 +131,13 @@ def may_go(api, command, plan, texts):
     return set()
 
 
-def test_no_command_removes_text_that_its_plan_does_not_name(api):
+def test_no_command_removes_text_that_its_plan_does_not_name(api, tmp_path):
     for seed in range(30):
         chance = random.Random(seed)
         api.notes = store = api.add_store(f"notes-{seed}")
         sessions = [api.session("idle") for _ in range(2)]
         make_history(api, chance, sessions)
+        edit_a_pull(api, chance, folder := tmp_path / str(seed))
         others = [
             ["rollback", store, chance.choice(PATHS)],
             ["scrub", store],
@@ -137,8 +149,11 @@ def test_no_command_removes_text_that_its_plan_does_not_name(api):
         ]
         commands = [others[seed % len(others)], chance.choice(others[:4])]
         commands += [["undo-session", session] for session in sessions]
+        commands += [["revert", store, chance.choice(api.versions[store])["id"]]]
+        commands += [["push", str(folder)], ["review", store, "--done"]][: 1 + (seed % 5 == 0)]
         for command in chance.sample(commands, len(commands)):
             texts, before = api.texts(), live_lines(api)
-            result = CliRunner().invoke(main, ["memory", *command, "-y"], catch_exceptions=False)
+            words = ["memory", *command] + ["-y"] * (command[0] != "review")
+            result = CliRunner().invoke(main, words, catch_exceptions=False)
             gone = before - live_lines(api)
             assert gone <= may_go(api, command, result.output, texts), (seed, result.output)

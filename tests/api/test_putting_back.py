@@ -155,7 +155,7 @@ def test_versions_of_the_same_time_are_ordered_or_refused_and_never_guessed(api,
 def test_any_run_of_writes_is_put_back(api, culprit, monkeypatch):
     api.max_memories = len(BEFORE)
     for seed in range(4):
-        monkeypatch.setattr("sidewatch.api.undoing.MAX_SINGLE_LISTS", seed % 2 * 100)
+        monkeypatch.setattr("sidewatch.api.history.MAX_SINGLE_LISTS", seed % 2 * 100)
         chance, session = random.Random(seed), api.session()
         for _ in range(12):
             taken = sorted(api.texts())

@@ -1,7 +1,7 @@
 """A store's versions in the order of time, each with what it changed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -15,6 +15,9 @@ from sidewatch.api.workspace import Workspace
 from sidewatch.content import Scanner
 from sidewatch.content.masking import is_distinctive
 from sidewatch.review.diffs import unified
+
+MAX_SINGLE_LISTS = 500
+"""For more memories than this, listing all of a store's versions takes fewer requests."""
 
 
 class Entry(NamedTuple):
@@ -66,6 +69,14 @@ def select(workspace: Workspace, store: Store, selection: Selection) -> list[Ent
     return sorted(entries, key=lambda entry: entry.version.created_at)
 
 
+def versions_of(workspace: Workspace, store: Store, memory_ids: Collection[str]) -> list[Version]:
+    """All versions of these memories, with their texts, in no order."""
+    if len(memory_ids) > MAX_SINGLE_LISTS:
+        return [v for v in workspace.versions(store, full=True) if v.memory_id in memory_ids]
+    each_id = workspace.track(sorted(memory_ids), f"Versions of {store.name}")
+    return [v for each in each_id for v in workspace.versions(store, full=True, memory_id=each)]
+
+
 def with_diffs(
     workspace: Workspace, store: Store, entries: list[Entry], scanner: Scanner
 ) -> list[Entry]:
@@ -77,9 +88,8 @@ def with_diffs(
     for memory_id, head in workspace.track(newest.items(), "Reading the changes"):
         timeline = Timeline(workspace.versions(store, full=True, memory_id=memory_id), {head})
         detailed |= {e.version.id: e for e in _changes(timeline, wanted, scanner, secrets)}
-    if copied := {value: kind for value, kind in secrets.items() if is_distinctive(value)}:
-        without = Secrets(copied, None).without
-        detailed = {k: e._replace(diff=tuple(map(without, e.diff))) for k, e in detailed.items()}
+    mask = mask_of_copies(secrets)
+    detailed = {k: e._replace(diff=tuple(map(mask, e.diff))) for k, e in detailed.items()}
     return [detailed.get(entry.version.id, entry) for entry in entries]
 
 
@@ -92,6 +102,12 @@ def masked(
         secrets.update((match.value, match.kind) for match in known)
     key = os.urandom(16)  # With it, a secret that was replaced by another shows as a change.
     return [scanner.mask(text, key, known) for text in texts] if known else texts
+
+
+def mask_of_copies(secrets: dict[bytes, str]) -> Callable[[str], str]:
+    """A function that masks bare copies of the secrets that `masked` has collected."""
+    copied = {value: kind for value, kind in secrets.items() if is_distinctive(value)}
+    return Secrets(copied, None).without if copied else str
 
 
 def _changes(

@@ -9,7 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+from sidewatch.api.merging import telling_lines
 from sidewatch.api.records import Memory, Version
+from sidewatch.api.replaying import is_repair
 from sidewatch.api.restoring import Step
 from sidewatch.api.timelines import Timeline
 
@@ -21,7 +23,6 @@ class OnlyCopies:
         self,
         session_id: str,
         timelines: Mapping[str, Timeline],
-        is_repair: Callable[[Version | None, Version], bool],
         read_memories: Callable[[], Iterable[Memory]],
     ) -> None:
         """The versions need their texts. `read_memories` is called only if a line is in doubt."""
@@ -33,7 +34,7 @@ class OnlyCopies:
         """The ids of the memories in which such lines can no longer be read."""
         own: set[str] = set()
         theirs: set[str] = set()
-        for version in _versions_in_reach(session_id, timelines.values(), is_repair):
+        for version in _versions_in_reach(session_id, timelines.values()):
             lines = _lines(version.content)
             if version.session_id == session_id:
                 own |= lines - theirs
@@ -90,11 +91,7 @@ class OnlyCopies:
         return _lines(self._timelines[step.memory.id].versions[-1].content if step.memory else None)
 
 
-def _versions_in_reach(
-    session_id: str,
-    timelines: Iterable[Timeline],
-    is_repair: Callable[[Version | None, Version], bool],
-) -> list[Version]:
+def _versions_in_reach(session_id: str, timelines: Iterable[Timeline]) -> list[Version]:
     """Those that were live at the session's first write or came later, oldest first.
 
     A repair of what the session wrote is left out, since its lines are not the operator's.
@@ -120,5 +117,4 @@ def _restores(step: Step) -> set[str]:
 
 
 def _lines(text: str | None) -> set[str]:
-    """The lines that say something: blank ones and rules are in every note."""
-    return {line.strip() for line in (text or "").splitlines() if any(map(str.isalnum, line))}
+    return set(telling_lines(text))

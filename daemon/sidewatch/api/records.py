@@ -1,5 +1,6 @@
 """What the API answers, cut down to the fields that the commands use."""
 
+import hashlib
 import re
 from datetime import datetime
 from typing import Generic, NamedTuple, TypeVar
@@ -43,6 +44,11 @@ class State(NamedTuple):
 
     path: str
     sha256: str
+
+
+def sha256_of(text: str) -> str:
+    """The hash by which the API knows a memory's text."""
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 class Store(Answer, frozen=True):

@@ -1,17 +1,16 @@
-"""Putting memories back: the steps that rollback and undo plan, and how each is carried out."""
+"""Putting memories back: the steps of a rollback, revert or undo, and how each is taken."""
 
 import contextlib
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from sidewatch.api.records import Failure, Memory, State, Store, Version
+from sidewatch.api.records import Failure, Memory, State, Store, Version, sha256_of
 from sidewatch.api.workspace import Workspace
+from sidewatch.api.writing import Overtaken, write
 
 PARKED = "/sidewatch-moving-"
 """Where a memory waits while it trades paths with another."""
-CHANGED = "conflict: it changed after the plan was made"
 ONLY_COPY = "it may be the only copy of a memory that could not be put back"
 
 
@@ -28,6 +27,8 @@ class Step:
     """Only move the memory out of another's way."""
     needs: frozenset[str] = frozenset()
     """The ids of the versions to put back first, since they keep text that this step removes."""
+    merged_from: tuple[str, ...] = ()
+    """If later edits are kept, the ids of the versions that the target's text was made from."""
 
     @property
     def path(self) -> str:
@@ -37,7 +38,9 @@ class Step:
     def action(self) -> str:
         if not (self.memory and self.target):
             return "delete" if self.memory else "create again"
-        return "restore" if self.memory.path == self.path else f"move back from {self.memory.path}"
+        if self.memory.path != self.path:
+            return f"move back from {self.memory.path}"
+        return "undo, and keep later edits" if self.merged_from else "restore"
 
 
 class Left(NamedTuple):
@@ -46,6 +49,8 @@ class Left(NamedTuple):
     store: Store
     path: str
     why: str
+    conflict: tuple[str, ...] = ()
+    """The text without the change to take back, with it, and after the change in its way."""
 
 
 @dataclass
@@ -165,43 +170,20 @@ def _park(workspace: Workspace, step: Step, parked: dict[str, Memory]) -> None:
 
 
 def _take(workspace: Workspace, step: Step, parked: dict[str, Memory]) -> str | None:
-    store, wanted, text = step.store, step.target and step.target.state, ""
+    """Make the step's write, or return why not."""
+    text = None
     if step.target:
         # Read now, not with the plan: it may have been redacted while the operator thought.
-        version = workspace.version(store, step.target.id)
-        if not version or version.content is None or version.redacted_at:
-            return unusable(version)
-        text = version.content
-        if hashlib.sha256(text.encode()).hexdigest() != step.target.content_sha256:
-            return f"the text of {version.id} does not match its hash"
+        for version_id in step.merged_from or [step.target.id]:
+            version = workspace.version(step.store, version_id)
+            if not version or version.content is None or version.redacted_at:
+                return unusable(version)
+            text = step.target.content if step.merged_from else version.content
+        if sha256_of(text or "") != step.target.content_sha256:
+            return f"the text of {step.target.id} does not match its hash"
     planned = step.memory and parked.get(step.memory.id, step.memory)
-    if planned:
-        # A precondition tests only the content, and would miss a rename.
-        memory = workspace.memory(store, planned.id)
-        if not memory or memory.memory_version_id != planned.memory_version_id:
-            return None if (memory and memory.state) == wanted else CHANGED
     try:
-        if not planned:
-            workspace.create(store, step.path, text)
-        elif wanted:
-            workspace.update(store, planned, step.path, text)
-        else:
-            workspace.delete(store, planned)
-    except Failure as failure:
-        if failure.status not in (404, 409, 412):
-            raise
-        # The repeat of a write whose answer was lost is refused in the same way.
-        if _state_now(workspace, step) != wanted:
-            return f"conflict: {failure}"
+        write(workspace, step.store, planned, step.path, text)
+    except Overtaken as why:
+        return str(why)
     return None
-
-
-def _state_now(workspace: Workspace, step: Step) -> State | None:
-    if step.memory:
-        memory = workspace.memory(step.store, step.memory.id)
-    else:
-        folder = step.path.rpartition("/")[0] + "/"
-        memory = next(
-            (m for m in workspace.memories(step.store, folder) if m.path == step.path), None
-        )
-    return memory.state if memory else None

@@ -2,6 +2,8 @@
 
 import itertools
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from sidewatch.api.records import Failure, Session, Store
 from sidewatch.api.workspace import Workspace
@@ -9,6 +11,8 @@ from sidewatch.errors import SidewatchError
 
 ROTATED_FROM = "rotated_from"
 """In a new store's metadata. By it, a second run finds the store that the first one made."""
+RESTORED_FROM = "restored_from"
+"""The same, for a store that `push` made in place of a deleted one."""
 MAX_METADATA = 16
 MAX_NAME = 255
 
@@ -28,13 +32,34 @@ def find(workspace: Workspace, name: str) -> Store:
     return found[0]
 
 
+def matching(workspace: Workspace, names: Iterable[str]) -> list[Store]:
+    """The stores that these names or globs stand for. A glob leaves archived stores out."""
+    every = workspace.stores()
+    found: list[Store] = []
+    for name in names:
+        if set(name).isdisjoint("*?[") or any(store.name == name for store in every):
+            found.append(find(workspace, name))
+            continue
+        fitting = [
+            store
+            for store in every
+            if not store.archived_at
+            and any(fnmatchcase(each.lower(), name.lower()) for each in (store.name, store.folder))
+        ]
+        if not fitting:
+            raise SidewatchError(f"the workspace of this key has no store that fits {name}")
+        found += fitting
+    return sorted({store.id: store for store in found}.values(), key=lambda store: store.name)
+
+
 def live_sessions(workspace: Workspace, store: Store) -> list[Session]:
     sessions = workspace.sessions(store, statuses=["running", "idle", "rescheduling"])
     return [session for session in sessions if session.is_live and session.access(store.id)]
 
 
-def successor(stores: list[Store], old: Store) -> Store | None:
-    made = (store for store in stores if (store.metadata or {}).get(ROTATED_FROM) == old.id)
+def successor(stores: list[Store], old: Store, key: str = ROTATED_FROM) -> Store | None:
+    """The store that was made to follow `old`, if there is one."""
+    made = (store for store in stores if (store.metadata or {}).get(key) == old.id)
     return next((store for store in made if not store.archived_at), None)
 
 
@@ -48,18 +73,20 @@ def next_name(stores: list[Store], old: Store) -> str:
 
 
 def inherited(old: Store) -> dict[str, str]:
-    """As much of the old store's metadata as fits beside our own."""
-    pairs = [pair for pair in (old.metadata or {}).items() if pair[0] != ROTATED_FROM]
+    """As much of the old store's metadata as fits beside the key that names it."""
+    own = ROTATED_FROM, RESTORED_FROM
+    pairs = [pair for pair in (old.metadata or {}).items() if pair[0] not in own]
     return dict(pairs[: MAX_METADATA - 1])
 
 
-def create_successor(workspace: Workspace, old: Store, name: str) -> Store:
-    metadata = inherited(old) | {ROTATED_FROM: old.id}
+def create_successor(workspace: Workspace, old: Store, name: str, key: str = ROTATED_FROM) -> Store:
+    """Make an empty store like `old`, whose metadata names that one under `key`."""
+    metadata = inherited(old) | {key: old.id}
     try:
         return workspace.create_store(name, old.description or "", metadata)
     except Failure as failure:
         if not failure.may_have_landed:
             raise
-        if made := successor(workspace.stores(), old):
+        if made := successor(workspace.stores(), old, key):
             return made
         raise Failure(f"{failure}; run this again, which will not make a second store") from failure

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from sidewatch.api.connection import Connection
 
 T = TypeVar("T")
+PAGE_SIZE = 100
+FULL_PAGE_SIZE = 20
+"""The most items on a page that has their texts."""
 
 
 class Tracker(Protocol):
@@ -48,6 +51,9 @@ class Workspace:
 
     def archive(self, store: Store) -> None:
         self._ask(Answer, lambda: self._stores.archive(store.id))
+
+    def delete_store(self, store: Store) -> None:
+        self._ask(Answer, lambda: self._stores.delete(store.id))
 
     def memories(self, store: Store, folder: str = "/", *, full: bool = False) -> Iterable[Memory]:
         within = {} if folder == "/" else {"path_prefix": folder}
@@ -117,8 +123,10 @@ class Workspace:
             Answer, lambda: self._events.send(session_id, events=[{"type": "user.interrupt"}])
         )
 
-    def dreams(self) -> list[Dream]:
-        return list(self._all(Page[Dream], self._dreams.list))
+    def dreams(self, archived: bool = False) -> list[Dream]:
+        return list(
+            self._all(Page[Dream], self._dreams.list, include_archived=archived or self._omit)
+        )
 
     def dream(self, dream_id: str) -> Dream:
         return self._ask(Dream, lambda: self._dreams.retrieve(dream_id))
@@ -147,7 +155,7 @@ class Workspace:
     ) -> Iterator[T]:
         cursors: set[str] = set()
         while True:
-            page = self._ask(kind, functools.partial(method, *args, limit=100, **query))
+            page = self._ask(kind, functools.partial(method, *args, limit=PAGE_SIZE, **query))
             yield from page.data
             if not page.next_page:
                 return

@@ -1,6 +1,16 @@
 import click
 
-from sidewatch.cli.memory import dream, history, interrupt, restore, scan, scrub, stores
+from sidewatch.cli.memory import (
+    dream,
+    folders,
+    history,
+    interrupt,
+    restore,
+    review,
+    scan,
+    scrub,
+    stores,
+)
 
 
 @click.group()
@@ -16,7 +26,11 @@ def memory() -> None:
 
 
 for command in (
+    review.review,
     history.history,
+    folders.pull,
+    folders.push,
+    restore.revert,
     restore.rollback,
     restore.undo_session,
     scan.scan,

@@ -1,9 +1,11 @@
 import sys
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import click
 
 from sidewatch.api import history, rolling_back, stores, undoing
+from sidewatch.api.merging import telling_lines
 from sidewatch.api.records import Session, Store
 from sidewatch.api.restoring import Left, Plan, Step, carry_out
 from sidewatch.api.timelines import memory_path
@@ -33,13 +35,37 @@ def rollback(
 ) -> None:
     """Take one memory back to an earlier version.
 
-    It gets that version's text and path, also after it was deleted or renamed.
+    It gets that version's text and path, also after it was deleted or renamed. Every edit since
+    then goes; `revert` takes back one change and keeps the others.
     """
     store = stores.find(workspace, store_name)
     try:
         plan = rolling_back.plan(workspace, store, memory_path(path), to)
     except rolling_back.NothingToDo as why:
         terminal.line(f"Nothing to do. {why}")
+        return
+    _show(terminal, plan)
+    for step in plan.steps:
+        _show_diff(workspace, terminal, step)
+    _carry_out(workspace, terminal, plan, yes)
+
+
+@click.command()
+@shared.store
+@click.argument("version_id", metavar="VERSION", callback=shared.not_empty)
+@shared.yes
+@shared.connected
+def revert(
+    workspace: Workspace, terminal: Terminal, store_name: str, version_id: str, yes: bool
+) -> None:
+    """Take back one change, and keep later edits.
+
+    VERSION is an id from `review` or `history`. If the same lines were changed again, nothing is
+    written, and both changes are shown.
+    """
+    plan = undoing.plan_revert(workspace, stores.find(workspace, store_name), version_id)
+    if not (plan.steps or plan.left):
+        terminal.line(f"Nothing to do. The change of {version_id} has been taken back already.")
         return
     _show(terminal, plan)
     for step in plan.steps:
@@ -57,9 +83,10 @@ def undo_session(
 ) -> None:
     """Put back all that one session wrote.
 
-    That is what it created, changed, renamed or deleted, in every store that it could write. A
-    memory that someone else changed afterwards is left, and listed as a conflict. So is one that
-    may hold the only copy of what others wrote, as after a `mv` that cannot be taken back.
+    That is what it created, changed, renamed or deleted, in every store that it could write.
+    Others' later edits are kept. A memory in which they changed the same lines is left, and listed
+    as a conflict. So is one that may hold the only copy of what others wrote, as after a `mv` that
+    cannot be taken back.
     """
     session = workspace.session(session_id)
     plan, writes = Plan(), 0
@@ -85,6 +112,10 @@ def undo_session(
             )
         return
     _show(terminal, plan)
+    for step in plan.steps:
+        if step.merged_from:
+            terminal.line(f"{step.store.name}  {step.path}", bold=True)
+            _show_diff(workspace, terminal, step)
     _carry_out(workspace, terminal, plan, yes)
 
 
@@ -103,24 +134,35 @@ def _writable(workspace: Workspace, terminal: Terminal, session: Session | None)
 
 def _show(terminal: Terminal, plan: Plan) -> None:
     if plan.steps:
-        terminal.table(
-            ["STORE", "PATH", "ACTION", "TO VERSION", "OF"],
-            (
-                [step.store.name, step.path, step.action]
-                + (
-                    [step.target.id, shared.moment(step.target.created_at)]
-                    if step.target
-                    else ["", ""]
-                )
-                for step in plan.steps
-            ),
-        )
+        terminal.table(["STORE", "PATH", "ACTION", "TO VERSION", "OF"], map(_row, plan.steps))
     terminal.left("These will be left as they are:", plan.left)
+    for left in plan.left:
+        if left.conflict:
+            texts = history.masked(terminal.settings.content.scanner(), list(left.conflict))
+            terminal.line(f"{left.path}: the change to take back", bold=True)
+            terminal.diff(unified(texts[0], texts[1], left.path, left.path))
+            terminal.line(f"{left.path}: the later change to the same lines", bold=True)
+            terminal.diff(unified(texts[1], texts[2], left.path, left.path))
+    if any(left.conflict for left in plan.left):
+        terminal.line(
+            "Revert the later version first, or edit the text with `sidewatch memory pull` and"
+            " `push`."
+        )
+
+
+def _row(step: Step) -> list[str]:
+    row = [step.store.name, step.path, step.action]
+    if step.target and not step.merged_from:
+        return [*row, step.target.id, shared.moment(step.target.created_at)]
+    return [*row, "", ""]
 
 
 def _show_diff(workspace: Workspace, terminal: Terminal, step: Step) -> None:
+    """Print the lines that a step removes and adds, and what the content checks say of them."""
     now = step.memory and workspace.memory(step.store, step.memory.id)
-    then = step.target and workspace.version(step.store, step.target.id)
+    then = step.target
+    if then and not step.merged_from:
+        then = workspace.version(step.store, then.id)
     texts = [(each.content if each else None) or "" for each in (now, then)]
     scanner = terminal.settings.content.scanner(*step.store.names)
     old, new = history.masked(terminal.settings.content.scanner(), texts)
@@ -129,6 +171,11 @@ def _show_diff(workspace: Workspace, terminal: Terminal, step: Step) -> None:
         terminal.line(
             f"This brings back {match.rule} ({match.kind}) on line {match.line}.", fg="yellow"
         )
+    if step.merged_from:
+        kept = Counter(telling_lines(new))
+        for line in Counter(telling_lines(old)) - kept:
+            if line in kept:
+                terminal.line(f"Another change wrote this too, and that copy stays: {line}")
 
 
 def _carry_out(workspace: Workspace, terminal: Terminal, plan: Plan, yes: bool) -> None:
