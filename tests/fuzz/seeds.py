@@ -59,23 +59,37 @@ def framework_requests():
 
 
 def hook_lines():
-    """What a real worker's hook said, and the messages that have been added since."""
-    recorded = (TESTS / "release" / "a76de60" / "hook.jsonl").read_bytes().splitlines()
+    """One message of each type."""
     about, call = {"mount": 1}, {"tool": "bash", "tool_call_id": "c", "time": 1.5}
+    place = {"identity": "1:2:3", "root_identity": "1:1", "folder": "/m/policy", "began": 1e9}
+    file = {"path": "/a.md", "sha256": "a" * 64}
     usage = {"input_tokens": 9, "cache_read_tokens": 2, "cost_cents": 130}
     report = {"session_id": "s", "work_id": "w", "began": 1e9, "time": 1e9, "model": "gpt-4o"}
     ending = {"stopped": True, "stop_reason": "budget_reached", "usage": usage}
     messages = [
-        ("hello", {"version": 1, "token": "t" * 16, "receipts": True}),
-        ("changed", about | {"number": 1, "path": "/a", "operation": "create", "window": [1, 2]}),
+        ("hello", {"version": 2, "token": "t" * 16}),
+        ("ready", {}),
+        ("running", {"session_id": "s", "calls": [call]}),
+        ("attach", about | place | {"session_id": "s", "store_id": "m", "access": "read_only"}),
+        ("guards", about | {"confine": "landlock", "undo": True}),
+        ("fetched", about | {"files": [["/a.md", "a" * 64], ["/b.md", None]]}),
+        ("changed", about | file | {"window": [1, 2], "contents": ["YQ=="]}),
+        ("compared", about | {"number": 1, "calls": [call], "before_result": True}),
+        ("size", about | {"files": 1, "bytes": 2, "largest": 2}),
+        ("uploaded", about | file),
+        ("unanswered", about | file),
+        ("refused", about | file | {"reason": "too large"}),
+        ("held", about | {"path": "/a.md", "secrets": [["jwt", 1, "0" * 16]]}),
+        ("lost", about),
+        ("end", about | {"checked": True}),
         ("blocked", about | call),
         ("read", about | call | {"files": [["/a.md", "a" * 64], ["/b.md", None]]}),
         ("output", call | {"session_id": "s", "hashes": "AAAAAAAAAAA="}),
         ("session", {"report": report | {"usage_before": {"input_tokens": 1}}}),
         ("session", {"report": report | ending}),
     ]
-    added = [json.dumps({"type": kind, **fields}).encode() for kind, fields in messages]
-    return [*{json.loads(line)["type"]: line for line in recorded}.values(), b"\n".join(added)]
+    lines = [json.dumps({"type": kind, **fields}).encode() for kind, fields in messages]
+    return [*lines, b"\n".join(lines)]
 
 
 def event_streams():

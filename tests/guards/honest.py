@@ -91,7 +91,7 @@ class Agent:
             ]
         )
         for _ in range(5):  # With or without sidewatch, a bad upstream can use up a worker's tries.
-            if not (result := self._call(session, name, **arguments)).is_error or name != "write":
+            if "did not confirm" not in (result := self._call(session, name, **arguments)).text:
                 break
         assert not result.is_error, result
 

@@ -4,10 +4,13 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import signal
 import socket
+import time
 
 from memory.rows import MARKER, MEMORIES
+from sidewatch.disk.folder import Folder
 from sidewatch.journal.memory import MemoryReader
 
 
@@ -58,6 +61,11 @@ def frozen(daemon):
         daemon.process.send_signal(signal.SIGCONT)
 
 
+def identity(folder):
+    with contextlib.closing(Folder(str(folder))) as opened:
+        return opened.identity
+
+
 def sha256(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -69,8 +77,8 @@ class Wire(socket.socket):
         super().__init__(socket.AF_UNIX)
         self.settimeout(30)
         self.connect(daemon.hook_socket)
-        self.root = daemon.root
-        self.say("hello", version=1, token=token or os.urandom(16).hex())
+        self.root, self._comparisons = daemon.root, 0
+        self.say("hello", version=2, token=token or os.urandom(16).hex())
         if repeats:  # As a hook that is back: what it knows comes before `ready`.
             self.attach(memories=repeats)
         self.say("ready")
@@ -79,11 +87,24 @@ class Wire(socket.socket):
         self.sendall(json.dumps({"type": type, **fields}).encode() + b"\n")
 
     def attach(self, name="policy", memories=MEMORIES, access="read_only", mount=1, **more):
-        root = self.root.stat()
-        place = {"folder": name, "device": str(root.st_dev), "inode": str(root.st_ino)}
-        ids = {"session_id": "sesn_1", "store_id": f"memstore_{name}"}
-        self.say("attach", mount=mount, access=access, **place | ids | more)
-        self.announce(memories, mount)
+        """A folder that is not there gets an identity that no folder has."""
+        root, folder = self.root.stat(), self.root / name
+        facts = {"folder": str(folder), "root_identity": f"{root.st_dev}:{root.st_ino}"}
+        facts |= {"session_id": "sesn_1", "store_id": f"memstore_{name}", "began": time.time()}
+        facts["identity"] = identity(folder) if folder.exists() else f"0:0:{time.time_ns()}"
+        self.say("attach", mount=mount, access=access, **facts | more)
+        self.announce({MARKER: f"version 1\nmemstore_{name}"} | memories, mount)
+
+    def result(self, *changes, mount=1):
+        """The comparison before a tool result. Each change has the fields of a `changed`."""
+        self._comparisons += 1
+        for change in changes:
+            self.say("changed", mount=mount, window=[0, time.time()], **change)
+        self.say("compared", mount=mount, number=self._comparisons, before_result=True)
+
+    def unmount(self, folder, mount=1):
+        shutil.rmtree(folder)
+        self.say("end", mount=mount)
 
     def announce(self, memories, mount=1):
         files = [[path, sha256(content)] for path, content in memories.items()]

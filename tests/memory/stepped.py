@@ -23,6 +23,10 @@ class Stepped(Monitor):
         super().__init__(settings, self.journal, self.catalog, reporter)
         self.step()
 
+    @property
+    def mounts(self):
+        return list(self.registry.mounts.values())
+
     def step_now(self):
         self.wake()
         self.step()

@@ -177,6 +177,6 @@ def test_a_pull_that_is_removed_before_it_was_read_is_not_silent(daemon):
             hook.announce({"/new.md": "new\n"})
             (folder / "new.md").write_text("new\n")
             (folder / "new.md").unlink()
-            hook.say("result", mount=1)
+            hook.result({"path": "/new.md"})
 
-        assert daemon.wait(lambda: summary(daemon)) == [("unverified_write", "policy", "/new.md")]
+        assert daemon.wait(lambda: summary(daemon)) == [("bypass_write", "policy", "/new.md")]

@@ -1,10 +1,12 @@
 """The real hook and the real monitor, with stops, freezes and lost hooks at any point.
 
-The promise: no false bypass, and for each real one a finding or a `coverage_gap`. The daemon is
-frozen whenever it is not given a step, and its clock skips ahead instead of waiting.
+The promise: no false bypass, and for each real one a finding or a `coverage_gap`. With a hook it
+is a finding, and only one. The daemon is frozen whenever it is not given a step, and its clock
+skips ahead instead of waiting.
 """
 
 import contextlib
+import copy
 import itertools
 import os
 import sys
@@ -21,8 +23,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from memory.by_hand import append
 from memory.stepped import Stepped
+from sidewatch.disk.layout import PAGE_BYTES
 from sidewatch.memory import monitor
-from sidewatch.stores.files import PAGE_BYTES
 from sidewatch.worker.connection import Connection
 from worker.hooked import Worker
 
@@ -40,12 +42,12 @@ class Host(RuleBasedStateMachine):
         super().__init__()
         self.stack, self.skipped, self.daemon, self.found = contextlib.ExitStack(), 0, None, []
         self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
-        self.was_killed = False
-        self.worker = self.syncing = self.session = self.link = None
+        self.clock_error = 0
+        self.worker = self.neighbour = self.syncing = self.session = self.link = None
         self.touched, self.owed, self.numbers = Counter(), set(), itertools.count()
-        clock = SimpleNamespace(
-            **vars(time) | {"monotonic": lambda: time.monotonic() + self.skipped}
-        )
+        clock = SimpleNamespace(**vars(time))
+        clock.monotonic = lambda: time.monotonic() + self.skipped
+        clock.time = lambda: time.time() + self.clock_error
         for patch in (
             *(mock.patch.object(module, "time", clock) for module in DAEMONS_MODULES),
             mock.patch.object(monitor, "GATHER_SECONDS", 0),
@@ -53,11 +55,12 @@ class Host(RuleBasedStateMachine):
         ):
             self.stack.enter_context(patch)
 
-    @initialize(hook=st.sampled_from([None, "observes", "undoes"]))
-    def begin(self, hook):
+    @initialize(hook=st.sampled_from([None, "observes", "undoes"]), out_of_sight=st.booleans())
+    def begin(self, hook, out_of_sight):
         self.hooked, self.socket = bool(hook), f"{self.folder}/hook.sock"
         self.the_daemon_starts()
-        self.worker = Worker(self.socket, self.daemon.root, undo=hook == "undoes")
+        root = self.folder / "sandbox" if hook and out_of_sight else self.daemon.root
+        self.worker = Worker(self.socket, root, undo=hook == "undoes", workdir=self.folder)
         self.the_hook_connects()
         self.a_session_starts()
         self.time_passes(3)
@@ -73,7 +76,6 @@ class Host(RuleBasedStateMachine):
     def the_daemon_stops(self, killed):
         self.daemon.close() if killed else self.daemon.finish()
         self.found += self.daemon.found
-        self.was_killed |= killed
         self.daemon = None
         self.lose_link()
 
@@ -85,6 +87,10 @@ class Host(RuleBasedStateMachine):
             for _ in range(3):
                 self.daemon.step_now()
         self.download_is_over = True
+
+    @rule()
+    def the_clock_steps_back(self):
+        self.clock_error -= 60
 
     @precondition(lambda self: self.daemon and self.link)
     @rule()
@@ -116,6 +122,21 @@ class Host(RuleBasedStateMachine):
     def the_session_ends(self):
         self.worker.stop()
         self.session = None
+
+    @precondition(lambda self: self.hooked and self.session and not self.syncing)
+    @rule()
+    def another_session_on_the_store_starts_or_ends(self):
+        if self.neighbour:
+            self.neighbour = self.neighbour.stop()
+        else:
+            self.neighbour = copy.copy(self.worker)
+            self.neighbour.folder = self.worker.root / "second"
+            self.neighbour.start(self.worker.server, session_id=f"sesn_{next(self.numbers)}")
+
+    @precondition(lambda self: self.session)
+    @rule()
+    def a_call_never_gets_its_result_here(self):
+        self.worker.event("agent.tool_use", name="bash", input={}, session_thread_id="sthr_1")
 
     @precondition(lambda self: self.session and not self.syncing)
     @rule(path=PATHS, delete=st.booleans(), steps=st.sampled_from([0, 3, 100]))
@@ -168,6 +189,8 @@ class Host(RuleBasedStateMachine):
         self.time_passes(4)
         if self.session:
             self.the_session_ends()
+        if self.neighbour:
+            self.neighbour.stop()
         self.time_passes(1)
         self.the_daemon_stops(killed=False)
 
@@ -178,11 +201,12 @@ class Host(RuleBasedStateMachine):
         found = [(f.rule, f.session_id, f.path, f.message) for f in self.found]
         for finding in (each for each in self.found if each.rule == "bypass_write"):
             assert any(covers(finding, *each) for each in self.touched), found
-        if self.hooked and not self.was_killed:
-            pages = sum(finding.rule == "bypass_write" for finding in self.found)
-            assert pages <= self.touched.total(), found
+        pages = {each.id: each for each in self.found if each.rule == "bypass_write"}.values()
+        if self.hooked:
+            assert len(pages) <= self.touched.total(), found
         for change in self.owed:
-            assert any(covers(finding, *change) for finding in self.found), (change, found)
+            reports = pages if self.hooked else self.found
+            assert any(covers(finding, *change) for finding in reports), (change, found)
 
 
 TestHost = Host.TestCase

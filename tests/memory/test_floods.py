@@ -1,6 +1,5 @@
 """One action on many files, and the files that tools leave behind."""
 
-import shutil
 import subprocess
 
 import pytest
@@ -8,8 +7,8 @@ import pytest
 from memory.by_hand import Wire, append, mount, summary
 from memory.rows import MEMORIES
 from memory.scene import scene, wait_until_gone, wait_until_mounted
-from sidewatch.memory.verdicts.floods import Floods
-from sidewatch.memory.verdicts.outcomes import FileNotice
+from sidewatch.findings.records import Finding
+from sidewatch.memory.verdicts.grouping import Grouper
 from worker_rig import Store
 
 MANY = {f"/many/{number}.md": str(number) for number in range(300)}
@@ -43,9 +42,7 @@ def test_one_action_is_one_finding_and_other_stores_keep_their_calls(tmp_path):
         for finding in (each for each in findings if each["store"] != "other"):
             store, files = finding["store"], finding["files"]
             changes = daemon.records("changes", "--store", store, "--limit", 5000)
-            # A moved file that the daemon judges before the hook's word counts under both names.
-            most = len(MANY) * (2 if store == "moved" else 1)
-            assert files > 20 if store == "git" else len(MANY) <= files <= most
+            assert files > 20 if store == "git" else files == len(changes) == len(MANY)
             assert len({change["path"] for change in changes}) == files
             assert set(finding["paths"]) < {change["path"] for change in changes}
             assert daemon.value("memory_bypass_writes_total", store=store) == len(changes)
@@ -67,7 +64,7 @@ def test_many_files_that_cannot_sync_are_one_finding_and_one_loss(daemon):
         for number in range(50):
             (folder / f"{number}.bin").write_bytes(b"\xff%d" % number)
         daemon.wait_value("memory_unsyncable_files", 50)
-        shutil.rmtree(folder)
+        hook.unmount(folder)
         daemon.wait_value("memory_lost_files_total", 50)
 
     assert summary(daemon) == [("file_lost", "notes", "/"), ("file_unsyncable", "notes", "/")]
@@ -107,15 +104,13 @@ def test_the_setting_replaces_the_default(start, expected, rules):
 @pytest.mark.parametrize("was_behind", [True, False])
 def test_a_pause_ends_a_flood_only_if_the_daemon_had_caught_up(was_behind):
     def files(names):
-        return [FileNotice("file_unsyncable", f"/{n}", None, "not_utf8") for n in names]
+        facts = {"rule": "file_unsyncable", "message": "", "time": 0, "host": "", "store": "notes"}
+        return [Finding(id=f"f{n}", path=f"/{n}", severity="warning", **facts) for n in names]
 
-    floods = Floods()
-    floods.add(files(range(30)), now=1)
-    [first] = floods.release(6, busy=True)
-    if not was_behind:
-        floods.note_all_judged(7)
-    floods.add(files(range(30, 60)), now=12)
-    [second] = floods.release(13, busy=False)
+    grouper = Grouper(quiet_seconds=2, advice="")
+    first = grouper.add("kind", files(range(30)), most=20, now=1)
+    if was_behind:
+        grouper.go_on(11)
+    second = grouper.add("kind", files(range(30, 60)), most=20, now=12)
 
-    assert (first.is_new, second.is_new) == (True, not was_behind)
-    assert second.files == (60 if was_behind else 30)
+    assert (second.id == first.id, second.files) == (was_behind, 60 if was_behind else 30)

@@ -45,9 +45,9 @@ def rows(monitor, table):
 def rewrite(monitor, folder, names, text):
     for name in names:
         (folder / name[1:]).write_text(text + name)
-    [state] = [mount.state for mount in monitor.roots.mounts if mount.record.store == folder.name]
+    [mount] = [mount for mount in monitor.mounts if mount.record.store == folder.name]
     monitor.step_now()
-    monitor.step_until(lambda: not state.unsettled)
+    monitor.step_until(lambda: not (mount.folder.view.pending or mount.trail.batch))
 
 
 def test_trimming_keeps_up_with_any_rate_of_changes(start, monkeypatch):

@@ -40,7 +40,7 @@ def test_a_change_whose_events_overflowed_is_found_by_a_rescan(start):
                 os.utime(folder / "f.md"), os.utime(folder / "g.md")
             append(folder / "sub/h.md")
             (folder / "g.md").unlink()
-        daemon.wait(lambda: len(writes(daemon)) == 2)
+        daemon.wait(lambda: hook.result() or len(writes(daemon)) == 2)
 
         assert sorted(paths(daemon)) == [("/g.md", "bypass_write"), ("/sub/h.md", "bypass_write")]
         assert daemon.value("memory_events_lost_total", reason="overflow") == 1
@@ -185,6 +185,9 @@ def test_a_file_that_never_stops_changing_is_still_reported(start):
             (folder / "new.md").write_text(os.urandom(4).hex())
             held.write("x"), held.flush()
 
+    def reported():
+        return {each["path"] for each in daemon.records("changes", "--limit", 1000)}
+
     daemon.reload(memory={"rescan_seconds": 0.2})
     with Wire(daemon) as hook:
         folder = hook.mount(daemon)
@@ -192,7 +195,7 @@ def test_a_file_that_never_stops_changing_is_still_reported(start):
         with (folder / "g.md").open("a") as held:
             (writer := threading.Thread(target=churn)).start()
             try:
-                daemon.wait(lambda: {p for p, _ in paths(daemon)} == {"/f.md", "/g.md", "/new.md"})
+                daemon.wait(lambda: reported() == {"/f.md", "/g.md", "/new.md"})
             finally:
                 stop.set(), writer.join()
 

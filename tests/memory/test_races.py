@@ -22,12 +22,12 @@ def monitor(tmp_path):
 def test_a_scan_that_overtakes_the_events_of_a_removed_folder_loses_none(monitor):
     needs.fanotify()
     folder = make_store(monitor.root)
-    monitor.step_until(lambda: [m for m in monitor.roots.mounts if m.record.scanned])
-    [mount] = monitor.roots.mounts
+    monitor.step_until(lambda: [m for m in monitor.mounts if m.record.scanned])
+    [watch] = monitor.registry.watches.values()
 
     subprocess.run(["rm", "-r", folder / "sub"], check=True)
-    mount.scanner.requested = True
-    mount.scanner.advance(math.inf)
+    watch.scanner.requested = True
+    watch.scanner.advance(watch, math.inf)
     monitor.step_until(lambda: monitor.found)
 
     assert [(f.path, f.rule) for f in monitor.found] == [("/sub/h.md", "bypass_write")]
@@ -39,7 +39,7 @@ def test_a_store_that_goes_before_its_first_scan_ends_is_counted_as_missed(monit
     monitor.roots.sync()
 
     shutil.rmtree(folder)
-    monitor.step_until(lambda: not monitor.roots.mounts)
+    monitor.step_until(lambda: not monitor.mounts)
 
     samples = monitor.catalog.recoveries.collect().samples
     assert [s.value for s in samples if s.labels == {"reason": "mount_missed"}] == [1]
@@ -57,4 +57,4 @@ def test_too_many_stores_shows_only_while_there_are(monitor, monkeypatch):
     shutil.rmtree(folders[0])
 
     monitor.step_until(lambda: not blind())
-    assert sorted(mount.record.store for mount in monitor.roots.mounts) == ["b", "c", "d"]
+    assert sorted(mount.record.store for mount in monitor.mounts) == ["b", "c", "d"]

@@ -75,7 +75,7 @@ def test_what_only_the_hook_saw_is_still_reported(start):
         with frozen(daemon):
             for number, name in enumerate(("policy", "mistaken", "honest")):
                 hook.attach(name, access="read_write" if number == 1 else "read_only", mount=number)
-                hook.say("result", mount=number, missing=["/f.md"] * (name == "policy"))
+                hook.result(*[{"path": "/f.md"}] * (name == "policy"), mount=number)
                 hook.say("end", mount=number)
         daemon.wait_value("memory_events_lost_total", 3, reason="mount_missed")
 
@@ -92,9 +92,11 @@ def test_a_folder_put_in_the_place_of_a_store_is_guarded_too(daemon):
         folder = hook.mount(daemon)
         copy = shutil.copytree(folder, daemon.folder / "copy")
         shutil.rmtree(folder)
-        wait_until_gone(daemon, ["policy"])
         copy.rename(folder)
-        hook.say("result", mount=1)
+        hook.result({"path": "/"})
+        hook.say("end", mount=1)
+        hook.attach(mount=2)
+        daemon.wait(daemon.findings)
         daemon.wait_value("memory_store_info", 1, access="read_only", evidence="manifest")
 
         append(folder / "f.md")
@@ -116,7 +118,7 @@ def test_an_oversize_file_that_the_server_has_deleted_is_still_a_loss(daemon):
         hook.announce({"/g.md": "pulled\n"})  # Once this shows, the delete has been looked at.
         (folder / "g.md").write_text("pulled\n")
         daemon.wait_value("memory_bytes", 200_016)
-        shutil.rmtree(folder)
+        hook.unmount(folder)
         wait_until_gone(daemon, ["notes"])
 
     assert [finding["path"] for finding in daemon.findings("file_lost")] == ["/f.md"]

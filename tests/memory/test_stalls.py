@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -37,18 +36,20 @@ def test_a_folder_that_was_made_after_a_work_item_ended_is_not_judged_by_its_hoo
     monitor, monkeypatch
 ):
     def two_work_items_pass():
-        monitor.hook.say("end", mount=1, checked=True, time=time.time() - 1)
+        monitor.hook.say("end", mount=1, checked=True)
         make_store(monitor.root, "policy", {"/f.md": "newer"})
         monitor.hook.attach("policy", {"/f.md": "newer"}, mount=2, session_id="sesn_2")
-        monitor.hook.say("end", mount=2, checked=True, time=time.time())
+        monitor.hook.say("end", mount=2, checked=True)
 
+    older = make_store(monitor.root, "policy", {"/f.md": "older"})
     monitor.hook.attach("policy", {"/f.md": "older"})
+    shutil.rmtree(older)
     after_the_next(monkeypatch, monitor.listener, "drain", two_work_items_pass)
-    monitor.step_until(lambda: any(mount.record.scanned for mount in monitor.roots.mounts))
-    [mount] = monitor.roots.mounts
-    monitor.step_until(lambda: not mount.state.unsettled)
+    monitor.step_until(lambda: any(mount.record.scanned for mount in monitor.registry.watches))
+    [mount] = monitor.registry.watches
+    monitor.step_until(lambda: not mount.folder.view.pending)
     shutil.rmtree(monitor.root / "policy")
-    monitor.step_until(lambda: mount.record.ended and not mount.floods.holds)
+    monitor.step_until(lambda: mount.record.ended)
 
     assert monitor.found == []
 
@@ -60,14 +61,14 @@ def test_a_look_that_is_older_than_the_last_upload_is_no_loss(monitor):
 
     folder = make_store(monitor.root, "notes", {})
     monitor.hook.attach("notes", {}, "read_write")
-    monitor.step_until(lambda: any(mount.record.scanned for mount in monitor.roots.mounts))
-    [mount] = monitor.roots.mounts
+    monitor.step_until(lambda: any(mount.record.scanned for mount in monitor.mounts))
+    [mount] = monitor.mounts
     save("first")
-    monitor.step_until(lambda: mount.state.present("/new.md"))
-    mount.state.lose_events()  # As after a restart, so that the next write is no known edit.
+    monitor.step_until(lambda: "/new.md" in mount.folder.view.entries)
+    mount.folder.view.lose_events()  # As after a restart, so that the next write is no known edit.
     save("second")
     shutil.rmtree(folder)
     monitor.hook.say("end", mount=1)
-    monitor.step_until(lambda: mount.record.ended and not mount.floods.holds)
+    monitor.step_until(lambda: mount.record.ended)
 
     assert monitor.found == []

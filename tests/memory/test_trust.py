@@ -1,16 +1,18 @@
 """The agent's shell can reach the hook socket and controls what is in a store."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
 from harness.daemon import Daemon
 from harness.workers import worker
-from memory.by_hand import Wire, append, make_store, mount
+from memory.by_hand import Wire, append, identity, make_store, mount
 from memory.rows import MEMORIES
 from memory.scene import wait_until_gone, writes
 from worker_rig import Store
@@ -20,10 +22,10 @@ import hashlib, json, os, socket, sys
 root, link = os.stat(".."), socket.socket(socket.AF_UNIX)
 link.connect(os.environ["SIDEWATCH_HOOK_SOCKET"])
 link.sendall(b"".join(json.dumps(message).encode() + b"\\n" for message in (
-    dict(type="hello", version=1, token="f" * 32),
+    dict(type="hello", version=2, token="f" * 32),
     dict(type="ready"),
-    dict(type="attach", mount=1, session_id="s", store_id="m", access=sys.argv[1], folder="policy",
-         device=str(root.st_dev), inode=str(root.st_ino)),
+    dict(type="attach", mount=1, session_id="s", store_id="m", access=sys.argv[1], began=0,
+         folder=os.getcwd(), identity=sys.argv[3], root_identity=f"{root.st_dev}:{root.st_ino}"),
     dict(type="fetched", mount=1, files=[[sys.argv[2], hashlib.sha256(b"forged").hexdigest()]]),
     dict(type="end", mount=1),
 )))
@@ -38,7 +40,9 @@ def test_a_second_client_cannot_announce_a_change_and_access_follows_each_sessio
     with worker(daemon) as rig:
         with rig.session([policy]) as session:
             for arguments in ("read_only /a.md", "read_write /b.md"):
-                command = f"cd {session.path('policy')}; {sys.executable} -S {forger} {arguments}"
+                folder = session.path("policy")
+                forge = f"{sys.executable} -S {forger} {arguments} {identity(folder)}"
+                command = f"cd {folder}; {forge}"
                 assert not session.tool("bash", command=command).is_error
             daemon.wait(lambda: len(writes(daemon)) == 2)
         writable = [
@@ -51,6 +55,7 @@ def test_a_second_client_cannot_announce_a_change_and_access_follows_each_sessio
 
     assert sorted((f["rule"], f["store"], f.get("path")) for f in daemon.findings()) == [
         ("access_mismatch", "named-policy", None),
+        ("access_mismatch", "policy", None),  # Its first write after being read_only.
         ("bypass_write", "policy", "/a.md"),
         ("bypass_write", "policy", "/b.md"),
         ("hook_conflict", "policy", None),
@@ -77,7 +82,7 @@ def shared(tmp_path_factory):
         yield daemon
 
 
-HELLO = b'{"type":"hello","version":1,"token":"0123456789abcdef"}\n'
+HELLO = b'{"type":"hello","version":2,"token":"0123456789abcdef"}\n'
 
 
 @pytest.mark.xdist_group("trust")
@@ -90,7 +95,7 @@ HELLO = b'{"type":"hello","version":1,"token":"0123456789abcdef"}\n'
             HELLO + b'{"type":"fetched","mount":1,"files":[["a",1]]}\n', "garbled", id="mistyped"
         ),
         pytest.param(HELLO + b'{"type":"x","y":' + b"[" * 100_000 + b"\n", "garbled", id="deep"),
-        pytest.param(HELLO.replace(b":1,", b":2,"), "version", id="newer"),
+        pytest.param(HELLO.replace(b":2,", b":3,"), "version", id="newer"),
         pytest.param(HELLO + b"x" * 2_000_000, "line_too_long", id="endless"),
     ],
 )
@@ -102,7 +107,8 @@ def test_a_bad_hook_line_is_answered_and_counted(shared, data, reason):
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             client.sendall(data)
 
-        assert client.recv(1024) == b'{"type":"error","reason":"%s"}\n' % reason.encode()
+        answer = json.loads(client.recv(4096))
+    assert answer == {"type": "error", "reason": reason, "message": ANY}
     assert shared.value("hook_errors_total", reason=reason) == before + 1
 
 

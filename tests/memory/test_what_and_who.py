@@ -121,7 +121,7 @@ def test_copies_can_be_purged_under_a_running_daemon_or_turned_off(start):
     daemon.cli("purge", "--store", "policy", "--yes")
 
     assert not journal_holds(daemon, "hunter2")
-    assert "it was purged" in daemon.cli("findings", finding["id"])
+    assert "was purged" in daemon.cli("findings", finding["id"])
     assert "stop the daemon" in daemon.cli("purge", "--spans", "--yes", status=2)
     daemon.stop()
     assert "knows no store" in daemon.cli("purge", "--store", "typo", "--spans", "--yes", status=2)

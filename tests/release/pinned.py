@@ -33,10 +33,10 @@ def dump(fleet):
     return "".join(line for line in lines if line.strip() and not line.startswith(("--", "\\")))
 
 
-def scrape_after_replay(release, daemon):
+def scrape_after_session(release, daemon):
     assert daemon.post((release / "spans.json").read_bytes(), "application/json").status == 200
     daemon.wait_value("runs_total", 3)
-    return conversation.replay(records((release / "hook.jsonl").read_text()), daemon)
+    return conversation.scrape_after(daemon)
 
 
 def still_has(old, new):

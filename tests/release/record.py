@@ -28,7 +28,7 @@ def record(folder, scratch, fleet):
     folder.mkdir()
     messages = conversation.listen(scratch / "recorded")
     for message in messages:
-        message.update(dict.fromkeys(message.keys() & {"token", "device", "inode"}, "0"))
+        message.update(dict.fromkeys(message.keys() & {"token"}, "0" * 16))
     (folder / "hook.jsonl").write_text("".join(json.dumps(each) + "\n" for each in messages))
     runs = [
         *spans.run("night-1", start=time.time() - 60),
@@ -37,7 +37,7 @@ def record(folder, scratch, fleet):
     ]
     (folder / "spans.json").write_bytes(spans.to_json(spans.request(runs)) + b"\n")
     with Daemon(scratch / "daemon", host="worker-1") as daemon:
-        (folder / "scrape.txt").write_text(pinned.scrape_after_replay(folder, daemon))
+        (folder / "scrape.txt").write_text(pinned.scrape_after_session(folder, daemon))
         assert daemon.stop() == 0
         daemon.configure(fleet=fleet.settings(content=True))
         _plant_a_line(daemon.start())

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import sqlite3
 from pathlib import Path
 
@@ -10,13 +11,13 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from cli.commands import run
-from release import conversation, pinned
+from release import pinned
 
 pytestmark = pytest.mark.parametrize("release", pinned.RELEASES, ids=lambda folder: folder.name)
 
-VARIES = re.compile(
-    r"^process_|_timestamp_seconds$|_journal_.*bytes$|_build_info$|_content_checks_"
-)
+VARIES = re.compile(r"^process_|_timestamp_seconds$|_journal_.*bytes$|_content_checks_")
+BY_TIMING = {"upload_refused", "mount_missed"}
+"""Labels of what is counted or not, according to who is faster: the worker or the daemon."""
 KEPT_TABLES = {
     "spans.db": ("batches", "trace_batches", "runs", "links", "findings"),
     "memory.db": ("mounts", "changes", "contents", "growth", "findings"),
@@ -87,11 +88,11 @@ def test_the_daemon_opens_its_journal_whole(release, tmp_path, start):
             assert pinned.still_has(recorded["records"], new) == recorded["records"], line
 
 
-def test_its_hook_and_its_spans_give_the_same_scrape(release, daemon):
+def test_the_same_session_and_spans_give_the_same_scrape(release, daemon):
     def series(text):
         return {
             (family.type, s.name, *sorted(s.labels.items())): 0
-            if VARIES.search(s.name)
+            if VARIES.search(s.name) or BY_TIMING & {*s.labels.values()}
             else s.value
             for family in text_string_to_metric_families(text)
             for s in family.samples
@@ -99,25 +100,19 @@ def test_its_hook_and_its_spans_give_the_same_scrape(release, daemon):
         }
 
     old = series((release / "scrape.txt").read_text())
-    new = series(pinned.scrape_after_replay(release, daemon))
-    assert {key: new.get(key) for key in old} == pytest.approx(old)
+    new = series(pinned.scrape_after_session(release, daemon))
+    assert {k: (v, new.get(k)) for k, v in old.items() if new.get(k) != pytest.approx(v)} == {}
 
 
-def test_the_hook_still_says_what_its_daemon_needs(release, tmp_path):
-    """How often a worker lists a store or reports progress depends on time; ids, on chance."""
-    old = pinned.records((release / "hook.jsonl").read_text())
-    chance = {"token", "device", "inode", "session_id", "report", "time", "window"}
-    chance |= {"tool_call_id", "hashes"}
-    known = {m["type"] for m in old} - {"listed"}
-    old, new = (
-        [{k: k in chance or v for k, v in m.items()} for m in messages if m["type"] in known]
-        for messages in (old, conversation.listen(tmp_path))
-    )
-    for messages in old, new:
-        progress = [at for at, message in enumerate(messages) if message["type"] == "session"]
-        for at in reversed(progress[1:-1]):  # The first and the last report keep their places.
-            del messages[at]
-    assert pinned.still_has(old, new) == old
+def test_its_hook_is_told_to_upgrade_and_the_daemon_says_that_it_is_blind(release, daemon):
+    hello = pinned.records((release / "hook.jsonl").read_text())[0]
+    with socket.socket(socket.AF_UNIX) as link:
+        link.connect(daemon.hook_socket)
+        link.sendall(json.dumps(hello | {"token": "t" * 32}).encode() + b"\n")
+        answer = json.loads(link.makefile().readline())
+
+    assert answer["reason"] == "version" and "Upgrade" in answer["message"]
+    daemon.wait_value("memory_blind", 1, reason="old_hook")
 
 
 def test_this_version_has_a_number_of_its_own_and_a_heading_in_the_changelog(release):

@@ -13,13 +13,12 @@ from click.testing import CliRunner
 from harness import spans
 from sidewatch.cli import main
 from sidewatch.config import sources
+from sidewatch.disk.folder import Folder
 from sidewatch.findings.records import Finding
 from sidewatch.findings.rules import RULES
 from sidewatch.journal import database, tables
 from sidewatch.journal.memory import MemoryJournal, Update
 from sidewatch.journal.spans import SpanJournal
-from sidewatch.memory.fs.folder import Folder
-from sidewatch.memory.mounts.roots import mount_id
 from sidewatch.otlp.reader import Reader
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.traces import convention, grouping, run_rules
@@ -78,7 +77,7 @@ class Journal:
         hashes = {key: hashlib.sha256(data) for key, data in versions.items() if data is not None}
         made = finding(rule, **{key: each.hexdigest() for key, each in hashes.items()} | fields)
         contents = {each.digest(): (made.store, versions[key]) for key, each in hashes.items()}
-        self.memory.apply(Update(findings=[made], contents=contents), 2**30)
+        self.memory.apply(Update(findings={made.id: made}, contents=contents), 2**30)
         return made
 
     def add_store(self, name, files=None, history=(), **fields):
@@ -92,7 +91,7 @@ class Journal:
             for path, data in files.items():
                 (self.root / name / path).write_bytes(data)
             folder = Folder(str(self.root / name))
-            fields["id"] = mount_id(name, folder)
+            fields |= {"id": folder.identity, "folder_identity": folder.identity}
             folder.close()
         count = history[-1] if history else len(files or ())
         record = MountRecord(root=str(self.root), store=name, started=now, files=count, **fields)

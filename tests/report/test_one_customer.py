@@ -51,7 +51,7 @@ def add_customer(journal, name, other):
         new_addresses=((1, 0),),
         **store,
     )
-    journal.memory.apply(Update(changes=[change]), 2**30)
+    journal.memory.apply(Update(changes={change.id: change}), 2**30)
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +122,9 @@ def test_a_session_is_reported_from_its_start_however_long_ago(journal):
 def test_two_stores_with_one_folder_are_told_apart_by_id(journal):
     for name in ("acme", "zorg"):
         found = journal.add_finding("bypass_write", store="notes", store_id=name, path=f"/{name}")
-    journal.memory.apply(Update(findings=[replace(found, id="0" * 16, store_id=None)]), 2**30)
+    journal.memory.apply(
+        Update(findings={"0" * 16: replace(found, id="0" * 16, store_id=None)}), 2**30
+    )
 
     assert "names 2 stores" in invoke(journal.config, "--store", "notes", "-o", "-").output
     assert "zorg" not in journal.report("--store", "acme")

@@ -91,7 +91,7 @@ def test_many_hits_are_a_few_findings_and_none_comes_back(daemon):
     daemon.stop()
     found = daemon.records("findings", "--rule", "secret_in_memory", "-n", "0")
     [rest] = [finding for finding in found if "files" in finding]
-    assert len(found) == 41 and "there are 360" in rest["message"]
+    assert len(found) == 41 and "found 360 times" in rest["message"]
 
 
 def test_a_secret_written_during_a_download_and_torn_down_at_once_is_found(start):
@@ -120,6 +120,7 @@ def test_what_was_gone_unread_is_counted_and_found_at_the_next_mount(daemon):
         with frozen(daemon):
             append(folder / "a.md", token())
             hook.say("uploaded", mount=1, path="/a.md", sha256=sha256(text))
+            hook.result({"path": "/a.md", "sha256": sha256(text)})
             shutil.rmtree(folder)
         hook.say("end", mount=1)
         handled(daemon, 1, "missed")

@@ -27,7 +27,7 @@ def test_sessions_that_come_back_days_later_cost_no_more(tmp_path, stack, monkey
         mount = MountRecord(id=f"m{item}", root="/", started=start, ended=start + 9, **named)
         what = {"path": f"/{item}.md", "operation": "create", "verdict": "local"}
         change = Change(id=f"c{item}", time=start + 5, window=(start, start + 5), **what, **named)
-        journal.memory.apply(Update(mounts={mount.id: mount}, changes=[change]), 2**30)
+        journal.memory.apply(Update(mounts={mount.id: mount}, changes={change.id: change}), 2**30)
         run = summary("success", session_id=session, store_ids=("memstore_1",))
         journal.add_runs([replace(run, started=start, ended=start + 9)])
     records = stack.enter_context(contextlib.closing(Archive(tmp_path / "state")))

@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 from harness.waiting import wait_for
+from sidewatch.disk.layout import MARKER
 from sidewatch.memory.hook import wire
 from sidewatch.worker import memory_hook
-from sidewatch.worker.served import MARKER
 
 TEMPORARY = ".secure-fs-tmp-0123456789abcdef"
 
@@ -89,13 +89,16 @@ class Worker:
 
     write_bytes = 1
     """A write that is under way shows a multiple of this."""
+    has_own_credential = True
 
     def __init__(self, socket_path, root, **guards):
         self.hook, self.root = memory_hook(socket_path, **guards), Path(root)
-        self.folder, self._numbers = self.root / "store", itertools.count(1)
+        self.folder, self._numbers, self.work = self.root / "store", itertools.count(1), None
 
     def call(self, method, target, answer=None, body=None, status=200):
-        exchange = self.hook.begin(method, f"/v1/{target}", body)
+        # Each work item has a credential of its own.
+        headers = {"authorization": f"Bearer {self.work}"} if self.has_own_credential else {}
+        exchange = self.hook.begin(method, f"/v1/{target}", body, headers)
         if not exchange.refusal:
             exchange.answered(status, answer)
         return exchange

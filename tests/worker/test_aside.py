@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sidewatch.worker import leftovers
-from sidewatch.worker.folder import Folder
+from sidewatch.worker.undo import leftovers
 from worker.hooked import on_disk
 
 MEMORIES = {"/f.md": "one\n"}
@@ -45,7 +44,7 @@ def test_a_folder_is_moved_only_once_its_claim_has_lapsed(tmp_path):
     (folder / "a.md").write_text("unsaved")
 
     assert leftovers.put_aside(str(folder), str(tmp_path)) is None  # Its worker has no hook.
-    claim = leftovers.claim(Folder(str(folder)))
+    claim = leftovers.claim(str(folder))
     assert leftovers.put_aside(str(folder), str(tmp_path)) is None
     os.close(claim)
     aside = leftovers.put_aside(str(folder), str(tmp_path))

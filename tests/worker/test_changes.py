@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from sidewatch.worker import served
-from sidewatch.worker.read_only import checks, comparison, undo
+from sidewatch.worker import comparison, observer, served
+from sidewatch.worker.undo import repair
 from worker.hooked import TEMPORARY, let_times_settle, on_disk, sha256
 
 MEMORIES = {"/f.md": "one\n", "/g.md": "two\n", "/sub/h.md": "three\n"}
@@ -24,7 +24,7 @@ CHANGES = {
     "truncate -s 10G f.md": [("modify", "/f.md")],
     "rm f.md": [("delete", "/f.md")],
     "rm g.md; echo new > n.md": [("delete", "/g.md"), ("create", "/n.md")],
-    "mv f.md sub/moved.md": [("rename", "/f.md")],
+    "mv f.md sub/moved.md": [("delete", "/f.md"), ("create", "/sub/moved.md")],
     "mkdir -p a/b; echo x > a/b/c": [("create", "/a/b/c")],
     "printf x > $'\\xff\\n'": [("create", "/\\xff\n")],
     f"touch {TEMPORARY}": [("create", f"/{TEMPORARY}")],
@@ -44,8 +44,19 @@ def bash(command, folder):
     subprocess.run(["bash", "-ec", command], cwd=folder, check=True, capture_output=True)
 
 
+def operations(messages):
+    def operation(message):
+        return "delete" if "sha256" not in message else "modify" if message["before"] else "create"
+
+    return sorted((operation(m), m["path"]) for m in messages if not m.get("served"))
+
+
 def changes(listener):
-    return [(message["operation"], message["path"]) for message in listener.heard("changed")]
+    return operations(listener.heard("changed"))
+
+
+def failures(listener):
+    return {m["path"]: m["undo_failure"] for m in listener.heard("changed") if "undo_failure" in m}
 
 
 @pytest.fixture(params=["stat", "inotify"])
@@ -63,8 +74,8 @@ def test_a_change_is_reported_once_and_left_alone(hooked, listener, command):
 
     assert worker.tool() is None
     messages = listener.heard("changed")
-    assert [(m["operation"], m["path"]) for m in messages] == CHANGES[command]
-    assert not any(m["undoing"] or "content" in m for m in messages)
+    assert operations(messages) == sorted(CHANGES[command])
+    assert not any("undone" in m or "contents" in m for m in messages)
     worker.tool()
     assert changes(listener) == []
 
@@ -82,9 +93,9 @@ def test_undo_puts_it_back_and_touches_nothing_outside(hooked, listener, mechani
     assert {p.name for p in worker.folder.rglob("*") if p.is_dir()} == {"sub"}
     assert on_disk(worker.root / "outside") == {"/kept": "kept"}
     assert "Put back" in note and "\n" not in note.strip()
-    *changed, undone, result = listener.heard("changed", "undone", "result")
-    assert [(m["operation"], m["path"]) for m in changed] == CHANGES[command]
-    assert (undone["failed"], result) == ([], {"type": "result", "mount": 1, "compared": True})
+    changed = listener.heard("changed")
+    assert operations(changed) == sorted(CHANGES[command])
+    assert all(message["undone"] for message in changed)
     assert worker.tool() is None
     bash(command.replace("../away", "../away2").replace("../link", "../link2"), worker.folder)
     assert worker.tool() and on_disk(worker.folder) == MEMORIES
@@ -109,7 +120,8 @@ def test_a_file_whose_times_were_trusted_is_looked_at_again(hooked, listener, me
 
     assert worker.tool()
     [change] = listener.heard("changed")
-    assert (base64.b64decode(change["content"]), change["sha256"]) == (b"six\n", sha256("six\n"))
+    assert [*map(base64.b64decode, change["contents"])] == [b"six\n", b"one\n"]
+    assert change["sha256"] == sha256("six\n")
 
 
 def test_a_write_through_an_open_mapping_moves_no_time_and_is_found(hooked):
@@ -163,34 +175,32 @@ def test_undo_does_not_follow_a_link_above_the_store_and_says_that_it_failed(hoo
 
     assert "Could not be put back" in worker.tool()
     assert on_disk(other) == {"/store/kept": "kept"}
-    [undone] = listener.heard("undone")
-    assert undone["failed"][0] == ["/", "a folder above the store was replaced by a link"]
+    assert failures(listener)["/"] == "a folder above the store was replaced by a link"
 
 
 def test_copies_move_to_a_file_and_past_their_limit_the_finding_says_so(
     hooked, listener, monkeypatch
 ):
     monkeypatch.setattr(served, "COPIES_IN_MEMORY_BYTES", 10)
-    monkeypatch.setattr(served, "MAX_COPIES_BYTES", 25)
+    monkeypatch.setattr(served, "MAX_COPIES_BYTES", 28)
     worker = hooked(undo=True).start(MEMORIES)
     bash("echo x | tee g.md sub/h.md", worker.folder)
 
     assert "Could not be put back" in worker.tool()
     assert on_disk(worker.folder) == MEMORIES | {"/sub/h.md": "x\n"}
-    assert listener.heard("undone")[0]["failed"] == [
-        ["/sub/h.md", "the hook could keep no copy of it"]
-    ]
+    assert failures(listener) == {"/sub/h.md": "the hook could keep no copy of it"}
     assert worker.tool() is None
 
 
 def test_a_flood_is_undone_whole_and_counted(hooked, listener, monkeypatch):
-    monkeypatch.setattr(checks, "MAX_CHANGES", 5)
+    monkeypatch.setattr(observer, "MAX_CHANGES", 5)
     worker = hooked(undo=True).start(MEMORIES)
     bash("touch {1..30}", worker.folder)
 
     assert "and 27 more" in worker.tool()
     assert on_disk(worker.folder) == MEMORIES
-    assert [m.get("omitted") for m in listener.heard("changed")] == [None] * 4 + [25]
+    *changed, compared, _ = listener.heard("changed", "compared")
+    assert (len(changed), compared["omitted"]) == (5, 25)
 
 
 def test_a_result_that_is_posted_again_keeps_its_note(hooked):
@@ -220,7 +230,7 @@ def test_a_change_that_a_pull_is_about_to_overwrite_is_reported_first(hooked, li
     bash("echo x >> f.md", worker.folder)
     worker.fetch("/f.md")
 
-    assert [m["type"] for m in listener.heard()] == ["changed", "fetched"]
+    assert [m["type"] for m in listener.heard()] == ["changed", "compared", "fetched"]
 
 
 @pytest.mark.parametrize("guards", [{}, {"undo": True}])
@@ -254,14 +264,19 @@ def test_whatever_is_done_during_a_pull_the_store_ends_as_the_servers(hooked, se
             if chance.random() < 0.3:
                 worker.tool()
         with monkeypatch.context() as patched:
-            patched.setattr(undo, "PULL_SECONDS", 0)
+            patched.setattr(repair, "PULL_SECONDS", 0)
             worker.tool()
         assert on_disk(worker.folder) == worker.server
         worker.synced = dict(worker.server)
 
 
-def test_two_sessions_on_one_store_are_not_judged_by_each_others_requests(hooked, listener):
-    first = hooked(undo=True).start(MEMORIES)
+@pytest.mark.parametrize("has_own_credential", [True, False])
+def test_two_sessions_on_one_store_are_not_judged_by_each_others_requests(
+    hooked, listener, has_own_credential
+):
+    first = hooked(undo=True)
+    first.has_own_credential = has_own_credential
+    first.start(MEMORIES)
     second = copy.copy(first)
     second.folder = first.root / "elsewhere" / "store"
     second.start(MEMORIES, session_id="sesn_2")
@@ -277,7 +292,7 @@ def test_two_sessions_on_one_store_are_not_judged_by_each_others_requests(hooked
 
 
 def test_a_version_that_the_worker_adopts_from_disk_is_not_undone_for_good(hooked, monkeypatch):
-    monkeypatch.setattr(undo, "PULL_SECONDS", 0)
+    monkeypatch.setattr(repair, "PULL_SECONDS", 0)
     worker = hooked(undo=True).start(MEMORIES)
     bash("echo six > f.md", worker.folder)
     worker.server["/f.md"] = "six\n"

@@ -14,6 +14,7 @@ from harness.workers import worker
 from memory.scene import LANGUAGES, wait_until_gone, wait_until_mounted
 from sidewatch.demo.session import Session
 from sidewatch.demo.session import Store as CannedStore
+from sidewatch.disk.layout import MARKER
 from sidewatch.worker import memory_hook
 from worker_rig import Store
 from worker_rig.api import Refusal
@@ -26,6 +27,7 @@ def test_it_imports_neither_grpc_nor_the_daemon():
     assert not {"grpc", "msgspec", "structlog", "anthropic"} & set(modules)
     others = {m for m in modules if re.match(r"sidewatch\.(?!worker|content)", m)}
     shared = "errors", "hook_socket", "findings", "findings.failure_classes"
+    shared += "disk", "disk.folder", "disk.layout", "disk.manifest"
     assert others == {f"sidewatch.{name}" for name in shared}
 
 
@@ -73,8 +75,13 @@ def test_it_reconnects_with_its_token_and_repeats_hashes_but_never_content(liste
     listener.drop()
     repeated = listener.heard()
 
-    assert [m["type"] for m in live] == ["hello", "ready", "session", "attach", "fetched"]
-    assert repeated == [live[0], *live[2:], live[1]]
+    def state(messages):
+        files = [file for m in messages if m["type"] == "fetched" for file in m["files"]]
+        return files, [m for m in messages if m["type"] not in ("fetched", "ready", "running")]
+
+    assert [m["type"] for m in live[:4]] == ["hello", "ready", "session", "attach"]
+    assert [path for path, _ in state(live)[0]] == [MARKER, "/a.md"]
+    assert state(repeated) == state(live) and repeated[-1] == {"type": "ready"}
     assert "the content" not in str(live)
 
 
@@ -85,15 +92,15 @@ def test_a_lost_answer_is_settled_and_the_ended_mount_kept_until_taken(daemon, l
             raise Refusal(502, "bad gateway")
 
     def kinds():
-        return [m["type"] for m in listener.heard("ended", "unanswered", "uploaded", "end")]
+        return [m["type"] for m in listener.heard("attach", "unanswered", "uploaded", "end")]
 
     with worker(daemon, language, env={"SIDEWATCH_HOOK_SOCKET": listener.path}) as rig:
         rig.api.after.append(lose_the_answer)
         with rig.session([Store("notes")]) as session:
             session.tool("bash", command=f"echo new > {session.path('notes', '/n.md')}")
-        assert kinds() == ["unanswered", "uploaded", "end"]
+        assert kinds() == ["attach", "unanswered", "uploaded", "end"]
         listener.drop()
-        assert kinds() == ["ended", "uploaded", "end"]
+        assert kinds() == ["attach", "uploaded", "end"]
         listener.say(type="taken", mount=1)
         listener.drop()
         assert kinds() == []
@@ -113,7 +120,7 @@ def test_an_answer_it_cannot_follow_fails_nothing_and_shows_as_a_lost_hook(daemo
 
     answer = SimpleNamespace(status_code=200, json=body)
     url = f"/v1/memory_stores/{store.id}/memories/mem_0"
-    request = SimpleNamespace(method="GET", url=url, query_params={}, json=None)
+    request = SimpleNamespace(method="GET", url=url, query_params={}, json=None, headers={})
 
     assert asyncio.run(hook(request, api)) is answer
     assert asyncio.run(hook(object(), api)) is answer

@@ -1,11 +1,10 @@
 """What the hook tells a daemon that was away, and what became of uploads."""
 
-from unittest.mock import ANY
-
 import pytest
 
 from harness.waiting import wait_for
-from sidewatch.memory.verdicts.manifest import Manifest, Match
+from sidewatch.disk.layout import MARKER
+from sidewatch.disk.manifest import Manifest
 from sidewatch.worker import connection, receipts
 from worker.hooked import on_disk, sha256
 
@@ -30,14 +29,13 @@ def test_an_ended_mount_is_repeated_until_it_is_taken(hooked, listener):
     worker.tool()
     worker.stop()
 
-    hello, ended, _, changed, _, end, *_ = replay(listener)
-    assert (hello["receipts"], ended["type"], ended["session_id"]) == (True, "ended", "sesn_1")
-    assert ended["began"] <= changed["window"][0] <= changed["window"][1] <= ended["ended"]
+    attach, changed, end = replay(listener, "attach", "changed", "end")
+    assert attach["session_id"] == "sesn_1"
     assert (changed["path"], changed["sha256"]) == ("/f.md", sha256("planted"))
-    assert end == {"type": "end", "mount": 1, "checked": True, "time": ANY}
+    assert end == {"type": "end", "mount": 1, "checked": True}
     listener.say(type="of a later version")
     listener.say(type="taken", mount=1)
-    assert replay(listener, "ended") == []
+    assert replay(listener, "attach") == []
 
 
 def test_a_session_that_ends_inside_a_tool_call_is_not_called_checked(hooked, listener):
@@ -45,18 +43,17 @@ def test_a_session_that_ends_inside_a_tool_call_is_not_called_checked(hooked, li
     worker.event("agent.tool_use", name="bash", input={"command": "sleep 100"})
     worker.stop()
 
-    assert listener.heard("end") == [{"type": "end", "mount": 1, "checked": False, "time": ANY}]
+    assert listener.heard("end") == [{"type": "end", "mount": 1, "checked": False}]
 
 
 def test_past_the_bound_mounts_without_news_go_first_and_are_counted(monkeypatch):
     monkeypatch.setattr(receipts, "MAX_MOUNTS", 2)
     ended = receipts.EndedMounts()
-    for number, kind, was_sent in (1, "changed", False), (2, "end", False), (3, "changed", True):
-        ended.keep(number, [{"type": "ended", "mount": number}, {"type": kind}], was_sent)
-    assert (ended.forgotten, b'"mount":3' in ended.replay()) == (0, False)
+    for number, kind in (1, "changed"), (2, "end"), (3, "changed"):
+        ended.keep(number, [{"type": "attach", "mount": number}, {"type": kind}])
 
-    ended.keep(4, [{"type": "ended", "mount": 4}], was_sent=False)
-    assert (ended.forgotten, b'"mount":1' in ended.replay()) == (1, True)
+    kept = [f'"mount":{number}'.encode() in ended.replay() for number in (1, 2, 3)]
+    assert (ended.forgotten, kept) == (1, [True, False, True])
 
 
 def test_at_each_moment_of_a_pull_the_replay_allows_what_is_on_disk(hooked, listener):
@@ -68,16 +65,14 @@ def test_at_each_moment_of_a_pull_the_replay_allows_what_is_on_disk(hooked, list
             manifest, disk = Manifest(), on_disk(worker.folder)
             for message in replay(listener, "fetched"):
                 for path, digest in message["files"]:
-                    manifest.announce(path, digest and bytes.fromhex(digest))
+                    manifest.announce(path, bytes.fromhex(digest or ""))
             for path in MEMORIES:
-                digest = bytes.fromhex(sha256(disk[path])) if path in disk else None
-                is_partial = path not in worker.synced and manifest.awaits(path)
-                assert is_partial or manifest.match(path, digest) is not Match.NONE
+                digest = bytes.fromhex(sha256(disk[path])) if path in disk else b""
+                is_partial = path not in worker.synced and path in manifest.awaited
+                assert is_partial or manifest.allows(path, digest)
 
-    assert replay(listener, "fetched")[0]["files"] == [
-        ["/g.md", None],
-        ["/f.md", sha256("newer\n")],
-    ]
+    files = [file for file in replay(listener, "fetched")[0]["files"] if file[0] != MARKER]
+    assert files == [["/f.md", sha256("newer\n")]]
 
 
 @pytest.mark.parametrize("status", [None, 200, 502], ids=["lost", "cut off", "gateway"])

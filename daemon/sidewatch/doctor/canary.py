@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from sidewatch.config.settings import Settings
+from sidewatch.disk.layout import MARKER
 from sidewatch.doctor.results import Result, fail
 from sidewatch.doctor.running import Daemon
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding
 from sidewatch.journal.memory import MemoryReader
-from sidewatch.stores.files import MARKER
 from sidewatch.stores.mounts import CANARY_ROOT, MountRecord
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sidewatch.config.memory import Memory
+from sidewatch.disk.inotify import Inotify
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import Daemon, Report
 from sidewatch.memory.fs.fanotify import Fanotify
-from sidewatch.memory.fs.inotify import Inotify
 
 DEFAULT_QUEUE = 16_384
 _GRANT_ADMIN = (
@@ -44,7 +44,7 @@ def _instances() -> Iterator[Result]:
     try:
         with contextlib.ExitStack() as stack:
             for _ in range(2):
-                stack.callback(Inotify().release)
+                stack.callback(Inotify().close)
     except OSError:
         fix = "Raise fs.inotify.max_user_instances with sysctl."
         yield fail("inotify", f"{user()} cannot open the two instances that the daemon needs.", fix)

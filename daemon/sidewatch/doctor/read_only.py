@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sidewatch.config.settings import Settings
+from sidewatch.disk.folder import Folder
+from sidewatch.disk.layout import MARKER, store_id_in
 from sidewatch.doctor.results import Result, warn
 from sidewatch.errors import SidewatchError
 from sidewatch.journal.memory import MemoryReader
-from sidewatch.memory.fs.folder import Folder
 from sidewatch.memory.mounts.roots import expand
-from sidewatch.stores.files import MARKER, store_id_in
 from sidewatch.stores.identity import StoreIdentity
 from sidewatch.text import from_path
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from sidewatch.config.memory import Memory
 from sidewatch.config.settings import Settings
+from sidewatch.disk.folder import Folder
 from sidewatch.doctor import kernel
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import Daemon, Report
-from sidewatch.memory.fs.folder import Folder
 from sidewatch.memory.mounts import roots
 from sidewatch.text import from_path, plural
 

@@ -36,6 +36,10 @@ class Link(Record, frozen=True):
     kind: Literal["tool_call", "overlap", "background"]
     calls: tuple[Call, ...]
 
+    @property
+    def only_call_id(self) -> str | None:
+        return self.calls[0].tool_call_id if self.kind == "tool_call" else None
+
 
 Lines = tuple[tuple[int, int], ...]
 """The first and the last line of each run, counted from 1."""
@@ -61,7 +65,10 @@ class Linkable(Record, frozen=True, kw_only=True):
     candidates: tuple[Call, ...] = ()
 
     def linked(self, link: Link | None) -> Self:
-        return msgspec.structs.replace(self, **self.link_fields(link)) if link else self
+        """With what a link adds. A call that the hook has named stands against any other."""
+        if link is None or self.tool_call_id not in (None, link.only_call_id):
+            return self
+        return msgspec.structs.replace(self, **self.link_fields(link))
 
     def link_fields(self, link: Link) -> dict[str, object]:
         """What a link settles: the call itself, or just what all of its candidates share."""

@@ -57,7 +57,7 @@ class CopyEraser:
                 self._copies.add(sha256, copy.store, copy.data, wall)
         ended = any(mount.ended for mount in update.mounts.values())
         stores = {store for store, _ in update.contents.values()} | {
-            change.store for change in update.changes
+            change.store for change in update.changes.values()
         }
         live = "SELECT 1 FROM mounts WHERE store = ? AND ended IS NULL"
         if ended or not all(self._db.execute(live, (store,)).fetchone() for store in stores):
@@ -116,7 +116,7 @@ class CopyEraser:
 
 def _needed_by(update: Update) -> set[bytes]:
     needed = set(_as_bytes(update.cited))
-    for change in update.changes:
+    for change in update.changes.values():
         needed.update(_as_bytes((change.before_sha256, change.sha256)))
     for files in update.files.values():
         needed.update(entry.sha256 for entry in files.values() if entry)

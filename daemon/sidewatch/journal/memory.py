@@ -14,7 +14,7 @@ from sidewatch.journal import attachments, database, formats, privacy, tables
 from sidewatch.journal.checks import CheckTables
 from sidewatch.journal.copies import IN_A_CHANGE, IN_A_FINDING, Copies
 from sidewatch.journal.copy_eraser import CopyEraser
-from sidewatch.stores.files import Entry
+from sidewatch.stores.files import Entry, PathHistory
 from sidewatch.stores.mounts import MountRecord, latest_of_each_store
 from sidewatch.stores.saving import Update
 
@@ -69,13 +69,18 @@ class MemoryReader:
         query = "SELECT body FROM mounts WHERE store = ? ORDER BY updated DESC LIMIT 1"
         return next(tables.records(self.db, MountRecord, query, store), None)
 
-    def mounts_since(self, store: str, since: float) -> list[MountRecord]:
-        query = "SELECT body FROM mounts WHERE store = ? AND (updated >= ? OR ended IS NULL)"
-        return list(tables.records(self.db, MountRecord, query, store, since))
+    def mount(self, mount_id: str) -> MountRecord | None:
+        query = "SELECT body FROM mounts WHERE id = ?"
+        return next(tables.records(self.db, MountRecord, query, mount_id), None)
 
-    def changes_since(self, store: str, since: float) -> list[Change]:
-        query = "SELECT body FROM changes WHERE time >= ? AND store = ?"
-        return list(tables.records(self.db, Change, query, since, store))
+    def change(self, change_id: str) -> Change | None:
+        query = "SELECT body FROM changes WHERE id = ?"
+        return next(tables.records(self.db, Change, query, change_id), None)
+
+    def histories(self, mount_id: str) -> dict[str, PathHistory]:
+        decode = msgspec.msgpack.Decoder(PathHistory).decode
+        rows = self.db.execute("SELECT path, body FROM histories WHERE mount_id = ?", (mount_id,))
+        return {path: decode(body) for path, body in rows}
 
     def latest_changes(self, count: int) -> list[Change]:
         query = "SELECT body FROM changes ORDER BY seq DESC LIMIT ?"
@@ -170,6 +175,12 @@ class MemoryJournal(MemoryReader):
             db.executemany("DELETE FROM files WHERE mount_id = ?", zip(update.relisted))
             for mount_id, files in update.files.items():
                 self._save_files(mount_id, files)
+            histories = [
+                (mount_id, path, msgspec.msgpack.encode(history))
+                for mount_id, paths in update.histories.items()
+                for path, history in paths.items()
+            ]
+            tables.insert(db, "INSERT OR REPLACE INTO histories", histories)
             for record in update.mounts.values():
                 self._save_mount(record)
             db.executemany("INSERT OR REPLACE INTO roots VALUES (?,?)", update.roots.items())
@@ -178,9 +189,9 @@ class MemoryJournal(MemoryReader):
                     copies.add(sha256, store, data, wall)
             db.executemany(
                 "INSERT OR IGNORE INTO changes (id, time, store, body) VALUES (?,?,?,?)",
-                [(c.id, c.time, c.store, tables.body(c)) for c in update.changes],
+                [(c.id, c.time, c.store, tables.body(c)) for c in update.changes.values()],
             )
-            for finding in update.findings:
+            for finding in update.findings.values():
                 tables.add_finding(db, finding)
             for (table, key), fields in update.amendments.items():
                 db.execute(
@@ -188,7 +199,9 @@ class MemoryJournal(MemoryReader):
                     (msgspec.json.encode(fields).decode(), key),
                 )
             self._eraser.restore_for(update, wall)
-            changed = (each for c in update.changes for each in (c.before_sha256, c.sha256))
+            changed = (
+                each for c in update.changes.values() for each in (c.before_sha256, c.sha256)
+            )
             copies.pin([*changed, *update.replacements], IN_A_CHANGE, wall)
             self.checks.save(update)
             copies.pin(update.cited, IN_A_FINDING, wall)
@@ -235,6 +248,7 @@ class MemoryJournal(MemoryReader):
         if record.ended:
             self._copies.mount_ended = True
             self.db.execute("DELETE FROM files WHERE mount_id = ?", (record.id,))
+            self.db.execute("DELETE FROM histories WHERE mount_id = ?", (record.id,))
         if record.files and not record.is_canary:
             # The hour's largest, since a download or a teardown passes through every smaller size.
             self.db.execute(

@@ -14,7 +14,8 @@ import structlog
 
 from sidewatch.findings.records import Operation
 from sidewatch.findings.rules.read_only import BYPASS_WRITE, UNVERIFIED_WRITE
-from sidewatch.memory.mounts.mount import Mount
+from sidewatch.memory.mounts.watch import Watch
+from sidewatch.memory.verdicts.mount import Mount
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.stores import limits
 from sidewatch.stores.files import Problem
@@ -46,13 +47,17 @@ class _View(NamedTuple):
 
 
 class Host(NamedTuple):
+    """What is true of the daemon as a whole."""
+
     roots: dict[str, str] = {}
-    outside_roots: list[str] = []
     has_skipped: bool = False
     hooks: int = 0
+    has_old_hook: bool = False
 
 
 class Gauges:
+    """Keeps the latest view of each mount, and makes the stores' series when they are scraped."""
+
     def __init__(self, metrics: Catalog, journal: StoreJournal) -> None:
         self._metrics, self._journal = metrics, journal
         self._views: dict[str, _View] = {}
@@ -68,8 +73,8 @@ class Gauges:
     def has_news(self) -> bool:
         return bool(self._unpublished)
 
-    def note(self, mount: Mount) -> None:
-        record, settings = msgspec.structs.replace(mount.record), mount.settings
+    def note(self, mount: Mount, watch: Watch | None) -> None:
+        record, settings = msgspec.structs.replace(mount.record), mount.trail.settings
         if record.ended:
             self._unpublished[record.id] = None
             return
@@ -78,8 +83,9 @@ class Gauges:
         if record.session_stores:
             uses["instructions"] = record.instructions, limits.MAX_INSTRUCTIONS
         days_left = limits.days_left(record.files, settings.max_files, self._trend(record))
-        state, blind, scanned_at = mount.state, mount.blind_spots(), mount.scanner.completed_at
-        view = _View(record, blind, state.diverged, +state.problems, scanned_at, uses, days_left)
+        ledger, blind = mount.trail.ledger, _blind_spots(mount, watch)
+        scanned_at = watch.scanner.completed_at if watch else 0
+        view = _View(record, blind, ledger.diverged, +ledger.problems, scanned_at, uses, days_left)
         if view != self._views.get(record.id) or record.id in self._unpublished:
             self._unpublished[record.id] = view
 
@@ -93,6 +99,8 @@ class Gauges:
             self._views[key] = view
             if view.is_read:
                 self._warn_of_little_room(view)
+            if view.is_read and view.record.access == "read_only":
+                self._start_counters(view.record.store)
         self._is_stale |= bool(views)
 
     def publish_host(self, host: Host) -> None:
@@ -113,7 +121,9 @@ class Gauges:
     def _states(self, views: list[_View]) -> None:
         metrics, host, records = self._metrics, self._host, [view.record for view in views]
         blind = [(view.record.store, reason) for view in views for reason in sorted(view.blind)]
-        blind += [(store, "outside_root") for store in host.outside_roots]
+        if host.has_old_hook:  # It was refused before it could name its stores.
+            stores = [each.store for each in records if each.evidence != "manifest"]
+            blind += [(store, "old_hook") for store in stores or ["_unknown"]]
         blind += [("_overflow", "too_many_stores")] * host.has_skipped
         roots = Counter(host.roots.values())
         metrics.roots.replace(((s,), roots[s]) for s in ("watched", "missing", "unreadable"))
@@ -130,7 +140,8 @@ class Gauges:
         metrics.files.keep_worst(((r.store,), r.files) for r in records)
         metrics.bytes.keep_worst(((r.store,), r.bytes) for r in records)
         metrics.largest_file.keep_worst(((r.store,), r.largest) for r in records)
-        metrics.last_scan.keep_worst((((v.record.store,), v.scanned_at) for v in views), worst=min)
+        scans = [((view.record.store,), view.scanned_at) for view in views if view.scanned_at]
+        metrics.last_scan.keep_worst(scans, worst=min)
         read_only = [view for view in views if view.record.access == "read_only"]
         metrics.diverged.keep_worst(((v.record.store,), v.diverged) for v in read_only)
         metrics.unsyncable.keep_worst(
@@ -149,10 +160,12 @@ class Gauges:
         per_root = Counter(record.root for record in records)
         fullest = max((r.session_stores or per_root[r.root] for r in records), default=0)
         metrics.stores_ratio.set((), fullest / limits.MAX_STORES)
+
+    def _start_counters(self, store: str) -> None:
+        """A counter must be scraped at zero for its first increase to show."""
         for metric in filter(None, (BYPASS_WRITE.counter, UNVERIFIED_WRITE.counter)):
-            for view in read_only:
-                for operation in get_args(Operation):
-                    metrics.counters[metric].add((view.record.store, operation), 0)
+            for operation in get_args(Operation):
+                self._metrics.counters[metric].add((store, operation), 0)
 
     def _trend(self, record: MountRecord) -> float | None:
         if time.monotonic() - self._trends_at > TREND_SECONDS:
@@ -182,3 +195,17 @@ class Gauges:
             log.warning(
                 "limit_near", message=message, limit=limit, **({"store": store} if store else {})
             )
+
+
+def _blind_spots(mount: Mount, watch: Watch | None) -> set[str]:
+    """Why less is seen of a mount than should be. A hook that reads the files makes up for much."""
+    record, reasons = mount.record, set()
+    if watch and not mount.has_comparing_hook:
+        reasons = watch.faults()
+    elif mount.unseen == "outside_root" and not mount.has_comparing_hook:
+        reasons.add("outside_root")
+    if mount.has_lost_hook and not record.stuck:
+        reasons.add("hook_lost")
+    if mount.trail.settings.require == "proof" and record.evidence == "shape":
+        reasons.add("weak_evidence")
+    return set() if record.is_canary else reasons

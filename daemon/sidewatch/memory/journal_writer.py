@@ -1,34 +1,25 @@
-"""Pass on what the mounts come up with: to the reporter at once, and then to the journal."""
+"""Pass on what mounts and checks come up with: to the reporter at once, and then to the journal."""
 
 import sqlite3
 import time
-from typing import Protocol
+from collections.abc import Iterable
 
 import msgspec
 import structlog
 
 from sidewatch.config.settings import Settings
 from sidewatch.findings.masking import masked
-from sidewatch.findings.records import Change, Finding
-from sidewatch.memory.mounts.mount import Mount
+from sidewatch.findings.records import Change, Finding, stable_id
+from sidewatch.memory.contents.conclusions import Results
 from sidewatch.memory.verdicts import messages
-from sidewatch.memory.verdicts.hook_evidence import HookEvidence
-from sidewatch.memory.verdicts.outcomes import (
-    FileNotice,
-    Flood,
-    JudgedChange,
-    Outcome,
-    Overwritten,
-    Undone,
-    Uploaded,
-)
+from sidewatch.memory.verdicts.mount import Mount
+from sidewatch.memory.verdicts.outcomes import Amendment, Copy, Notice, Outcome, Report
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
-from sidewatch.stores import limits
-from sidewatch.stores.files import Entry
+from sidewatch.stores.checked import Checked, Sighting
+from sidewatch.stores.files import WEIGHT
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.stores.saving import StoreJournal, Table, Update
-from sidewatch.text import from_path
 
 log = structlog.get_logger()
 
@@ -42,24 +33,11 @@ SPARE_PATHS = 1000
 """With this many more unsaved paths than a mount has, its whole list is the shorter one."""
 
 
-class Follower(Protocol):
-    """The content checks, which must see all that passes here and may take no time over it."""
-
-    def saw_bytes(self, sha256: bytes, data: bytes) -> None: ...
-
-    def saw_change(self, record: MountRecord, path: str, change: Change) -> None: ...
-
-    def saw_result(
-        self, session_id: str, tool: str, call_id: str, at: float, hashes: bytes
-    ) -> None: ...
-
-    def saw_mount(self, mount: Mount) -> None: ...
-
-    def saw_only_hook(self, subject: object, record: MountRecord, hook: HookEvidence) -> None: ...
-
-
 class JournalWriter:
-    follower: Follower
+    """Gathers records into one update of memory.db, and answers as if that were saved already.
+
+    A record whose id is known is not added again, so a repeat after a restart is harmless.
+    """
 
     def __init__(
         self, settings: Settings, journal: StoreJournal, metrics: Catalog, reporter: Reporter
@@ -67,11 +45,11 @@ class JournalWriter:
         self.settings, self.journal = settings, journal
         self._metrics, self._reporter = metrics, reporter
         self.writable = True
-        self._erasing = False
         self.update = Update()
-        self._unsaved_findings: set[str] = set()
+        self._erasing = False
         self._copied_bytes = self._untrimmed = 0
-        self._saved: dict[str, MountRecord] = {}
+        self._live: dict[str, MountRecord] = {}
+        """Each mount that has not ended, as it was last noted."""
         self._next_save = self._next_trim = 0.0
 
     @property
@@ -87,121 +65,84 @@ class JournalWriter:
         waits = wanted or self._erasing or not self.writable or self.update != Update()
         return self._next_save if waits else max(self._next_save, self._next_trim)
 
+    def take(self, record: MountRecord, outcomes: Iterable[Outcome]) -> None:
+        for each in outcomes:
+            match each:
+                case Report():
+                    self._take_report(record, each)
+                case Amendment():
+                    self._take_amendment(record, each)
+                case Copy():
+                    self._keep(record, each)
+                case Notice():
+                    self._cite(each.keep_sha256)
+                    place = {"store": record.store} | ({"path": each.path} if each.path else {})
+                    self._reporter.notice(
+                        each.event, each.message, "".join(place.values()), **place
+                    )
+
+    def take_results(self, results: Results) -> None:
+        for record, outcome in results.outcomes:
+            self.take(record, [outcome])
+        for mount_id, holdings in results.holdings.items():
+            if (known := self.mount(mount_id)) and known.holdings != holdings:
+                self._put(msgspec.structs.replace(known, holdings=holdings))
+        update = self.update
+        # What is left out of these is worked out again, so nothing is lost.
+        if self.writable or len(update.checked) + len(update.sightings) < MAX_UNSAVED_RECORDS:
+            update.checked |= results.checked
+            update.sightings |= results.sightings
+            update.replacements |= results.replacements
+
     def raise_finding(self, finding: Finding) -> None:
-        self._reporter.report(finding := masked(finding))
+        """Report and save a finding. If it is known, only a group's count is brought up to date."""
+        finding = masked(finding)
+        if self.has_finding(finding.id):
+            if finding.paths:
+                self._amend("findings", finding.id, message=finding.message, files=finding.files)
+            return
+        self._reporter.report(finding)
         if self._has_room(len(self.update.findings)):
-            self.update.findings.append(finding)
-            self._unsaved_findings.add(finding.id)
+            self.update.findings[finding.id] = finding
             self._cite(finding.before_sha256, finding.after_sha256)
 
-    def raise_once(self, finding: Finding) -> None:
-        """For what a hook or a restart may repeat."""
-        if not self.has_finding(finding.id):
-            self.raise_finding(finding)
-
-    def amend(self, table: Table, key: str, **fields: object) -> None:
-        amendments = self.update.amendments
-        if (table, key) in amendments or self._has_room(len(amendments)):
-            amendments.setdefault((table, key), {}).update(fields)
-
-    def keep_copies(self, record: MountRecord, copies: list[tuple[Entry, bytes]]) -> None:
-        keeps = self.settings.memory.keep_content_bytes > 0
-        for entry, data in copies:
-            self.follower.saw_bytes(entry.sha256, data)
-            if (
-                keeps
-                and self._copied_bytes < MAX_UNSAVED_BYTES
-                and entry.sha256 not in self.update.contents
-            ):
-                self._copied_bytes += len(data) + len(entry.sha256)
-                self.update.contents[entry.sha256] = record.store, data
-            if entry.verdict in ("bypass", "unverified"):  # The hook's word may have come first.
-                self._cite(entry.sha256.hex())
-        copies.clear()
-
-    def collect(self, mount: Mount, everything: bool = False) -> bool:
-        """Returns False while findings are held, and with them the state that they leave."""
-        record, update, state = mount.record, self.update, mount.state
-        self.keep_copies(record, mount.copies)
-        self.take(record, mount.take_outcomes(time.monotonic(), everything))
-        self.follower.saw_mount(mount)
-        if mount.floods.holds:
-            return False
+    def note_state(self, mount: Mount) -> None:
+        """Have a mount saved as it stands. Call it only when none of its changes is held back."""
+        record, update, ledger = mount.record, self.update, mount.trail.ledger
         if record.ended:
             update.files.pop(record.id, None)
-        elif state.unsaved:
+            update.histories.pop(record.id, None)
+            update.relisted.discard(record.id)
+        elif ledger.unsaved:
+            histories = update.histories.setdefault(record.id, {})
+            histories.update((path, ledger.copy(path)) for path in ledger.unsaved)
+            ledger.unsaved.clear()
+        if mount.folder and (view := mount.folder.view).unsaved:
             files = update.files.setdefault(record.id, {})
-            files.update((path, state.entries.get(path)) for path in state.unsaved)
-            if len(files) > len(state.entries) + SPARE_PATHS:
-                update.files[record.id] = dict(state.entries)
+            files.update((path, view.entries.get(path)) for path in view.unsaved)
+            view.unsaved.clear()
+            if len(files) > len(view.entries) + SPARE_PATHS:
+                update.files[record.id] = dict(view.entries)
                 update.relisted.add(record.id)
-        state.unsaved.clear()
-        self.note(record)
-        return True
-
-    def take(self, record: MountRecord, outcomes: list[Outcome]) -> None:
-        wall, undone = time.time(), {}
-        for each in outcomes:
-            if isinstance(each, Undone) and (each.failure or each.finding_id not in undone):
-                undone[each.finding_id] = each
-        for outcome in outcomes:
-            match outcome:
-                case JudgedChange(verdict="local"):
-                    self._changed(record, outcome, None, wall)
-                case JudgedChange():
-                    self._changed(record, outcome, outcome.id, wall)
-                    result = undone.pop(outcome.id, None)
-                    self.raise_finding(messages.write_finding(record, outcome, wall, result))
-                case FileNotice():
-                    self._noticed(record, outcome, wall)
-                case Flood():
-                    self._flooded(record, outcome, undone, wall)
-                case Overwritten() if record.guards.undo:
-                    pass  # That is the repair, which the hook reports itself.
-                case Overwritten() if self.has_finding(outcome.finding_id):
-                    log.info("finding_overwritten", id=outcome.finding_id, store=record.store)
-                    self.amend("findings", outcome.finding_id, overwritten_at=wall)
-                case Uploaded():
-                    self.amend("changes", outcome.change_id, uploaded=True)
-        for key, result in undone.items():
-            if self.has_finding(key):
-                fields = messages.undo_fields(result)
-                log.info("finding_undone", id=key, store=record.store, **fields)
-                self.amend("findings", key, **fields)
-
-    def note(self, record: MountRecord) -> None:
-        """Have the record saved if it has changed, or if its hourly sample of growth is due."""
-        wall, mounts = time.time(), self.update.mounts
-        if self._saved.get(record.id) != record or wall // 3600 != record.updated // 3600:
+        last, wall = self._live.get(record.id), time.time()
+        record.holdings = last.holdings if last else record.holdings
+        if last != record or wall // 3600 != record.updated // 3600:  # Growth is sampled hourly.
             record.updated = wall
-            mounts[record.id] = self._saved[record.id] = msgspec.structs.replace(record)
-        if record.ended:
-            self._saved.pop(record.id, None)
-            self.update.relisted.discard(record.id)
-            if not self._has_room(len(mounts)):
-                mounts.pop(record.id, None)
+            self._put(msgspec.structs.replace(record))
 
     def note_roots(self, changed: dict[str, int]) -> None:
         if changed and self._has_room(len(self.update.roots)):
             self.update.roots |= changed
         changed.clear()
 
-    def note_missed(self, record: MountRecord) -> None:
-        self._metrics.recoveries.add(("mount_missed",))
-        message = f"{record.store} was mounted and removed before sidewatch could look at all of it"
-        self._reporter.notice("mount_missed", message, record.store, store=record.store)
-
     def save(self) -> None:
-        now, update, budget = (
-            time.monotonic(),
-            self.update,
-            self.settings.memory.keep_content_bytes,
-        )
+        now, update = time.monotonic(), self.update
+        budget = self.settings.memory.keep_content_bytes
         try:
             if update != Update():
                 self.journal.apply(update, budget)
                 self._untrimmed += len(update.changes) + len(update.findings)
-                self.update, self._unsaved_findings, self._copied_bytes = Update(), set(), 0
+                self.update, self._copied_bytes = Update(), 0
             if now >= self._next_trim or self._untrimmed >= TRIM_AFTER_RECORDS:
                 more = self.journal.trim(self.settings.journal, budget)
                 self._next_trim, self._untrimmed = now + TRIM_SECONDS, TRIM_AFTER_RECORDS * more
@@ -215,78 +156,102 @@ class JournalWriter:
         self._metrics.journal_writable.set(("memory",), self.writable)
         self._next_save = now + (SAVE_SECONDS if self.writable else RETRY_SECONDS)
 
-    def _changed(
-        self, record: MountRecord, judged: JudgedChange, finding_id: str | None, wall: float
-    ) -> None:
-        if not record.is_canary:
-            change = masked(messages.change(record, judged, finding_id, wall))
-            self.follower.saw_change(record, judged.path, change)
-            if self._has_room(len(self.update.changes)):
-                self.update.changes.append(change)
-        if judged.verdict == "local":
-            metrics = self._metrics
-            counter = metrics.expected_changes if judged.expected else metrics.local_changes
-            counter.add((record.store, judged.operation))
-            if not judged.expected:
-                self._check_first_write(record, wall)
-
-    def _check_first_write(self, record: MountRecord, wall: float) -> None:
-        """Report a write to a store that had only ever been attached read_only."""
-        if record.attached_as != "read_write" or record.mismatch_reported:
-            return
-        if self.journal.was_only_read_only(record, self.update.mounts.values()):
-            record.mismatch_reported = True
-            self.raise_once(messages.first_write_finding(record, wall))
-
-    def _flooded(
-        self, record: MountRecord, flood: Flood, undone: dict[str, Undone], wall: float
-    ) -> None:
-        first, memory = flood.first, self.settings.memory
-        if flood.is_new and isinstance(first, JudgedChange):
-            whole = messages.write_finding(record, first, wall, undone.pop(first.id, None), flood)
-        elif flood.is_new:
-            whole = messages.many_files_finding(record, flood, memory, wall)
-        if flood.is_new:
-            if self.has_finding(whole.id):
-                return
-            flood.finding_id.append(whole.id)
-            self.raise_finding(whole)
-        for key in flood.finding_id:
-            self.amend("findings", key, files=flood.files)
-            for member in flood.members:
-                if isinstance(member, JudgedChange):
-                    self._changed(record, member, key, wall)
-                    part = messages.write_finding(record, member, wall)
-                else:
-                    part = messages.file_finding(record, member, memory, wall)
-                self._metrics.count_file(part)
-                self._cite(part.before_sha256, part.after_sha256)
-
-    def _noticed(self, record: MountRecord, notice: FileNotice, wall: float) -> None:
-        memory, path = self.settings.memory, from_path(notice.path)
-        if notice.kind == "near_limit":
-            event = "limit_near"
-            message = (
-                f"{path} in {record.store} is over {limits.NEAR:.0%} of the"
-                f" {memory.max_file_bytes:,} bytes that a memory may have. Split it before it stops"
-                " syncing."
-            )
-        elif notice.kind == "unconfirmed":
-            event = "upload_unconfirmed"
-            self._cite(messages.sha256_of(notice.entry))
-            message = (
-                f"The last upload of {path} to {record.store} got no answer. If the server lacks"
-                f" it, `sidewatch recover {notice.change_id}` writes out the journal's copy."
-            )
-        else:
-            self.raise_once(messages.file_finding(record, notice, memory, wall))
-            return
-        self._reporter.notice(event, message, record.store + path, store=record.store, path=path)
+    def mount(self, key: str) -> MountRecord | None:
+        return self._live.get(key) or self.update.mounts.get(key) or self.journal.mount(key)
 
     def has_finding(self, key: str) -> bool:
-        return key in self._unsaved_findings or self.journal.has_finding(key)
+        return key in self.update.findings or self.journal.has_finding(key)
+
+    def copy(self, sha256: bytes) -> bytes | None:
+        unsaved = self.update.contents.get(sha256)
+        return unsaved[1] if unsaved else self.journal.content(sha256.hex())
+
+    def checked(self, file_id: str, sha256: bytes) -> Checked | None:
+        unsaved = self.update.checked.get((file_id, sha256))
+        return unsaved or self.journal.checks.checked(file_id, sha256)
+
+    def knows_file(self, file_id: str) -> bool:
+        return self.journal.checks.knows_file(file_id)
+
+    def sighting(self, key: str) -> Sighting | None:
+        return self.update.sightings.get(key) or self.journal.checks.sighting(key)
+
+    def _take_report(self, record: MountRecord, report: Report) -> None:
+        change, finding, group_id = report
+        if change and (known := self._change(change.id)):
+            if finding is None or WEIGHT[change.verdict] <= WEIGHT[known.verdict]:
+                return
+            # Better evidence has come. The change stays one, and gets the finding that is now due.
+            finding = msgspec.structs.replace(finding, id=stable_id(change.id, change.verdict))
+            self._amend(
+                "changes", change.id, verdict=change.verdict, finding_id=group_id or finding.id
+            )
+        elif change:
+            self._add_change(record, change, group_id)
+        if finding and group_id:
+            self._metrics.count_file(finding)
+            self._cite(finding.before_sha256, finding.after_sha256)
+        elif finding:
+            self.raise_finding(finding)
+
+    def _add_change(self, record: MountRecord, change: Change, group_id: str | None) -> None:
+        if self._has_room(len(self.update.changes)):
+            saved = msgspec.structs.replace(change, finding_id=group_id or change.finding_id)
+            self.update.changes[change.id] = masked(saved)
+        if change.expected:
+            self._metrics.expected_changes.add((record.store, change.operation))
+        elif change.verdict == "local":
+            self._metrics.local_changes.add((record.store, change.operation))
+            is_unreported = record.attached_as == "read_write" and not record.mismatch_reported
+            if is_unreported and self.journal.was_only_read_only(
+                record, self.update.mounts.values()
+            ):
+                record.mismatch_reported = True
+                self.raise_finding(messages.first_write_finding(record, change.time))
+
+    def _take_amendment(self, record: MountRecord, amendment: Amendment) -> None:
+        key, of_change, of_finding = amendment
+        if of_change:
+            self._amend("changes", key, **of_change)
+        if not (of_finding and (change := self._change(key)) and change.finding_id):
+            return
+        # Of what is learnt about one file among many, only its undo is said of their finding.
+        if "undone" in of_finding:
+            log.info("finding_undone", id=change.finding_id, store=record.store, **of_finding)
+        elif change.finding_id not in (key, stable_id(key, change.verdict)):
+            return
+        if "overwritten_at" in of_finding:
+            log.info("finding_overwritten", id=change.finding_id, store=record.store)
+        self._amend("findings", change.finding_id, **of_finding)
+        self._cite(str(of_finding.get("after_sha256", "")))
+
+    def _change(self, key: str) -> Change | None:
+        return self.update.changes.get(key) or self.journal.change(key)
+
+    def _amend(self, table: Table, key: str, **fields: object) -> None:
+        amendments = self.update.amendments
+        if (table, key) in amendments or self._has_room(len(amendments)):
+            amendments.setdefault((table, key), {}).update(fields)
+
+    def _put(self, record: MountRecord) -> None:
+        if record.ended:
+            self._live.pop(record.id, None)
+        else:
+            self._live[record.id] = record
+        if not record.ended or self._has_room(len(self.update.mounts)):
+            self.update.mounts[record.id] = record
+
+    def _keep(self, record: MountRecord, copy: Copy) -> None:
+        is_new = copy.sha256 not in self.update.contents
+        has_room = (
+            self.settings.memory.keep_content_bytes and self._copied_bytes < MAX_UNSAVED_BYTES
+        )
+        if is_new and has_room:
+            self._copied_bytes += len(copy.data) + len(copy.sha256)
+            self.update.contents[copy.sha256] = record.store, copy.data
 
     def _cite(self, *hashes: str | None) -> None:
+        """Keep these copies for as long as findings are kept."""
         if self.writable or len(self.update.cited) < 2 * MAX_UNSAVED_RECORDS:
             self.update.cited.update(filter(None, hashes))
 

@@ -1,7 +1,6 @@
 """The thread that owns the stores, the hook socket and memory.db."""
 
 import contextlib
-import math
 import os
 import select
 import time
@@ -12,19 +11,22 @@ import msgspec
 import structlog
 
 from sidewatch.config.settings import Settings
-from sidewatch.memory.contents.checks import ContentChecks
+from sidewatch.disk.layout import MARKER
+from sidewatch.memory.contents.checker import MAX_UNREAD_CHANGES, Checker
 from sidewatch.memory.fs import processes
 from sidewatch.memory.fs.events import Events
 from sidewatch.memory.gauges import Gauges, Host
-from sidewatch.memory.hook.bindings import Bindings
 from sidewatch.memory.hook.listener import HookListener
 from sidewatch.memory.journal_writer import JournalWriter
 from sidewatch.memory.mounts import pacing
-from sidewatch.memory.mounts.mount import Mount
+from sidewatch.memory.mounts.hooks import Hooks
+from sidewatch.memory.mounts.registry import Registry
 from sidewatch.memory.mounts.roots import Roots
+from sidewatch.memory.mounts.watch import Watch
 from sidewatch.memory.verdicts import messages
-from sidewatch.memory.verdicts.floods import Floods
-from sidewatch.memory.verdicts.outcomes import FileNotice
+from sidewatch.memory.verdicts.mount import Mount
+from sidewatch.memory.verdicts.outcomes import Moment
+from sidewatch.memory.verdicts.settle import NEVER
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.runtime.threads import Loop
@@ -40,9 +42,12 @@ GATHER_SECONDS, MAX_GATHER_SECONDS = 0.001, 0.015
 STREAM_SECONDS = 0.025
 """News that follows other news this soon is part of a stream."""
 FROZEN_SECONDS = 0.5
+"""A step that comes this much too late shows that the process was frozen."""
 
 
 class Monitor(Loop):
+    """Waits for file events, hook messages and timers, and gives each mount with work a turn."""
+
     def __init__(
         self,
         settings: Settings,
@@ -53,19 +58,18 @@ class Monitor(Loop):
     ) -> None:
         super().__init__("memory", metrics)
         self.ready = False
-        self._journal = journal
+        self._journal, self._reporter = journal, reporter
         self._reloaded: Settings | None = None
         with contextlib.suppress(OSError):
             Path(settings.state_dir, CANARY_ROOT).mkdir(exist_ok=True)
         self._events = Events(settings.memory, metrics)
         self.listener = HookListener(settings.memory.hook_socket, metrics, reporter)
-        self.roots = Roots(settings, self._events, journal, metrics)
-        self._writer = JournalWriter(settings, journal, metrics, reporter)
-        self._checks = ContentChecks(settings, self._writer, metrics, reporter, self.wake)
-        self._writer.follower = self._checks.following
-        for record in self.roots.saved.mounts.values():  # Only its hook can vouch for the gap.
-            record.holdings = msgspec.structs.replace(record.holdings, all_reads=False)
-        self._bindings = Bindings(self.listener, self.roots, self._writer, reporter, on_session)
+        self._writer = writer = JournalWriter(settings, journal, metrics, reporter)
+        self.registry = registry = Registry(settings, writer)
+        self.roots = Roots(registry, self._events, journal, metrics)
+        self._checker = Checker(settings, writer, self._read_version, metrics, self.wake)
+        on_result = self._checker.take_tool_result
+        self._hooks = Hooks(self.listener, registry, self.roots, writer, on_session, on_result)
         self._gauges = Gauges(metrics, journal)
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._poll = select.poll()
@@ -73,12 +77,10 @@ class Monitor(Loop):
             self._poll.register(fd, select.POLLIN)
         self._discovery, self._upkeep = pacing.Pace(*pacing.DISCOVERY), pacing.Pace(*pacing.UPKEEP)
         self._rescans = pacing.rescans(settings.memory, [])
-        self._departing: set[Mount] = set()
-        """Gone, with findings still held."""
-        self._streak, self._stirred_at = 0, 0.0
-        self._awake_by = math.inf
-        for reason in ("overflow", "root_replaced", "error"):
+        self._streak, self._stirred_at, self._awake_by = 0, 0.0, NEVER
+        for reason in ("overflow", "root_replaced", "error", "mount_missed"):
             metrics.recoveries.add((reason,), 0)
+        self._resume_checks()
 
     @property
     def unsaved(self) -> dict[str, int]:
@@ -94,30 +96,30 @@ class Monitor(Loop):
 
     def recover(self) -> None:
         self._metrics.recoveries.add(("error",))
-        self._bindings.start_over()
+        self._hooks.start_over()
         self.roots.list_all_at = 0
-        for mount in (*self.roots.mounts, *self._departing):
-            mount.wake()
-        for mount in self.roots.mounts:
-            mount.scanner.restart()
-            for path in list(mount.state.pending):
-                mount.state.suspect(path, time.monotonic())
+        for mount in self.registry.mounts.values():
+            self.registry.schedule.wake(mount)
+        for watch in self.registry.watches.values():
+            watch.scanner.restart()
+            for path in list(watch.view.pending):
+                watch.view.suspect(path, time.monotonic())
 
     def step(self) -> None:
-        stirred = self._wait()
+        stirred, schedule = self._wait(), self.registry.schedule
         now = time.monotonic()
         if now > self._awake_by + FROZEN_SECONDS:
             # The worker may have been frozen too, and its teardown must not look stalled.
-            for mount in self.roots.mounts:
-                mount.state.last_removal = max(mount.state.last_removal, now - 0.25)
+            for watch in self.registry.watches.values():
+                watch.view.last_removal = now
         if now > self._stirred_at + STREAM_SECONDS:
             self._streak = 0
         if stirred and self._catch_up():
             self._streak, self._stirred_at = self._streak + 1, now
         self._look_around(now)
-        self._advance(sorted(self.roots.schedule.take(now), key=lambda m: not m.is_read_only), now)
+        self._advance(sorted(schedule.take(now), key=lambda mount: not mount.is_read_only), now)
         self._report_gaps(now)
-        self._checks.advance(verdicts_due=self.roots.schedule.next_due <= now)
+        self._writer.take_results(self._checker.advance(verdicts_due=schedule.next_due <= now))
         if self._save_at() <= time.monotonic():
             self._save()
 
@@ -125,31 +127,32 @@ class Monitor(Loop):
         # What is left unjudged is found by the next start's rescan, unless it is torn down first.
         self._catch_up()
         self._look_around(now := time.monotonic())
-        for mount in (*self.roots.mounts, *self._departing):
-            if mount.life.in_place:
-                self._judge_due(mount, now)
-                mount.update_record()
+        for watch in list(self.registry.watches.values()):
+            self._judge_due(watch, now)
+        for mount in list(self.registry.mounts.values()):
+            if not mount.record.token_sha256:  # No later start could tell that it had a gap.
+                mount.give_up_hook(_moment())
             self._collect(mount, everything=True)
-        self._report_gaps(math.inf)
+        self._report_gaps(NEVER)
         self._save()
-        self._checks.finish()
+        for results in self._checker.finish():
+            self._writer.take_results(results)
         self._save()
         self.close()
 
     def close(self) -> None:
-        self._checks.close()
+        self._checker.close()
         self.listener.close()
         self.roots.close()
         self._events.close()
         self._journal.close()
 
     def _wait(self) -> bool:
-        """Returns whether there may be events or messages."""
+        """Sleep until something is due or happens. True if there may be events or messages."""
         roots, now = self.roots, time.monotonic()
-        due = min(
-            roots.schedule.next_due, roots.gaps.next_due, self._checks.due_at, self._save_at()
-        )
-        due = now if roots.has_work else min(due, self._discovery.due, self._upkeep.due)
+        timers = self.registry.schedule.next_due, roots.gaps.next_due, self._checker.due_at
+        due = min(*timers, self._save_at(), self._discovery.due, self._upkeep.due)
+        due = now if roots.has_work else due
         self._awake_by = max(now, due)
         if due <= now:
             return True
@@ -167,25 +170,21 @@ class Monitor(Loop):
         received = self.listener.drain()
         events = self._events.drain()
         if received:
-            self._bindings.apply(received)
+            self._hooks.apply(received)
         return bool(received or events)
 
     def _look_around(self, now: float) -> None:
         roots = self.roots
         if settings := self._reloaded:
-            self._reloaded, self._writer.settings = None, settings
-            roots.configure(settings)
-            self._discovery.due = self._upkeep.due = 0
-            self._checks.configure(settings)
-            for mount in roots.mounts:
-                mount.configure(settings.memory)
+            self._reloaded = None
+            self._configure(settings)
         if now >= self._discovery.due:
             with self._discovery.working():
                 roots.discover()
                 hooks = sum(client.ready for client in self.listener.clients)
-                host = Host(roots.states, self._bindings.unwatched, roots.skipped, hooks)
-                self._gauges.publish_host(host)
-        if moved := roots.has_work:
+                has_old_hook = now < self.listener.old_hook_until
+                self._gauges.publish_host(Host(roots.states, roots.skipped, hooks, has_old_hook))
+        if roots.has_work:
             roots.sync()
             self._retire_leaving()
         if now >= self._upkeep.due:
@@ -193,67 +192,89 @@ class Monitor(Loop):
                 self._keep_up(now)
             if roots.is_steady:  # Waking is most of what an idle daemon costs.
                 self._discovery.due = max(self._discovery.due, self._upkeep.due)
-        elif moved:
-            self._bindings.find_folders()
+
+    def _configure(self, settings: Settings) -> None:
+        self._writer.settings = self.registry.settings = settings
+        self._discovery.due = self._upkeep.due = 0
+        self.roots.configured_at, has_new_rules = time.time(), self._checker.configure(settings)
+        for mount in self.registry.mounts.values():
+            mount.configure(settings.memory)
+            if has_new_rules:
+                mount.offer_files()
+            self.registry.schedule.wake(mount)
 
     def _keep_up(self, now: float) -> None:
-        roots = self.roots
+        registry = self.registry
         self.listener.upkeep(now)
-        self._checks.keep_up(now)
-        self._bindings.find_folders()
-        for record in roots.saved.take_gone(roots.listed, now) if roots.saved.mounts else ():
-            self._end_saved(record)
-        rescans, before = pacing.rescans(roots.settings.memory, roots.mounts), self._rescans
-        self._rescans = rescans
-        workers = {m: m.record.hook_process or m.record.worker for m in roots.mounts}
+        self._checker.keep_up(now)
+        self.roots.stop_awaiting(now)
+        before = self._rescans
+        self._rescans = rescans = pacing.rescans(registry.settings.memory, registry.watches)
+        workers = {m: m.record.hook_process or m.record.worker for m in registry.mounts.values()}
         alive = {each: processes.is_alive(each) for each in set(workers.values()) if each}
         for mount, worker in workers.items():
             if worker and mount.worker_alive != alive[worker]:
                 mount.worker_alive = alive[worker]
-                mount.wake()
+                registry.schedule.wake(mount)
             elif rescans.seconds < before.seconds / 2:
-                mount.wake()
+                registry.schedule.wake(mount)
 
     def _advance(self, mounts: list[Mount], now: float) -> None:
         """Verdicts for all of them first, and then as much scanning as a slice allows."""
-        roots, rescans = self.roots, self._rescans
+        registry, rescans = self.registry, self._rescans
         for mount in mounts:
-            if mount.life.in_place and (mount.state.missing or mount.scanner.requested):
-                roots.confirm(mount)
-            if mount.life.in_place:
-                was_stuck = mount.record.stuck
-                mount.tick(now, rescans)
-                self._judge_due(mount, now)
-                if mount.record.needs_clearing and not was_stuck:
-                    self._writer.raise_finding(messages.stuck_finding(mount.record, time.time()))
+            watch = registry.watches.get(mount)
+            if watch and not watch.has_left and (watch.view.missing or watch.scanner.requested):
+                self.roots.confirm(watch)
+            if watch is None:
+                mount.tick(Moment(now, time.time()))
+            elif not watch.has_left:
+                watch.tick(Moment(now, time.time()), rescans)
+                self._judge_due(watch, now)
         deadline = time.monotonic() + SCAN_SLICE_SECONDS
         for mount in mounts:
-            if mount in roots.leaving:
+            watch = registry.watches.get(mount)
+            if watch and watch.has_left:
                 continue
-            if mount.life.in_place:
-                mount.scan(0 if mount.state.busy else deadline, rescans)
-                mount.update_record()
+            if watch:
+                watch.scan(0 if watch.view.busy else deadline, rescans)
                 if mount.is_read_only:
-                    roots.note_read_only(mount)
-            self._collect(mount)
-            if (due := mount.due_at(now, rescans)) is None:
-                roots.schedule.remove(mount)
-            elif due <= now:
-                mount.wake()
+                    self.roots.note_read_only(watch)
+            if not (watch and watch.view.is_readable) and not mount.awaits_folder:
+                self._hooks.ask_for_content(mount)
+            if self._collect(mount):
+                continue
+            # A mount whose timer has run out may be waiting for a scan. It must not spin.
+            due = max(mount.due_at(), now + SCAN_SLICE_SECONDS)
+            if (due := min(due, watch.due_at(rescans)) if watch else due) <= now:
+                registry.schedule.wake(mount)
             else:
-                roots.schedule.wake_at(mount, due)
+                registry.schedule.wake_at(mount, due)
 
-    def _judge_due(self, mount: Mount, now: float) -> None:
-        if snapshots := mount.read_due(now):
+    def _judge_due(self, watch: Watch, now: float) -> None:
+        """Look, catch up, then judge."""
+        if files := watch.read_due(now):
             self._catch_up()
-            mount.observe(snapshots)
+            at = _moment()
+            for path, file in files:
+                watch.mount.look(path, file, at)
 
-    def _collect(self, mount: Mount, everything: bool = False) -> None:
-        if self._writer.collect(mount, everything):
-            self._gauges.note(mount)
-            self._departing.discard(mount)
-        elif mount.record.ended:
-            self._departing.add(mount)
+    def _collect(self, mount: Mount, everything: bool = False) -> bool:
+        """Pass on what a mount has come up with. Returns True if it is over, and so removed."""
+        at, record = _moment(), mount.record
+        if is_over := mount.is_over:
+            mount.end(at)
+            self.registry.remove(mount)
+            if not mount.was_read:
+                self._note_missed(record)
+        outcomes = mount.take_outcomes(at, everything or is_over)
+        self._writer.take(record, outcomes)
+        if not mount.trail.batch:  # Its state must not be saved ahead of the changes that made it.
+            self._writer.note_state(mount)
+            self._gauges.note(mount, self.registry.watches.get(mount))
+        if not record.is_canary:
+            self._checker.take(msgspec.structs.replace(record), outcomes, mount.hears_all_reads)
+        return is_over
 
     def _retire_leaving(self) -> None:
         if not (gone := list(self.roots.leaving)):
@@ -262,45 +283,52 @@ class Monitor(Loop):
         # Twice, so that the second brings every announcement behind the first one's events.
         self._catch_up()
         self._catch_up()
-        for mount in gone:
-            self.roots.forget(mount)
-            self._bindings.mount_left(mount)
-            self._departing.add(mount)
-            unscanned = not mount.scanner.completed_at
-            if gap := mount.end():
-                self.roots.gaps.suspect(mount.record, gap)
-            if unscanned:
-                self._writer.note_missed(mount.record)
-            log.info("store_removed", store=mount.record.store, root=mount.record.root)
-
-    def _end_saved(self, record: MountRecord) -> None:
-        """Its folder went while the daemon was stopped."""
-        files, floods = self._journal.files(record.id).items(), Floods()
-        lost = [FileNotice("file_lost", p, e, e.problem, "", e.finding_id) for p, e in files]
-        floods.add([notice for notice in lost if notice.problem], 0)
-        self._writer.take(record, floods.release(math.inf, busy=False))
-        if not record.stuck:
-            self.roots.gaps.suspect(record, "stopped")
-        record.ended = time.time()
-        self._writer.note(record)
+        for watch in gone:
+            self.roots.forget(watch)
+            watch.finish(_moment())
+            self.registry.schedule.wake(watch.mount)
+            log.info("store_removed", store=watch.mount.record.store, root=watch.mount.record.root)
 
     def _report_gaps(self, now: float) -> None:
-        for gap in self.roots.gaps.take_due(now):
-            if gap.missed:
-                self._writer.note_missed(gap.record)
-            if gap.record.access == "read_only" and not gap.record.is_canary:
-                self._writer.raise_once(messages.gap_finding(gap.record, gap.reason, time.time()))
+        for record, reason, *_ in self.roots.gaps.take_due(now):
+            if record.store:
+                self._note_missed(record)
+            if record.access == "read_only" and not record.is_canary:
+                self._writer.raise_finding(messages.gap_finding(record, reason, time.time()))
+
+    def _note_missed(self, record: MountRecord) -> None:
+        self._metrics.recoveries.add(("mount_missed",))
+        message = f"{record.store} was mounted and removed before sidewatch could look at all of it"
+        self._reporter.notice("mount_missed", message, record.store, store=record.store)
+
+    def _read_version(self, mount_id: str, path: str, sha256: bytes) -> bytes | None:
+        """A version's content for the checks: the journal's copy, or else the file itself."""
+        mount, copy = self.registry.mounts.get(mount_id), self._writer.copy(sha256)
+        watch = self.registry.watches.get(mount) if mount else None
+        return watch.read_version(path, sha256) if copy is None and watch else copy
+
+    def _resume_checks(self) -> None:
+        """Hand the checks the changes that a stop or a crash left unchecked."""
+        for change in self._journal.latest_changes(MAX_UNREAD_CHANGES):
+            is_unchecked = change.sha256 and change.added is None and change.path != MARKER
+            if is_unchecked and (last := self._journal.last_mount(change.store)):
+                ids = {"session_id": change.session_id, "store_id": change.store_id}
+                self._checker.take_unchecked(msgspec.structs.replace(last, **ids), change)
 
     def _save_at(self) -> float:
-        waiting = self._gauges.has_news or self._bindings.owes_receipts or self.roots.unsaved
+        waiting = self._gauges.has_news or self._hooks.receipts or self.roots.unsaved
         return self._writer.due_at(wanted=bool(waiting) or not self.ready)
 
     def _save(self) -> None:
-        if self.roots.gaps.next_due == math.inf:  # Or a crash would lose the gaps that wait.
+        if self.roots.gaps.next_due == NEVER:  # Or a crash would lose the gaps that wait.
             self._writer.note_roots(self.roots.unsaved)
         self._writer.save()
         if self._writer.writable:
-            self._bindings.send_receipts()
+            self._hooks.send_receipts()
         self._gauges.publish()
-        mounts = self.roots.mounts
-        self.ready = self.ready or all(m.record.scanned and not m.scanner.busy for m in mounts)
+        watches = self.registry.watches.values()
+        self.ready = self.ready or all(each.is_scanned for each in watches)
+
+
+def _moment() -> Moment:
+    return Moment(time.monotonic(), time.time())

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from sidewatch.disk.layout import WHOLE_STORE
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Change, Finding
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.review.lineage import Lineage
 from sidewatch.stores import versions
-from sidewatch.stores.files import WHOLE_STORE
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.text import plural
 from sidewatch.traces.runs import Run

@@ -9,13 +9,14 @@ from pathlib import Path
 import msgspec
 
 from sidewatch.config.memory import Memory
+from sidewatch.disk.folder import Folder
+from sidewatch.disk.layout import MARKER, store_id_in
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.queries import Records
-from sidewatch.memory.fs.folder import Folder
-from sidewatch.memory.mounts.roots import expand, mount_id
+from sidewatch.memory.mounts.roots import expand
 from sidewatch.memory.verdicts import messages
 from sidewatch.stores import limits
-from sidewatch.stores.files import MARKER, Entry, Problem, store_id_in
+from sidewatch.stores.files import Entry, Problem
 from sidewatch.stores.mounts import Access, Guards, MountRecord
 from sidewatch.text import from_path
 
@@ -68,16 +69,19 @@ class StoreFacts(msgspec.Struct, kw_only=True):
 class Survey:
     def __init__(self, settings: Memory, journal: MemoryReader | None, watched: bool) -> None:
         self._settings, self._journal, self._watched = settings, journal, watched
-        self._live = journal.live_mounts() if journal else {}
+        live = journal.live_mounts().values() if journal else ()
+        self._live = {record.folder_identity: record for record in live}
         # The daemon may have been given its roots by a flag.
-        in_use = [r.root for r in self._live.values() if watched and not r.is_canary]
+        in_use = [
+            r.root for r in self._live.values() if watched and r.had_folder and not r.is_canary
+        ]
         self.roots = list(
             {os.path.realpath(r): r for r in [*in_use, *expand(settings.roots)[0]]}.values()
         )
         self.unreadable_roots: list[str] = []
 
     def stores(self, name: str | None = None, prefix: str = "/") -> list[StoreFacts]:
-        """Those under the roots, then those that only the journal remembers."""
+        """The stores under the roots, then those that only the journal knows of."""
         found = [
             facts
             for root, entry in self._folders()
@@ -87,7 +91,8 @@ class Survey:
         for record in self._journal.latest_mounts() if self._journal else ():
             is_mounted = record.store_id in ids if record.store_id else record.store in names
             if not (record.is_canary or is_mounted) and _is_called(record, name):
-                found.append(self._facts(record, mounted=False))
+                # A mount that only its hook can see is mounted all the same.
+                found.append(self._facts(record, self._watched and not record.ended))
         return found
 
     def at(self, root: str, entry: str, prefix: str, name: str | None = None) -> StoreFacts | None:
@@ -120,7 +125,7 @@ class Survey:
                 self.unreadable_roots.append(root)
 
     def _record(self, root: str, entry: str, folder: Folder) -> MountRecord:
-        if record := self._live.get(mount_id(entry, folder)):
+        if record := self._live.get(folder.identity):
             return record
         record = MountRecord(id="", root=from_path(root), store=from_path(entry), started=0)
         try:
@@ -149,16 +154,17 @@ class Survey:
         facts.largest = [FileFacts(from_path(path), chosen[path]) for path in largest]
         facts.prefixes = _by_prefix(chosen, prefix)
         if facts.access != "read_only":
-            judged = self._journal.files(record.id) if self._journal and record.id else {}
+            judged = self._journal.histories(record.id) if self._journal and record.id else {}
             for path, entry in sorted(entries.items()):
-                known = judged[path].problem if entry.same_content(judged.get(path)) else None
+                written = judged[path].contents.get(entry.sha256) if path in judged else None
+                known = written.problem if written else None
                 if is_under(path, prefix) and (risk := self._risk(path, entry, known)):
                     facts.at_risk.append(FileFacts(from_path(path), entry.size, *risk))
 
     def _risk(self, path: str, entry: Entry, known: Problem | None) -> tuple[str, str] | None:
         limit = self._settings.max_file_bytes
         if problem := limits.problem(path, entry, limit) or known:
-            cause, remedy = messages.explain(problem, path, entry, self._settings)
+            cause, remedy = messages.explain(problem, path, entry.size, self._settings)
             return problem, f"Cannot sync: {cause}. {remedy}."
         if entry.size >= limit * limits.NEAR:
             return "near_limit", f"At {entry.size / limit:.0%} of the size limit. Split it soon."
@@ -232,8 +238,8 @@ def _read(folder: Folder, unreadable: list[str]) -> Iterator[tuple[str, Entry]]:
     for listing in folder.walk("", lambda *_: None, failed):
         for path in listing:
             try:
-                if path != MARKER and (entry := folder.read(path).entry):
-                    yield path, entry
+                if path != MARKER and (file := folder.read(path)).sha256:
+                    yield path, Entry.of(file)
             except OSError as error:
                 failed(path, error)
 

@@ -1,16 +1,14 @@
-"""What is known of one path in a store. Paths are spelt as the API does: `/notes/a.md`."""
+"""What the daemon keeps about one path in a store. Paths are spelt as the API does: `/a/b.md`."""
 
-import re
-from typing import Literal, NamedTuple
+from typing import Literal, Self
 
 import msgspec
 
-MARKER = "/.anthropic-memory-store"
-WHOLE_STORE = "/"
-PAGE_BYTES = 4096
-WORKERS_MODE = 0o600
+from sidewatch.disk.folder import File
 
 Verdict = Literal["local", "unverified", "bypass"]
+WEIGHT: dict[str | None, int] = {None: 0, "local": 1, "unverified": 2, "bypass": 3}
+"""A change keeps the heaviest verdict that any evidence has given it."""
 Problem = Literal[
     "too_large",
     "not_utf8",
@@ -21,17 +19,14 @@ Problem = Literal[
     "refused",
     "not_uploaded",
     "conflict",
-    "held",
 ]
-
-_TEMPORARY = re.compile(r"/(\.secure-fs-tmp-[0-9a-f]{16}|\.fs-[0-9a-f]{16}\.tmp)\Z")
-_MARKER_TEXT = re.compile(rb"version \d+\n([\w-]{1,128})\s*")
 
 
 class Entry(msgspec.Struct, gc=False, array_like=True):
-    """Stored by position, so new fields go last."""
+    """A file as it was last judged. It is stored by position, so new fields go last."""
 
-    kind: Literal["file", "link", "special", "removed"]
+    kind: str
+    """`file`, `link` or `special`. In a change, `mode` means that only the permissions differ."""
     size: int = 0
     stamp: int = 0
     """Changes when `stat` does."""
@@ -39,35 +34,44 @@ class Entry(msgspec.Struct, gc=False, array_like=True):
     is_text: bool = True
     unfinished: bool = False
     """Whoever created the file may still have it open, so one more write is not an edit."""
-    verdict: Verdict | None = None
-    finding_id: str | None = None
-    """The id of the local change that left this content."""
-    problem: Problem | None = None
+
+    @classmethod
+    def of(cls, file: File) -> Self:
+        return cls(file.kind, file.size, file.stamp, file.sha256, file.is_text)
 
     def same_content(self, other: "Entry | None") -> bool:
-        return other is not None and (self.kind, self.sha256) == (other.kind, other.sha256)
+        return other is not None and self.sha256 == other.sha256
+
+
+UNREAD = Entry("file", sha256=b"unread", unfinished=True)
+"""A file that only its events tell of, since it was gone before it could be read."""
+
+
+class Written(msgspec.Struct, gc=False, omit_defaults=True):
+    """One content that changes have left at one path. An empty hash is a delete."""
+
+    sha256: bytes
+    by_folder: int = 0
+    by_hook: int = 0
+    """How many times each observer has seen it come."""
+    change_id: str = ""
+    """The id of the latest of those changes."""
+    verdict: Verdict | None = None
+    is_file: bool = False
+    """It is a regular file that may be a memory, and no tool's scratch file."""
+    size: int = 0
+    on_server: bool = False
+    problem: Problem | None = None
 
     @property
-    def may_be_partial(self) -> bool:
-        """A write that is under way shows a whole number of pages."""
-        return self.kind == "file" and self.size % PAGE_BYTES == 0
+    def is_unsent(self) -> bool:
+        return self.is_file and self.verdict == "local" and not self.on_server
 
 
-class Snapshot(NamedTuple):
-    entry: Entry | None
-    """None if nothing is at the path."""
-    changed: float
-    """The ctime of the file, or of its folder if it is gone. 0 if that is gone too."""
-    data: bytes | None = None
-    """The content, unless it was too large to read whole."""
-    mode: int = 0
+class PathHistory(msgspec.Struct):
+    """The changes to one path in one mount."""
 
-
-def is_temporary(path: str) -> bool:
-    """Whether this is a name that workers write to before a rename. A shell can use it too."""
-    return _TEMPORARY.search(path) is not None
-
-
-def store_id_in(marker: bytes) -> str | None:
-    match = _MARKER_TEXT.fullmatch(marker)
-    return match[1].decode() if match else None
+    contents: dict[bytes, Written] = {}
+    """By hash, the latest last."""
+    standing: bytes | None = None
+    """The hash that the path holds now, unless it holds what the server gave."""

@@ -4,11 +4,10 @@ import statistics
 import unicodedata
 from collections.abc import Sequence
 
-from sidewatch.stores.files import Entry, Problem, is_temporary
+from sidewatch.disk.layout import is_temporary
+from sidewatch.stores.files import Entry, Problem
 
 MAX_FILE_BYTES = 102_400
-MAX_READ_BYTES = 8 * 1024 * 1024
-"""Of one file, sidewatch reads no more than this."""
 MAX_STORES = 8
 MAX_INSTRUCTIONS = 4096
 MAX_PATH_BYTES = 1024

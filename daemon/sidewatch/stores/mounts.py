@@ -15,7 +15,7 @@ CANARY_ROOT = "canary"
 """A folder in state_dir, watched as a root of read_only stores for `doctor --canary`."""
 _FROM_THE_HOOK = (
     *("session_id", "store_id", "display_name", "attached_as", "instructions", "session_stores"),
-    *("token_sha256", "hook_number", "hook_process"),
+    *("token_sha256", "hook_number", "hook_process", "hook_compares", "worker_uid"),
 )
 
 
@@ -64,8 +64,15 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     token_sha256: str | None = None
     hook_number: int | None = None
     """The hook's own number for the mount."""
-    changes_told: int = -1
-    """The number of the last `changed` that was taken from that hook."""
+    hook_compares: bool = False
+    comparisons_told: int = 0
+    """The number of the last comparison that was taken from that hook."""
+    hook_ended: bool = False
+    hook_vouched: bool = False
+    """At its end, the hook had told all that the session's tool calls changed."""
+    folder_identity: str | None = None
+    had_folder: bool = False
+    """The daemon has had the folder open."""
     worker: Process | None = None
     """Who made the folder."""
     worker_uid: int | None = None
@@ -82,11 +89,6 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     instructions: int = 0
     session_stores: int = 0
     holdings: Holdings = Holdings()
-
-    def is_of_same_hook_mount(self, other: "MountRecord") -> bool:
-        """A record of format 1 has no number."""
-        ids = attrgetter("token_sha256", "session_id", "store_id")
-        return ids(self) == ids(other) and other.hook_number in (None, self.hook_number)
 
     def take_hooks_word(self, claimed: "MountRecord") -> None:
         for name in _FROM_THE_HOOK:

@@ -8,7 +8,7 @@ import msgspec
 from sidewatch.config.settings import Journal
 from sidewatch.findings.records import Change, Finding
 from sidewatch.stores.checked import Checked, Sighting
-from sidewatch.stores.files import Entry
+from sidewatch.stores.files import Entry, PathHistory
 from sidewatch.stores.mounts import MountRecord
 
 Table = Literal["findings", "changes"]
@@ -19,12 +19,13 @@ class Update(msgspec.Struct):
 
     mounts: dict[str, MountRecord] = {}
     files: dict[str, dict[str, Entry | None]] = {}
+    histories: dict[str, dict[str, PathHistory]] = {}
     relisted: set[str] = set()
     """Mounts whose `files` are all that they have, and not only the ones that changed."""
     roots: dict[str, int] = {}
     contents: dict[bytes, tuple[str, bytes]] = {}
-    changes: list[Change] = []
-    findings: list[Finding] = []
+    changes: dict[str, Change] = {}
+    findings: dict[str, Finding] = {}
     amendments: dict[tuple[Table, str], dict[str, object]] = {}
     """Fields that became known later, by the id of their record."""
     cited: set[str] = set()
@@ -35,17 +36,25 @@ class Update(msgspec.Struct):
     sightings: dict[str, Sighting] = {}
 
 
-class EarlierChecks(Protocol):
+class SavedChecks(Protocol):
+    """What the content checks have learnt before."""
+
     def checked(self, file_id: str, sha256: bytes) -> Checked | None: ...
 
     def knows_file(self, file_id: str) -> bool: ...
 
-    def sighting(self, sighting_id: str) -> Sighting | None: ...
+    def sighting(self, sighting_id: str, /) -> Sighting | None: ...
+
+
+class EarlierChecks(SavedChecks, Protocol):
+    """The same, with the findings that came of it."""
+
+    def has_finding(self, finding_id: str, /) -> bool: ...
 
 
 class StoreJournal(Protocol):
     @property
-    def checks(self) -> EarlierChecks: ...
+    def checks(self) -> SavedChecks: ...
 
     def content(self, sha256: str | None) -> bytes | None: ...
 
@@ -55,9 +64,11 @@ class StoreJournal(Protocol):
 
     def last_mount(self, store: str) -> MountRecord | None: ...
 
-    def mounts_since(self, store: str, since: float) -> list[MountRecord]: ...
+    def mount(self, mount_id: str) -> MountRecord | None: ...
 
-    def changes_since(self, store: str, since: float) -> list[Change]: ...
+    def change(self, change_id: str) -> Change | None: ...
+
+    def histories(self, mount_id: str) -> dict[str, PathHistory]: ...
 
     def roots(self) -> dict[str, int]: ...
 

@@ -1,10 +1,11 @@
 """Which tool call was running when a file changed. The change is usually known first."""
 
 import heapq
-from collections import OrderedDict, defaultdict, deque
+from collections import ChainMap, OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping
 
 from sidewatch.findings.records import Call, Change, Link
+from sidewatch.traces import nesting
 from sidewatch.traces.spans import OWN, Role, Span, ancestor, end_order
 from sidewatch.traces.trace import Trace
 
@@ -165,6 +166,10 @@ class Attribution:
         change = waiting.change
         earliest, latest = change.window
         start, end = span.start_ns / 1e9, span.end_ns / 1e9
+        if change.tool_call_id:  # The hook has named the call, so only its span is wanted.
+            if is_named := span.text("call_id") == change.tool_call_id:
+                waiting.running[span.span_id] = span
+            return is_named
         if start > latest or not self._may_reach(span, change):
             return False
         guarded = change.verdict != "local" and span.shape.name in _GUARDED_TOOLS
@@ -189,8 +194,9 @@ class Attribution:
 
     def _link(self, waiting: _Waiting, overdue: bool) -> Link | None:
         # A tool call that wraps another, such as a sub-agent's, is the same doing.
-        parents = {span.parent_id for span in waiting.running.values()}
-        running = [span for span in waiting.running.values() if span.span_id not in parents]
+        traces = (self._traces.get(span.trace_id) for span in waiting.running.values())
+        known = ChainMap(waiting.running, *(trace.spans for trace in traces if trace))
+        running = nesting.deepest(waiting.running.values(), known)
         if running:
             calls = tuple(self._call(waiting, s) for s in sorted(running, key=end_order))
             return Link(kind="tool_call" if len(calls) == 1 else "overlap", calls=calls)

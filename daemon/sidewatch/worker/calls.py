@@ -14,20 +14,31 @@ _FILTERS = ("path_prefix", "depth")
 
 @dataclass
 class Call:
+    """A request, with what the hook needs to know of its kind."""
+
     method: str
     route: list[str]
     """The segments of the path after /v1/."""
     query: Mapping[str, Any]
     body: Any
+    caller: int | None = None
+    """A hash of its credential. Each work item has its own, which tells whose a request is."""
     began: float = field(default_factory=time.monotonic)
 
     @classmethod
     def parse(
-        cls, method: str, target: str, body: Any = None, query: Mapping[str, Any] | None = None
+        cls,
+        method: str,
+        target: str,
+        body: Any = None,
+        headers: Mapping[str, Any] = {},
+        query: Mapping[str, Any] | None = None,
     ) -> Self:
         url = urlsplit(target)
         route = url.path.rpartition("/v1/")[2].strip("/").split("/")
-        return cls(method.upper(), route, {**dict(parse_qsl(url.query)), **(query or {})}, body)
+        query = {**dict(parse_qsl(url.query)), **(query or {})}
+        callers = (hash(str(v)) for name, v in headers.items() if name.lower() == "authorization")
+        return cls(method.upper(), route, query, body, next(callers, None))
 
     @property
     def wants_body(self) -> bool:
@@ -43,13 +54,18 @@ class Call:
                 return True
             case "GET", ["environments", _, "work", "poll"]:
                 return True
-            case "GET" | "POST", ["memory_stores", _, "memories", *_]:
+            case _, ["memory_stores", _, "memories", *_]:
                 return True
         return False
 
     @property
     def is_event_stream(self) -> bool:
         return self.route[0] == "sessions" and self.route[2:] == ["events", "stream"]
+
+    @property
+    def is_download(self) -> bool:
+        """Whether a listing gives the content, as a worker asks only when it fills a folder."""
+        return self.query.get("view") == "full"
 
     @property
     def is_filtered(self) -> bool:

@@ -5,6 +5,7 @@ A send that cannot finish at once closes the link; a thread reopens it and repea
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -20,7 +21,7 @@ from sidewatch.worker.receipts import EndedMounts
 
 log = logging.getLogger("sidewatch.worker")
 
-VERSION = 1
+VERSION = 2
 SEND_SECONDS = 0.05
 REPLAY_SECONDS = 30.0
 RETRY_SECONDS = 0.25
@@ -35,7 +36,9 @@ class Connection:
     def __init__(self, paths: Sequence[str], known: Callable[[], Iterable[Message]]) -> None:
         self.lock = threading.RLock()
         self.ended = EndedMounts()
-        self._paths, self._known = paths, known
+        self.unseen: set[int] = set()
+        """The mounts whose folders the daemon cannot read. It wants their changes' content."""
+        self.paths, self._known, self.next_number = paths, known, itertools.count(1).__next__
         self._token = secrets.token_hex(32)
         self._pid: int | None = None
         self._live: socket.socket | None = None
@@ -56,6 +59,11 @@ class Connection:
 
     def tell(self, *messages: Message) -> None:
         self._queued += messages
+
+    def mount_ended(self, number: int, messages: list[Message]) -> None:
+        """Keep all of a mount's messages until a daemon has taken them."""
+        self.unseen.discard(number)
+        self.ended.keep(number, messages)
 
     def flush(self) -> None:
         messages, self._queued = self._queued, []
@@ -102,6 +110,8 @@ class Connection:
                         case {"type": "taken", "mount": int(number)}:
                             with self.lock:
                                 self.ended.taken(number)
+                        case {"type": "unseen", "mount": int(number)}:
+                            self.unseen.add(number)
                         case {"type": "error"}:
                             return answer
                 except (ValueError, RecursionError):
@@ -109,7 +119,7 @@ class Connection:
         return b""
 
     def _open(self, patience: float) -> socket.socket | None:
-        for path in self._paths:
+        for path in self.paths:
             link = None
             try:
                 link = socket.socket(socket.AF_UNIX)
@@ -127,7 +137,7 @@ class Connection:
     def _replay(self, link: socket.socket) -> None:
         hello: Message = {"type": "hello", "version": VERSION, "token": self._token}
         with self.lock:
-            hello |= {"receipts": True, "forgotten": self.ended.forgotten}
+            hello |= {"forgotten": self.ended.forgotten}
             known, ended, self._backlog = [*self._known()], self.ended.replay(), bytearray()
         # Ended mounts come first, because one that is live may have the same folder.
         data = lines([hello]) + ended + lines(known)
@@ -141,5 +151,4 @@ class Connection:
                     link.settimeout(SEND_SECONDS)
                     link.sendall(lines([{"type": "ready"}]), socket.MSG_NOSIGNAL)
                     self._live, self._backlog = link, None
-                    self.ended.all_sent()
                     return

@@ -1,7 +1,6 @@
 """One request and its answer, and what the hook does at each step of them."""
 
 import contextlib
-import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,8 +14,8 @@ from sidewatch.worker.mounts import Guards
 from sidewatch.worker.served import encoded
 from sidewatch.worker.sessions import Session, Sessions
 from sidewatch.worker.tool_calls import call_id
+from sidewatch.worker.undo.repair import take_note
 
-MAX_NAMED_PATHS = 3
 MAX_UNPOSTED_NOTES = 64
 
 
@@ -44,17 +43,20 @@ class State:
         return self.sessions.known()
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        """An exception in middleware fails the work item."""
+    def guarded(self, call: Call | None = None) -> Iterator[None]:
+        """Do one step, and send its news. It never raises, as that would fail the work item.
+
+        If the step fails, only the store that `call` is about is affected.
+        """
         with self.connection.lock:
             try:
                 self.connection.start()
                 yield
-                self.connection.flush()
             except Exception:
                 log.warning("the sidewatch memory hook could not follow a request", exc_info=True)
-                self.sessions.missed_something()
-                self.connection.reset()
+                if call:
+                    self.sessions.lose_track(call)
+            self.connection.flush()
 
 
 @contextlib.contextmanager
@@ -99,7 +101,7 @@ class Exchange:
     def answered(self, status: int, answer: Any) -> None:
         if (call := self._call) is None or (status < 400 and not self.wants_answer):
             return
-        with self._state.guarded():
+        with self._state.guarded(call):
             if status >= 400 or not answer:
                 self._state.sessions.failed(call, status if status >= 400 else None, answer)
             elif call.route[0] != "sessions" or call.route[2:] != ["events"]:
@@ -132,9 +134,9 @@ class Exchange:
             [mount.disk.path for mount in mounts if mount.is_read_only],
             [mount.disk.path for mount in mounts if not mount.is_read_only],
         )
-        for mount in mounts if session.is_followed else ():
-            mount.check_between_calls()
-            mount.checked_for_secrets = time.time()  # So far it has only the server's files.
+        for mount in session.followed_mounts:
+            with _optional("compare a store"):
+                mount.check([])
 
     def _read_event(self, session: Session, event: Json) -> None:
         tell = self._state.connection.tell
@@ -142,9 +144,9 @@ class Exchange:
             session.progress.read_event(event)
             tell(*session.progress.news())
         if session.mounts:
-            tell(*session.tool_calls.read_event(event))
+            tell(*session.tool_calls.read_event(event), *session.tool_calls.running_news())
         if str(event.get("type")).endswith("tool_use"):
-            _tool_begins(session)
+            _tool_begins(session, session.tool_calls.is_first_in_its_thread(event))
 
     def _read_history(self, session: Session, page: Json) -> None:
         tell = self._state.connection.tell
@@ -152,32 +154,26 @@ class Exchange:
             session.progress.read_history(page["data"], not page.get("next_page"))
             tell(*session.progress.news())
         if session.mounts:
-            tell(*session.tool_calls.read_history(page["data"]))
-        if session.tool_calls.open:
-            _tool_begins(session)
+            tell(*session.tool_calls.read_history(page["data"]), *session.tool_calls.running_news())
+        if running := session.tool_calls.running:
+            _tool_begins(session, len(running) == 1)
 
     def _before_results(self, session: Session, call: Call, results: list[Json]) -> None:
         mounts, notes = session.mounts.values(), self._state.notes
-        for result in results if mounts else ():
-            with _optional("read a tool's result"):
-                if session.tool_calls.ran_shell(result):
-                    self.ran_shell = session.id
-                self._state.connection.tell(*session.tool_calls.read_result(result, mounts))
-        undone: dict[str, bool] = {}
-        put_aside: list[str] = []
-        for mount in mounts if session.is_followed else ():
-            mount.before_result()
-            if mount.checks:
-                undone |= {mount.folder + path: back for path, back in mount.checks.undone.items()}
-                mount.checks.undone.clear()
-                put_aside += mount.checks.put_aside
-                mount.checks.put_aside.clear()
-            elif self._state.holds_secrets:
-                with _optional("check a store's files for secrets"):
-                    hold.check_files(session, mount)
         result, key = results[0], call_id(results[0])
-        if undone:
-            session.for_agent.append(_undo_note(undone, put_aside))
+        calls = session.tool_calls.finishing(key)
+        if mounts:
+            for each in results:
+                with _optional("read a tool's result"):
+                    if session.tool_calls.ran_shell(each):
+                        self.ran_shell = session.id
+                    self._state.connection.tell(*session.tool_calls.read_result(each, mounts))
+        for mount in session.followed_mounts:
+            with _optional("compare a store"):
+                mount.before_result(calls)
+        self._state.connection.tell(*session.tool_calls.running_news())
+        if note := take_note([mount.observer.undo for mount in mounts if mount.observer.undo]):
+            session.for_agent.append(note)
         if session.for_agent:
             notes[key] = notes.get(key, "") + "".join(
                 f"\n[sidewatch: {text}]" for text in session.for_agent
@@ -193,12 +189,11 @@ class Exchange:
 
     def _hold(self, call: Call) -> None:
         match call.method, call.route[1:], call.body:
-            case "POST", [store_id, "memories", *_], {"content": str(content)}:
+            case "POST", [_, "memories", *_], {"content": str(content)}:
                 path, text = str(call.body.get("path") or ""), encoded(content)
-                if sessions := self._state.sessions.having(store_id):
-                    mount = sessions[-1].mounts[store_id]
-                    path = mount.path_of(call)
-                    allowed = hold.check_upload(sessions[-1], mount, path, text)
+                if mounts := self._state.sessions.mounts(call):
+                    session, mount = mounts[-1]
+                    allowed = hold.check_upload(session, mount, mount.path_of(call), text)
                 else:
                     allowed = without_secrets(path, None, text)
                 if allowed and allowed.in_name:
@@ -215,21 +210,6 @@ class Exchange:
         self.refusal = {"type": "error", "error": error}
 
 
-def _tool_begins(session: Session) -> None:
-    for mount in session.mounts.values():
-        if mount.checks and session.is_followed:
-            mount.checks.tool_begins(session.tool_calls.open == 1 and not mount.is_shared)
-
-
-def _undo_note(undone: dict[str, bool], put_aside: list[str]) -> str:
-    """What the agent is told of the paths that undo repaired, and of where its files went."""
-    parts = ["read-only memory stores must not be changed."]
-    for is_back, words in (True, "Put back as it was"), (False, "Could not be put back"):
-        paths = [path for path, back in undone.items() if back == is_back]
-        named = [quoted(path) for path in paths[:MAX_NAMED_PATHS]]
-        more = f" and {len(paths) - len(named):,} more" if len(paths) > len(named) else ""
-        if paths:
-            parts.append(f"{words}: {', '.join(named)}{more}.")
-    if put_aside:
-        parts.append(f"What you put there is in {', '.join(map(quoted, put_aside))}.")
-    return " ".join(parts)
+def _tool_begins(session: Session, is_alone: bool) -> None:
+    for mount in session.followed_mounts:
+        mount.before_call(is_alone)

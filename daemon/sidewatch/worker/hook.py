@@ -3,7 +3,7 @@
 import contextlib
 import os
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from sidewatch.hook_socket import default_sockets
@@ -26,9 +26,9 @@ def memory_hook(
 ) -> "MemoryHook":
     """Use as `AsyncAnthropic(middleware=[memory_hook()])`.
 
-    With no guard it only observes. It sends ids, access modes, paths and hashes; never content or
-    credentials. It never raises, and a daemon that is absent, stopped or slow holds a request up
-    for 50 ms at the most.
+    With no guard it only observes. It sends ids, access modes, paths and hashes; never a
+    credential, and content only of a change that the daemon cannot read itself. It never raises,
+    and a daemon that is absent, stopped or slow holds a request up for 50 ms at the most.
 
     Args:
         socket: The daemon's. By default SIDEWATCH_HOOK_SOCKET, or else the daemon's own default.
@@ -59,21 +59,31 @@ def wants_body(method: str, target: str) -> bool:
 
 
 class MemoryHook:
+    """Follows the requests of one worker: as middleware, or through `begin` for a proxy."""
+
     def __init__(
         self, sockets: tuple[str, ...], guards: Guards | None = None, workdir: str | None = None
     ) -> None:
         self._state = State(sockets, guards or Guards(), workdir)
         _states.add(self._state)
 
-    def begin(self, method: str, target: str, body: Any = None) -> Exchange:
+    def begin(
+        self, method: str, target: str, body: Any = None, headers: Mapping[str, str] = {}
+    ) -> Exchange:
         """For a proxy, before it passes a request on. Any thread may call this."""
-        return self._begin(lambda: Call.parse(method, target, body))
+        return self._begin(lambda: Call.parse(method, target, body, headers))
 
     async def __call__(
         self, request: Any, call_next: Callable[[Any], Awaitable[Response]]
     ) -> Response:
         exchange = self._begin(
-            lambda: Call.parse(request.method, str(request.url), request.json, request.query_params)
+            lambda: Call.parse(
+                request.method,
+                str(request.url),
+                request.json,
+                request.headers,
+                request.query_params,
+            )
         )
         if exchange.refusal:
             from sidewatch.worker import sdk

@@ -8,13 +8,13 @@
  * slow holds a request up for 50 ms at the most.
  */
 import { createHash, randomBytes } from "node:crypto";
-import { existsSync, readdirSync, statSync } from "node:fs";
+import { existsSync, lstatSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { createConnection, type Socket } from "node:net";
-import { basename, dirname, join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 
 type Message = { type: string; [field: string]: unknown };
-type Memory = { type: string; id: string; path: string; content_sha256: string };
+type Memory = { type: string; id: string; path: string; content_sha256: string; content_size_bytes?: number };
 type Store = {
   type: string;
   memory_store_id: string;
@@ -29,13 +29,7 @@ type Answer = Memory & {
   resources?: Store[];
   error?: { message?: string };
 };
-type Session = {
-  id: string;
-  stores: Map<string, Store>;
-  mounts: Map<string, Mount>;
-  heard: number;
-  hasGap?: true;
-};
+type Session = { id: string; stores: Map<string, Store>; mounts: Map<string, Mount>; heard: number };
 type Call = { method: string; route: string; query: URLSearchParams; body: unknown };
 type Request = { url: string; method?: string; body?: unknown };
 
@@ -43,12 +37,14 @@ const MARKER = "/.anthropic-memory-store";
 const PATHS_PER_LINE = 100;
 const MAX_IDLE = 64;
 const MAX_OPEN_LISTINGS = 8;
-const [MAX_VERSIONS, MAX_DELETED] = [16, 20_000];
+const [MAX_VERSIONS, MAX_CHANGES] = [16, 1000];
 const [MAX_ENDED, MAX_ENDED_BYTES] = [1024, 8 * 1024 * 1024];
 const MAX_BACKLOG_BYTES = 32 * 1024 * 1024;
 const [SEND_MS, RETRY_MS, REFUSED_MS, CTIME_SLACK_MS] = [50, 250, 30_000, 50];
 const REFUSALS = [400, 403, 413, 422];
 const SILENT_MS = 900_000;
+/** The answers to a heartbeat at which a worker gives its work item up. */
+const LEASE_LOST = [401, 403, 404, 412];
 
 const POLL = /^environments\/[^/]+\/work\/poll$/;
 const WORK = /^environments\/[^/]+\/work\/([^/]+)\/(heartbeat|stop)$/;
@@ -62,18 +58,18 @@ export function memoryHook(socket = process.env["SIDEWATCH_HOOK_SOCKET"]) {
   const defaults = ["/run/sidewatch/hook.sock", `/tmp/sidewatch-${process.geteuid?.()}/hook.sock`];
   const sessions: Sessions = new Sessions((number, messages) => connection.keep(number, messages));
   const connection = new Connection(socket ? [socket] : defaults, () => sessions.known());
-  const guarded = async (work: () => Promise<void>): Promise<void> => {
-    try {
-      await work();
-    } catch (error) {
-      process.emitWarning(`the sidewatch memory hook could not follow a request: ${error}`);
-      sessions.missedSomething();
-      connection.reset();
-    }
-  };
 
   return async <R extends Request>(request: R, next: (request: R) => Promise<Response>) => {
     let call: Call | undefined;
+    // A step that fails affects only the store that the request is about.
+    const guarded = async (work: () => Promise<void>): Promise<void> => {
+      try {
+        await work();
+      } catch (error) {
+        process.emitWarning(`the sidewatch memory hook could not follow a request: ${error}`);
+        await connection.send(sessions.loseTrack(call));
+      }
+    };
     await guarded(async () => {
       await connection.start();
       const url = new URL(request.url);
@@ -102,8 +98,7 @@ export function memoryHook(socket = process.env["SIDEWATCH_HOOK_SOCKET"]) {
 }
 
 function needsAnswer({ method, route }: Call): boolean {
-  if (MEMORIES.test(route)) return method === "GET" || method === "POST";
-  return method === "GET" && (POLL.test(route) || /^sessions\/[^/]+$/.test(route));
+  return MEMORIES.test(route) || (method === "GET" && (POLL.test(route) || /^sessions\/[^/]+$/.test(route)));
 }
 
 /**
@@ -112,16 +107,16 @@ function needsAnswer({ method, route }: Call): boolean {
  */
 class Connection {
   #paths: string[];
-  #known: () => Message[] | undefined;
+  #known: () => Message[];
   #token = randomBytes(32).toString("hex");
   #started: Promise<void> | undefined;
   #link: Socket | undefined;
   #live = false;
   /** Mounts that are over, until a daemon says that it has saved them. */
-  #ended = new Map<number, { text: string; wasSent: boolean }>();
+  #ended = new Map<number, string>();
   #forgotten = 0;
 
-  constructor(paths: string[], known: () => Message[] | undefined) {
+  constructor(paths: string[], known: () => Message[]) {
     this.#paths = paths;
     this.#known = known;
   }
@@ -147,18 +142,14 @@ class Connection {
   }
 
   keep(number: number, messages: Message[]): void {
-    this.#ended.set(number, { text: lines(messages), wasSent: this.#live });
-    let bytes = [...this.#ended.values()].reduce((sum, { text }) => sum + text.length, 0);
-    for (const [oldest, { text, wasSent }] of this.#ended) {
+    this.#ended.set(number, lines(messages));
+    let bytes = [...this.#ended.values()].reduce((sum, text) => sum + text.length, 0);
+    for (const [oldest, text] of this.#ended) {
       if (this.#ended.size <= MAX_ENDED && bytes <= MAX_ENDED_BYTES) break;
       this.#ended.delete(oldest);
       bytes -= text.length;
-      if (!wasSent) this.#forgotten++;
+      this.#forgotten++;
     }
-  }
-
-  reset(): void {
-    this.#link?.destroy();
   }
 
   #open(index: number, tried: () => void): void {
@@ -176,16 +167,11 @@ class Connection {
       });
     link.on("connect", async () => {
       [connected, this.#link] = [true, link];
-      const known = this.#known();
-      if (!known) return void link.destroy();
-      const hello = { type: "hello", version: 1, token: this.#token, receipts: true };
-      // Ended mounts come first, because one that is live may have the same folder.
-      const ended = [...this.#ended.values()].map(({ text }) => text).join("");
-      await write(link, lines([{ ...hello, forgotten: this.#forgotten }]) + ended + lines(known));
+      const hello = { type: "hello", version: 2, token: this.#token, forgotten: this.#forgotten };
+      await write(link, lines([hello]) + [...this.#ended.values()].join("") + lines(this.#known()));
       while (link.writableLength > 0 && !link.destroyed) await write(link, "");
       if (link.destroyed) return;
       this.#live = true;
-      for (const each of this.#ended.values()) each.wasSent = true;
       await this.send([{ type: "ready" }]);
       tried();
     });
@@ -210,22 +196,20 @@ function write(link: Socket, text: string): Promise<unknown> {
 class Sessions {
   #sessions = new Map<string, Session>();
   #work = new Map<string, string | undefined>();
-  #mounted = 0;
   #keep: (number: number, messages: Message[]) => void;
 
   constructor(keep: (number: number, messages: Message[]) => void) {
     this.#keep = keep;
   }
 
-  missedSomething(): void {
-    for (const session of this.#sessions.values()) if (session.mounts.size) session.hasGap = true;
+  /** An answer could not be followed. If it was about a store, its manifest may be wrong. */
+  loseTrack(call: Call | undefined): Message[] {
+    return this.#mounts(MEMORIES.exec(call?.route ?? "")?.[1] ?? "").map((mount) => mount.lose());
   }
 
-  /** Nothing while a session has a gap. Staying away shows as a lost hook; a gap would page. */
-  known(): Message[] | undefined {
-    const sessions = [...this.#sessions.values()];
-    if (sessions.some(({ hasGap }) => hasGap)) return undefined;
-    return sessions.flatMap(({ mounts }) => [...mounts.values()]).flatMap((m) => [...m.known()]);
+  known(): Message[] {
+    const mounts = [...this.#sessions.values()].flatMap((session) => [...session.mounts.values()]);
+    return mounts.flatMap((mount) => [...mount.known()]);
   }
 
   *before({ method, route, body }: Call): Iterable<Message> {
@@ -255,6 +239,8 @@ class Sessions {
       this.#retrieved(answer.id, answer.resources ?? []);
     } else if (method === "POST") {
       for (const mount of this.#mounts(storeId)) yield mount.uploaded(answer);
+    } else if (method === "DELETE") {
+      for (const mount of this.#mounts(storeId)) mount.deleted(memoryId ?? "");
     } else if (memoryId) {
       for (const mount of this.#mounts(storeId)) yield* mount.retrieved(answer);
     } else if (["path_prefix", "depth"].every((name) => /^[/0]?$/.test(query.get(name) ?? ""))) {
@@ -264,7 +250,7 @@ class Sessions {
       const mounts = this.#mounts(storeId);
       for (const mount of mounts) {
         // A listing names no session, so of two mounts the other one may be in its teardown.
-        if (!page && !full && mounts.length === 1) yield* mount.newlyMissing();
+        if (!page && !full && mounts.length === 1) yield* mount.changes();
         yield* mount.listed(page, answer.next_page ?? "", memories, full);
       }
     }
@@ -272,11 +258,13 @@ class Sessions {
 
   /** No status means that the answer was lost, or could not be read. */
   *failed(call: Call, status: number | undefined, answer: Answer | null): Iterable<Message> {
+    const held = this.#sessions.get(this.#work.get(WORK.exec(call.route)?.[1] ?? "") ?? "");
+    if (held && LEASE_LOST.includes(status ?? 0)) held.heard = -Infinity;
     const [, storeId, memoryId] = MEMORIES.exec(call.route) ?? [];
     if (!storeId || call.method !== "POST") return;
     const { path: named, content } = parsed(call.body);
     if (typeof content !== "string") return;
-    const sha256 = createHash("sha256").update(content).digest("hex");
+    const sha256 = sha256Of(content);
     const reason = wellFormed(String(answer?.error?.message ?? `HTTP ${status}`).slice(0, 200));
     for (const mount of this.#mounts(storeId)) {
       const path = wellFormed((named ?? mount.pathOf(memoryId ?? "")).slice(0, 4096));
@@ -298,7 +286,7 @@ class Sessions {
     const fresh = { id, stores, mounts: new Map(), heard: performance.now() };
     if (!this.#sessions.has(id)) this.#sessions.set(id, fresh);
     // A process that is handed its work item never polls. Its heartbeat comes first.
-    const unclaimed = [...this.#work].filter(([, held]) => !held).pop();
+    const unclaimed = [...this.#work].find(([, held]) => !held);
     if (unclaimed && !this.#isWorkedOn(id)) this.#work.set(unclaimed[0], id);
     const idle = [...this.#sessions.values()].filter(({ mounts }) => !mounts.size);
     for (const session of idle.slice(0, -MAX_IDLE)) this.#sessions.delete(session.id);
@@ -316,25 +304,20 @@ class Sessions {
       const holdsFolder = other.mounts.get(storeId)?.folder === folder;
       if (other !== session && holdsFolder) yield* this.#end(other.id);
     }
-    // An empty folder is a new one: the session's next work item, or the recovery after a wipe.
+    // In another folder it is the session's next work item, or the recovery after a wipe.
     const earlier = session.mounts.get(storeId);
-    if (earlier && readdirSync(folder).every((name) => `/${name}` === MARKER)) {
-      session.mounts.delete(storeId);
-      yield this.#endMount(earlier, session);
-    }
-    const mount =
-      session.mounts.get(storeId) ??
-      new Mount(++this.#mounted, folder, {
-        session_id: session.id,
-        store_id: storeId,
-        access: store.access === "read_only" ? "read_only" : "read_write",
-        folder: basename(folder),
-        name: store.name ?? null,
-        instructions: [...(store.instructions ?? "")].length,
-        stores: session.stores.size,
-      });
+    if (earlier?.isInPlace) return;
+    if (earlier) yield* earlier.end();
+    const mount = new Mount(folder, this.#keep, {
+      session_id: session.id,
+      store_id: storeId,
+      access: store.access === "read_only" ? "read_only" : "read_write",
+      name: store.name ?? null,
+      instructions: [...(store.instructions ?? "")].length,
+      stores: session.stores.size,
+    });
     session.mounts.set(storeId, mount);
-    yield* mount.downloadBegins();
+    yield* mount.attach();
   }
 
   #isWorkedOn(sessionId: string): boolean {
@@ -353,19 +336,24 @@ class Sessions {
   *#end(sessionId: string): Iterable<Message> {
     const session = this.#sessions.get(sessionId);
     this.#sessions.delete(sessionId);
-    if (session) for (const mount of session.mounts.values()) yield this.#endMount(mount, session);
-  }
-
-  #endMount(mount: Mount, { hasGap }: Session): Message {
-    this.#keep(mount.number, mount.ended(hasGap ?? false));
-    return mount.end();
+    if (session) for (const mount of session.mounts.values()) yield* mount.end();
   }
 }
 
 /** A worker that loses its lease tears down, and sends no stop. */
-function isOver({ hasGap, heard, mounts }: Session): boolean {
-  const doubtful = hasGap || performance.now() - heard > SILENT_MS;
-  return doubtful && ![...mounts.values()].some(({ folder }) => existsSync(folder));
+function isOver({ heard, mounts }: Session): boolean {
+  const isSilent = performance.now() - heard > SILENT_MS;
+  return isSilent && ![...mounts.values()].some(({ folder }) => existsSync(folder));
+}
+
+function sha256Of(content: string | Buffer): string {
+  return createHash("sha256").update(content).digest("hex");
+}
+
+/** The folder's device, inode number and time of birth. Undefined if no folder is there. */
+function identityOf(folder: string): string | undefined {
+  const found = existsSync(folder) ? lstatSync(folder, { bigint: true }) : undefined;
+  return found?.isDirectory() ? `${found.dev}:${found.ino}:${found.birthtimeNs}` : undefined;
 }
 
 function parsed(body: unknown): { events?: Message[]; path?: string; content?: string } {
@@ -377,18 +365,18 @@ function wellFormed(text: string): string {
   return Buffer.from(text).toString();
 }
 
-/** What is known of one mounted store, and the messages that tell the daemon of it. */
+/** One store of one work item. If its folder is replaced, it tells of that as a new mount. */
 class Mount {
+  static #count = 0;
   readonly folder: string;
-  readonly number: number;
+  #number = 0;
   #facts: Record<string, unknown>;
-  #began = Date.now() / 1000;
-  #current = new Map<string, string>();
-  /** Versions that were replaced, and may still be on disk. The oldest is first. */
-  #previous = new Map<string, string[]>();
+  #keep: (number: number, messages: Message[]) => void;
+  #isLost = false;
+  /** The versions that each path may hold, oldest first. A null stands for no file. */
+  #versions = new Map<string, (string | null)[]>();
   #replacing = new Set<string>();
-  /** A daemon that was away may hear of a delete many syncs later. */
-  #deleted = new Set<string>();
+  #onServer = new Map<string, Memory>();
   #uploaded = new Map<string, Message>();
   #refused = new Map<string, Message>();
   /** The versions sent. It is open until a listing has shown that the server has none of them. */
@@ -396,48 +384,60 @@ class Mount {
   #pathsById = new Map<string, string>();
   #unlisted = new Map<string, Set<string>>();
   #presence: Presence;
+  /** The changes that uploads have shown since the last comparison, and those that were told. */
+  #written: Record<string, unknown>[] = [];
+  #told: Message[][] = [];
+  #comparisons = 0;
+  #compared = Date.now() / 1000;
 
-  constructor(number: number, folder: string, facts: Record<string, unknown>) {
+  constructor(folder: string, keep: (number: number, messages: Message[]) => void, facts: object) {
     this.folder = folder;
-    this.number = number;
-    this.#facts = facts;
+    this.#keep = keep;
+    this.#facts = { ...facts, folder };
     this.#presence = new Presence(folder);
+    const hasMarker = existsSync(folder + MARKER);
+    if (hasMarker) this.#versions.set(MARKER, [sha256Of(readFileSync(folder + MARKER))]);
+  }
+
+  get isInPlace(): boolean {
+    return identityOf(this.folder) === this.#facts["identity"];
+  }
+
+  attach(): Iterable<Message> {
+    const root = statSync(dirname(this.folder), { bigint: true });
+    const place = { identity: identityOf(this.folder), root_identity: `${root.dev}:${root.ino}` };
+    this.#facts = { ...this.#facts, ...place, began: Date.now() / 1000 };
+    [this.#number, this.#told] = [++Mount.#count, []];
+    return this.known();
   }
 
   *known(): Iterable<Message> {
-    yield* this.#opening();
-    const previous = [...this.#previous].flatMap(([path, all]) => all.map((one) => [path, one]));
-    const gone = [...this.#deleted].map((path) => [path, null]);
-    yield* this.#chunks("fetched", "files", [...previous, ...gone, ...this.#current]);
+    yield this.#message("attach", this.#facts);
+    yield* this.#announce([...this.#versions].flatMap(([path, all]) => all.map((v) => [path, v])));
     yield* this.#uploaded.values();
     for (const [path, { hashes, isOpen }] of this.#unanswered) {
       if (isOpen) yield this.#message("unanswered", { path, sha256: hashes.at(-1) });
     }
-    yield* this.#refused.values();
-    yield* this.#missing([...this.#presence.reported]);
+    yield* [...this.#refused.values(), ...this.#told.flat(), this.#size()];
+    if (this.#isLost) yield this.lose();
   }
 
-  ended(incomplete: boolean): Message[] {
-    const [attach, ...rest] = this.known();
-    const times = { began: this.#began, ended: Date.now() / 1000 };
-    return [{ ...attach, type: "ended", ...times, incomplete }, ...rest, this.end()];
-  }
-
-  downloadBegins(): Message[] {
-    const root = statSync(dirname(this.folder), { bigint: true });
-    this.#facts = { ...this.#facts, device: String(root.dev), inode: String(root.ino) };
-    return this.#opening();
+  lose(): Message {
+    this.#isLost = true;
+    return this.#message("lost");
   }
 
   /** One page of an unfiltered listing. Only the last one can show that a memory is gone. */
   *listed(page: string, nextPage: string, memories: Memory[], full: boolean): Iterable<Message> {
     if (!page) {
       // A worker that could not write a version fetches it again at each sync.
-      this.#previous = new Map([...this.#previous].filter(([path]) => this.#replacing.has(path)));
+      for (const [path, versions] of this.#versions) {
+        if (!this.#replacing.has(path)) versions.splice(0, versions.length - 1);
+        if (versions.length === 1 && !versions[0]) this.#versions.delete(path);
+      }
       this.#replacing.clear();
       if (this.#unlisted.size >= MAX_OPEN_LISTINGS) this.#unlisted.clear();
-      this.#unlisted.set("", new Set([...this.#current.keys(), ...this.#uploaded.keys()]));
-      if (!full) yield this.#message("listed");
+      this.#unlisted.set("", new Set(this.#onServer.keys()));
     }
     for (const memory of memories) {
       this.#pathsById.set(memory.id, memory.path);
@@ -449,12 +449,10 @@ class Mount {
     if (!unlisted) return;
     this.#unlisted.delete(page);
     for (const { path } of memories) unlisted.delete(path);
-    if (nextPage) {
-      this.#unlisted.set(nextPage, unlisted);
-      return;
-    }
-    const gone = [...unlisted].filter((path) => this.#forget(path));
-    yield* this.#chunks("fetched", "files", gone.map((path) => [path, null]));
+    if (nextPage) return void this.#unlisted.set(nextPage, unlisted);
+    const gone = [...unlisted].filter((path) => this.#onServer.delete(path));
+    for (const path of gone) this.#allow(path, null);
+    yield* [...this.#announce(gone.map((path) => [path, null])), this.#size()];
     for (const [path, upload] of this.#unanswered) {
       if (upload.isOpen) yield this.#message("unanswered", { path, sha256: null });
       upload.isOpen = false;
@@ -463,27 +461,23 @@ class Mount {
 
   retrieved(memory: Memory): Iterable<Message> {
     // A worker writes to the path that was listed, also if the memory was renamed since.
-    const path = this.#pathsById.get(memory.id) ?? memory.path;
-    this.#replacing.add(path);
-    return this.#fetched([{ ...memory, path }]);
+    return this.#fetched([{ ...memory, path: this.#pathsById.get(memory.id) ?? memory.path }]);
   }
 
-  #fetched(memories: Memory[]): Iterable<Message> {
-    for (const { path, content_sha256 } of memories) {
-      if (this.#current.get(path) !== content_sha256) this.#retire(path);
-      this.#current.set(path, content_sha256);
-      this.#presence.expect(path);
-    }
-    return this.#chunks("fetched", "files", memories.map((m) => [m.path, m.content_sha256]));
-  }
-
-  uploaded({ id, path, content_sha256 }: Memory): Message {
-    const message = this.#message("uploaded", { path, sha256: content_sha256 });
+  uploaded(memory: Memory): Message {
+    const { id, path, content_sha256: sha256, content_size_bytes: size } = memory;
+    const [message, before] = [this.#message("uploaded", { path, sha256 }), this.#hashOf(path)];
+    if (before !== sha256) this.#written.push({ path, sha256, size, before });
     this.#pathsById.set(id, path);
+    this.#remember(memory);
     this.#uploaded.set(path, message);
     this.#refused.delete(path);
     this.#unanswered.delete(path);
     return message;
+  }
+
+  deleted(memoryId: string): void {
+    if (this.#facts["access"] !== "read_only") this.#onServer.delete(this.pathOf(memoryId));
   }
 
   refused(path: string, sha256: string, reason: string): Message {
@@ -503,61 +497,84 @@ class Mount {
   }
 
   look(): void {
-    if (this.#facts["access"] === "read_only") this.#presence.look();
+    this.#presence.look(this.isInPlace);
   }
 
-  result(): Message[] {
-    const missing = this.newlyMissing();
-    return missing.length ? missing : [this.#message("result")];
+  *result(): Iterable<Message> {
+    yield* [...this.changes(), this.#message("compared", { number: 0, before_result: true })];
+    if (this.isInPlace || !identityOf(this.folder)) return;
+    yield* [...this.end(), ...this.attach()];
+    this.#presence.startOver();
   }
 
-  end(): Message {
-    return this.#message("end");
-  }
-
-  /** This hook does not look at tool calls, so it cannot say that a memory was not read. */
-  #opening(): Message[] {
-    const read = { tool: "", tool_call_id: "", time: this.#began, unknown: true };
-    return [this.#message("attach", this.#facts), this.#message("read", read)];
-  }
-
-  #retire(path: string): void {
-    const version = this.#current.get(path);
-    const previous = this.#previous.get(path) ?? [];
-    if (version) this.#previous.set(path, [...previous, version].slice(1 - MAX_VERSIONS));
-    this.#current.delete(path);
-  }
-
-  /** Returns whether the server ever had it. */
-  #forget(path: string): boolean {
-    if (!this.#uploaded.delete(path) && !this.#current.has(path)) return false;
-    this.#deleted.add(path);
-    const [oldest = ""] = this.#deleted;
-    if (this.#deleted.size > MAX_DELETED) this.#deleted.delete(oldest);
-    this.#retire(path);
-    this.#replacing.add(path);
-    this.#presence.forget(path);
-    return true;
-  }
-
-  newlyMissing(): Message[] {
+  /** What was uploaded and what has gone since the last call. Not for a time of teardown. */
+  changes(): Message[] {
     this.look();
-    return [...this.#missing(this.#presence.takeMissing())];
+    const missing = this.#isLost ? [] : this.#presence.takeMissing();
+    const gone = missing.includes("/") ? ["/"] : missing;
+    // No worker syncs a writable folder without its marker, so what goes from it is not deleted.
+    const counts = this.#facts["access"] === "read_only" || existsSync(this.folder + MARKER);
+    return this.#tell(counts ? gone.map((path) => ({ path, before: this.#hashOf(path) })) : []);
   }
 
-  #missing(paths: string[]): Iterable<Message> {
-    if (paths.includes("/")) return [this.#message("result", { wiped: true })];
-    return this.#chunks("result", "missing", paths);
+  end(): Message[] {
+    const last = [...this.#tell([]), this.#size(), this.#message("end")];
+    this.#keep(this.#number, [...this.known(), this.#message("end")]);
+    return last;
   }
 
-  *#chunks(type: string, field: string, items: unknown[]): Iterable<Message> {
-    for (let start = 0; start < items.length; start += PATHS_PER_LINE) {
-      yield this.#message(type, { [field]: items.slice(start, start + PATHS_PER_LINE) });
+  #tell(deletes: object[]): Message[] {
+    const [changes, window] = [[...this.#written, ...deletes], [this.#compared, Date.now() / 1000]];
+    [this.#written, this.#compared] = [[], Date.now() / 1000];
+    if (!changes.length) return [];
+    const told = changes.slice(0, MAX_CHANGES).map((c) => this.#message("changed", { ...c, window }));
+    const omitted = changes.length - told.length;
+    told.push(this.#message("compared", { number: ++this.#comparisons, omitted }));
+    this.#told.push(told);
+    while (this.#told.flat().length > 2 * MAX_CHANGES) this.#told.shift();
+    return told;
+  }
+
+  #fetched(memories: Memory[]): Iterable<Message> {
+    for (const memory of memories) {
+      this.#allow(memory.path, memory.content_sha256);
+      this.#remember(memory);
+    }
+    return this.#announce(memories.map((memory) => [memory.path, memory.content_sha256]));
+  }
+
+  #remember({ type, id, path, content_sha256, content_size_bytes = 0 }: Memory): void {
+    this.#onServer.set(path, { type, id, path, content_sha256, content_size_bytes });
+    this.#presence.expect(path);
+  }
+
+  #allow(path: string, sha256: string | null): void {
+    const versions = this.#versions.get(path) ?? [];
+    if (versions.at(-1) !== sha256) this.#versions.set(path, [...versions, sha256].slice(-MAX_VERSIONS));
+    this.#replacing.add(path);
+    if (sha256) return;
+    this.#uploaded.delete(path);
+    this.#presence.forget(path);
+  }
+
+  #hashOf(path: string): string | undefined {
+    return this.#onServer.get(path)?.content_sha256;
+  }
+
+  #size(): Message {
+    const sizes = [...this.#onServer.values()].map((memory) => memory.content_size_bytes ?? 0);
+    const [bytes, largest] = [sizes.reduce((a, b) => a + b, 0), Math.max(0, ...sizes)];
+    return this.#message("size", { files: sizes.length, bytes, largest });
+  }
+
+  *#announce(files: unknown[]): Iterable<Message> {
+    for (let start = 0; start < files.length; start += PATHS_PER_LINE) {
+      yield this.#message("fetched", { files: files.slice(start, start + PATHS_PER_LINE) });
     }
   }
 
   #message(type: string, fields: Record<string, unknown> = {}): Message {
-    return { type, mount: this.number, ...fields };
+    return { type, mount: this.#number, ...fields };
   }
 }
 
@@ -568,7 +585,6 @@ class Mount {
  * after it. The hook can, since it runs between the two.
  */
 class Presence {
-  readonly reported = new Set<string>();
   #folder: string;
   #expected = new Map([["", new Set(["/", MARKER])]]);
   #ctimes = new Map<string, number>();
@@ -587,17 +603,22 @@ class Presence {
 
   forget(path: string): void {
     this.#expected.get(parentOf(path))?.delete(path);
-    for (const paths of [this.#seen, this.#missing, this.reported]) paths.delete(path);
+    for (const paths of [this.#seen, this.#missing]) paths.delete(path);
   }
 
-  look(): void {
+  /** Another folder has taken the store's place. */
+  startOver(): void {
+    this.#seen = new Set(["/"]);
+    this.#ctimes.clear();
+  }
+
+  look(isInPlace: boolean): void {
     for (const [parent, expected] of this.#expected) {
-      const present = this.#list(parent);
+      const present = isInPlace ? this.#list(parent) : new Set<string>();
       for (const path of present ? expected : []) {
         if (present?.has(path)) {
           this.#seen.add(path);
           this.#missing.delete(path);
-          this.reported.delete(path);
         } else if (this.#seen.has(path)) {
           this.#missing.add(path);
         }
@@ -606,9 +627,10 @@ class Presence {
   }
 
   takeMissing(): string[] {
-    const fresh = [...this.#missing].filter((path) => !this.reported.has(path));
-    for (const path of fresh) this.reported.add(path);
-    return fresh;
+    const missing = [...this.#missing];
+    for (const path of missing) this.#seen.delete(path);
+    this.#missing.clear();
+    return missing;
   }
 
   /** Undefined if the folder has not changed, or cannot be read. */

@@ -35,4 +35,6 @@ def quoted(path: str) -> str:
 
 
 def short(name: object) -> str:
-    return spelt(str(name))[:MAX_NAME]
+    """A name or a reason, cut between words: the daemon could not mask half of a secret."""
+    text = spelt(str(name))
+    return text if len(text) <= MAX_NAME else text[:MAX_NAME].rpartition(" ")[0] + "…"

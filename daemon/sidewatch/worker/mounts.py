@@ -1,27 +1,30 @@
 """What the hook knows of one mounted store, and the messages that tell the daemon of it."""
 
-import base64
 import contextlib
-import math
 import os
 import time
 from typing import Any, NamedTuple
 
-from sidewatch.worker import leftovers
+from sidewatch.disk.folder import GONE, Folder
+from sidewatch.disk.layout import MARKER, is_plain
+from sidewatch.worker import fallback
 from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection
-from sidewatch.worker.folder import Folder, is_plain
+from sidewatch.worker.folder import StoreFolder
 from sidewatch.worker.messages import Message, in_parts, spelt
-from sidewatch.worker.read_only.checks import Checks
-from sidewatch.worker.served import MARKER, Served, Version, encoded, sha256_of
+from sidewatch.worker.observer import Observer
+from sidewatch.worker.served import Served, encoded, sha256_of
+from sidewatch.worker.undo import leftovers
 from sidewatch.worker.uploads import Uploads
 
 MAX_OPEN_LISTINGS = 8
 MAX_NOTES = 2000
-"""Of reads and blocked writes, that are kept for a daemon that was away."""
+"""The most reads, blocked writes and held secrets that are kept for a daemon that was away."""
 
 
 class Guards(NamedTuple):
+    """The guards that a hook was asked for."""
+
     undo: bool = False
     hold_secrets: bool = False
 
@@ -32,213 +35,258 @@ class _Listing(NamedTuple):
 
 
 class Mount:
+    """One store of one work item. If its folder is replaced, it tells of that as a new mount."""
+
     def __init__(
         self,
-        number: int,
-        folder: str,
+        disk: StoreFolder,
         facts: Message,
         connection: Connection,
         guards: Guards,
         workdir: str,
     ) -> None:
-        self.folder, self.disk = folder, Folder(folder)
+        self.disk, self._facts, self._connection = disk, facts, connection
         self.is_read_only = facts["access"] == "read_only"
         guard = "undo" if self.is_read_only else "hold_secrets"
         self._guards: Message = {guard: True} if getattr(guards, guard) else {}
-        self.served = Served(keeps_copies=bool(self._guards))
-        self._claim = leftovers.claim(self.disk) if guards.undo else None
-        if self._claim is not None:
-            self._guards["claimed"] = True
-        self.checked_for_secrets = time.time()
-        """Hold has looked at every file that changed before this time."""
-        self.on_server: dict[str, Version] = {}
-        """The last version of each memory that the worker was given or has uploaded."""
-        self._paths_by_id: dict[str, str] = {}
+        self.served = Served(for_guard=bool(self._guards))
+        undo_in = workdir if "undo" in self._guards else None
+        self.observer = Observer(disk, self.served, self.is_read_only, undo_in)
         self.is_shared = False
         """Another session has the same store, and a request does not say whose it is."""
-        self.checks: Checks | None = None
-        if self.is_read_only:
-            self.checks = Checks(number, self.disk, self.served, connection, guards.undo, workdir)
-        self._number, self._facts, self._connection = number, facts, connection
-        self._began = time.time()
-        self._uploads = Uploads(number)
+        self.is_lost = False
+        """The hook could not follow an answer about this store, so it compares it no more."""
+        self._claims, self._is_wiped = guards.undo, False
+        self._claim: int | None = None
+        self._paths_by_id: dict[str, str] = {}
+        self._uploads, self._size = Uploads(), Message()
         self._listings: dict[str | None, _Listing] = {}
         self._notes: dict[object, Message] = {}
         with contextlib.suppress(OSError):
-            if (marker := self.disk.read(MARKER)) and marker.content is not None:
-                version = self.served.version(sha256_of(marker.content), marker.content)
-                self.served.add(MARKER, version, math.inf)
-                self.served.settle(MARKER)
+            if marker := disk.read(MARKER).data:
+                self.served.keep(marker)
+                self.served.announce(MARKER, sha256_of(marker), is_certain=False)
+        self._attach()
 
     def known(self) -> list[Message]:
-        return [
-            *self._opening(),
-            *in_parts(self._message("fetched"), "files", self.served.history()),
+        """All that a daemon must hear of it, in order."""
+        files = [(path, sha256.hex() or None) for path, sha256 in self.served.manifest.history()]
+        messages = [
+            {"type": "attach", **self._facts},
+            {"type": "guards", **self._guards},
+            *in_parts({"type": "fetched"}, "files", files),
             *self._uploads.known(),
-            *(self.checks.known() if self.checks else ()),
+            *self.observer.known(),
             *self._notes.values(),
+            *filter(None, [self._size]),
+            *[{"type": "lost"}] * self.is_lost,
         ]
+        return [message | {"mount": self._number} for message in messages]
 
-    def download_begins(self) -> None:
-        root = os.stat(os.path.dirname(self.folder))
-        self._facts |= {"device": str(root.st_dev), "inode": str(root.st_ino)}
-        self._connection.tell(*self._opening())
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the folder that was attached is still the one at the store's path."""
+        folder = self.disk.find()
+        return folder is not None and folder.identity == self._facts["identity"]
 
     def confined(self, mechanism: str) -> None:
         if self.is_read_only:
             self._guards["confine"] = mechanism
-            self._connection.tell(self._message("guards", **self._guards))
+            self._tell({"type": "guards", **self._guards})
+
+    def lose_track(self) -> None:
+        self.is_lost = True
+        self._tell({"type": "lost"})
 
     def listed(self, call: Call, memories: list[Json], next_page: str | None) -> None:
         """One page of an unfiltered listing. Only the last one can show that a memory is gone."""
-        page, full = call.query.get("page") or None, call.query.get("view") == "full"
+        page, full, served = call.query.get("page") or None, call.is_download, self.served
         if page is None:
             if len(self._listings) >= MAX_OPEN_LISTINGS:
                 self._listings.clear()
-            if not full:
-                self.check_between_calls()
-                self._connection.tell(self._message("listed"))
             # The listing may be older than a memory that came while it was on its way.
-            older = {path for path, v in self.on_server.items() if v.time <= call.began}
+            older = {path for path, v in served.on_server.items() if v.time <= call.began}
             self._listings[None] = _Listing(call.began, older)
         for memory in memories:
             path, sha256 = memory["path"], memory["content_sha256"]
             self._paths_by_id[memory["id"]] = path
             if confirmed := self._uploads.listed(path, sha256):
-                self.on_server[path] = self.served.version(sha256, None)
-                self._connection.tell(*confirmed)
+                served.note(
+                    path, bytes.fromhex(sha256), served.content(bytes.fromhex(sha256)) or b""
+                )
+                self._tell(*confirmed)
         self._fetched(memories if full else self._adopted(memories))
         if (listing := self._listings.pop(page, None)) is None:
             return
         listing.unlisted.difference_update(memory["path"] for memory in memories)
         if next_page:
             self._listings[next_page] = listing
-        else:
-            self._deleted(listing.unlisted)
-            self._connection.tell(*self._uploads.all_listed(listing.began))
+            return
+        gone = sorted(path for path in listing.unlisted if self._forget(path))
+        self._announce([(path, GONE) for path in gone])
+        self._tell(*self._uploads.all_listed(listing.began))
+        self._tell_size()
 
-    def retrieved(self, memory: Json) -> None:
+    def retrieved(self, memory: Json, calls: list[Message]) -> None:
         # A worker writes to the path that was listed, also if the memory was renamed since.
         path: str = self._paths_by_id.get(memory["id"]) or memory["path"]
-        if self.checks and self._is_in_use() and is_plain(path):
-            self.checks.check_path(path)
+        if is_plain(path) and (folder := self._folder_in_use()) and self.is_in_place:
+            self._tell(*self.observer.check_path(folder, path, calls))
         self._fetched([memory | {"path": path}])
 
     def uploaded(self, memory: Json, content: object) -> None:
         path = self._paths_by_id[memory["id"]] = memory["path"]
-        sha256, sent = memory["content_sha256"], _bytes(content)
-        self.on_server[path] = self.served.version(sha256, sent, self.on_server.get(path))
-        self._connection.tell(self._uploads.uploaded(path, sha256))
+        sha256 = memory["content_sha256"]
+        self.served.note(path, bytes.fromhex(sha256), _bytes(content) or b"")
+        self._tell(self._uploads.uploaded(path, sha256))
 
-    def path_of(self, call: Call) -> str:
-        """Of the memory that a request writes or deletes. Empty if that is not known."""
-        named = (call.body or {}).get("path")
-        return str(named or self._paths_by_id.get("".join(call.route[3:]), ""))
+    def deleted(self, call: Call) -> None:
+        if not self.is_read_only:
+            self._forget(self.path_of(call))
 
     def refused(self, call: Call, reason: str) -> None:
         if upload := self._upload(call):
-            self._connection.tell(self._uploads.refused(*upload, reason))
+            self._tell(self._uploads.refused(*upload, reason))
 
     def unanswered(self, call: Call) -> None:
         if upload := self._upload(call):
-            self._connection.tell(self._uploads.unanswered(*upload))
+            self.served.keep(_bytes(call.body["content"]) or b"")
+            self._tell(self._uploads.unanswered(*upload))
 
-    def check_between_calls(self) -> None:
-        if self.checks and self._is_in_use():
-            self.checks.check(thorough=True)
-            self._connection.tell(*self.checks.newly_missing())
+    def path_of(self, call: Call) -> str:
+        """The path of the memory that a request writes or deletes. Empty if that is not known."""
+        named = (call.body or {}).get("path")
+        return str(named or self._paths_by_id.get("".join(call.route[3:]), ""))
 
-    def before_result(self) -> None:
-        """A tool result proves that the session goes on, so a missing folder is no teardown."""
-        missing, result = [], self._message("result")
-        if self.checks:
-            self.checks.check_for_result()
-            missing, result["compared"] = self.checks.newly_missing(), self.checks.saw_everything
-        self._connection.tell(*(missing or [result]))
+    def check_between_calls(self, calls: list[Message]) -> None:
+        """Compare the store at a sync, unless a running call may be half-way through a write."""
+        if (self.is_read_only or not calls) and self._folder_in_use():
+            self.check(calls)
+
+    def before_call(self, is_alone: bool) -> None:
+        observer = self.observer
+        observer.has_run_tools = observer.is_stale = True
+        if (folder := self.disk.find()) and self.is_in_place:
+            observer.comparison.follow_pulls(folder)
+            if observer.undo and is_alone and not self.is_shared:
+                self._tell(*observer.check_before_call(folder))
+
+    def before_result(self, calls: list[Message]) -> None:
+        """Compare the store. A result proves that the session goes on, so this is no teardown."""
+        self.observer.has_run_tools = self.observer.is_stale = True
+        self.check(calls, thorough=False)
+        self._tell_size()
+        self._tell({"type": "compared", "number": 0, "before_result": True})
 
     def note(self, key: object, kind: str, **fields: Any) -> None:
         """Tell the daemon something once."""
         if key not in self._notes:
-            self._notes[key] = self._message(kind, **fields)
-            self._connection.tell(self._notes[key])
+            self._notes[key] = {"type": kind, **fields}
+            self._tell(self._notes[key])
             if len(self._notes) > MAX_NOTES:
                 del self._notes[next(iter(self._notes))]
 
-    def end(self, incomplete: bool = False) -> None:
-        attach, *rest = self.known()
-        times = {"began": self._began, "ended": time.time()}
-        ended = attach | {"type": "ended", **times, "incomplete": incomplete}
-        checked = bool(self.checks and self.checks.saw_everything and not incomplete)
-        end, connection = (
-            self._message("end", checked=checked, time=times["ended"]),
-            self._connection,
-        )
-        connection.tell(end)
-        connection.ended.keep(self._number, [ended, *rest, end], connection.is_up)
+    def end(self) -> None:
+        self._detach()
         self.served.close()
+        self.disk.close()
+        self.observer.comparison.close()
+
+    def check(self, calls: list[Message], thorough: bool = True) -> None:
+        """Compare the store. Call it only where the teardown cannot have begun."""
+        self.observer.sends_content = self._number in self._connection.unseen
+        if not (self.is_in_place or self._is_wiped):
+            self._is_wiped = True
+            self._tell(*self.observer.note_wipe(calls))
+        if (folder := self.disk.find()) is None:
+            self.observer.is_stale = False
+            return
+        if not self.is_in_place:
+            self._detach()
+            self.observer.start_over()
+            self._notes.clear()
+            self._attach()
+        self._is_wiped = False
+        # No worker syncs a writable folder without its marker, so what goes from it is not deleted.
+        if self.is_read_only or os.path.lexists(self.disk.path + MARKER):
+            self._tell(*self.observer.check(folder, calls, thorough))
+
+    def _attach(self) -> None:
+        connection, folder, root = self._connection, self.disk.find(), os.stat(self.disk.root)
+        assert folder
+        self._number, self._is_wiped = connection.next_number(), False
+        self._facts |= {"identity": folder.identity, "began": time.time()}
+        self._facts["root_identity"] = f"{root.st_dev}:{root.st_ino}"
+        self._claim = leftovers.claim(self.disk.path) if self._claims else None
+        self._guards |= {"claimed": True} if self._claim is not None else {}
+        connection.tell(*self.known())
+
+    def _detach(self) -> None:
+        self._tell_size()
+        checked = self.observer.saw_everything and not self.is_lost
+        self._tell(end := {"type": "end", "checked": checked})
+        self._connection.mount_ended(self._number, [*self.known(), end | {"mount": self._number}])
         if self._claim is not None:
             os.close(self._claim)
-        if self.checks:
-            self.checks.comparison.close()
 
-    def _is_in_use(self) -> bool:
-        """A worker syncs only a folder that has its marker. Otherwise this may be a teardown."""
-        return not self.is_shared and os.path.lexists(self.folder + MARKER)
+    def _tell(self, *messages: Message) -> None:
+        if not self._connection.is_up:
+            fallback.log_findings(self._facts, messages)
+        self._connection.tell(*(message | {"mount": self._number} for message in messages))
 
-    def _opening(self) -> list[Message]:
-        guards = [self._message("guards", **self._guards)] if self._guards else []
-        return [self._message("attach", **self._facts), *guards]
+    def _tell_size(self) -> None:
+        sizes = [version.size for version in self.served.on_server.values()]
+        size = {"type": "size", "files": len(sizes), "bytes": sum(sizes)}
+        if (size := size | {"largest": max(sizes, default=0)}) != self._size:
+            self._size = size
+            self._tell(size)
+
+    def _folder_in_use(self) -> Folder | None:
+        """The folder, if it has its marker. Without that, a sync may be part of a teardown."""
+        is_in_use = not (self.is_shared or self.is_lost) and os.path.lexists(
+            self.disk.path + MARKER
+        )
+        return self.disk.find() if is_in_use else None
 
     def _adopted(self, memories: list[Json]) -> list[Json]:
-        """A worker does not fetch a version that it finds on disk, whoever put it there."""
-        found = self.checks.found() if self.checks else {}
+        """The listed versions that a change left on disk. A worker does not fetch those."""
         adopted = []
         for memory in memories:
-            change, last = found.get(memory["path"]), self.on_server.get(memory["path"])
-            sha256 = memory["content_sha256"]
-            if change and change["sha256"] == sha256 and not (last and last.sha256 == sha256):
-                content = change.get("content")
-                text = content and base64.b64decode(content).decode(errors="replace")
-                adopted.append(memory | {"content": text})
+            file = self.observer.written.get(memory["path"])
+            last = self.served.on_server.get(memory["path"])
+            is_listed = file and file.sha256.hex() == memory["content_sha256"]
+            if file and file.data and is_listed and not (last and last.sha256 == file.sha256):
+                adopted.append(memory | {"content": file.data.decode(errors="replace")})
         return adopted
 
     def _fetched(self, memories: list[Json]) -> None:
-        for memory in memories:
-            path, content = memory["path"], _bytes(memory.get("content"))
-            version = self.served.version(
-                memory["content_sha256"].lower(), content, self.on_server.get(path)
+        files = [(memory["path"], bytes.fromhex(memory["content_sha256"])) for memory in memories]
+        for memory, (path, sha256) in zip(memories, files, strict=True):
+            # Workers take a null content for an empty one.
+            self.served.note(path, sha256, _bytes(memory.get("content")) or b"")
+        self._announce(files)
+
+    def _announce(self, files: list[tuple[str, bytes]]) -> None:
+        files = [
+            each for each in files if is_plain(each[0]) and each[0] != MARKER
+        ]  # As workers do.
+        for path, sha256 in files:
+            self.served.announce(
+                path, sha256, is_certain=bool(self.observer.undo) and not self.is_shared
             )
-            self.on_server[path] = version
-            self._serve(path, version)
-        files = [(memory["path"], memory["content_sha256"]) for memory in memories]
-        self._connection.tell(*in_parts(self._message("fetched"), "files", files))
+        spelt_files = [(path, sha256.hex() or None) for path, sha256 in files]
+        self._tell(*in_parts({"type": "fetched"}, "files", spelt_files))
 
-    def _deleted(self, paths: set[str]) -> None:
-        gone = sorted(path for path in paths if self.on_server.pop(path, None))
-        for path in gone:
-            self._uploads.taken.pop(path, None)
-            self._serve(path, None)
-        if gone:
-            self._paths_by_id = {key: p for key, p in self._paths_by_id.items() if p not in paths}
-        files = [(path, None) for path in gone]
-        self._connection.tell(*in_parts(self._message("fetched"), "files", files))
-
-    def _serve(self, path: str, version: Version | None) -> None:
-        if path == MARKER or not is_plain(path):  # No worker writes these.
-            return
-        if not self.is_read_only:  # Nothing compares it, so the last pull is taken to have arrived.
-            self.served.settle(path)
-        # What may be meant for another session is allowed here, and never written in its place.
-        self.served.add(path, version, math.inf if self.is_shared else time.monotonic())
+    def _forget(self, path: str) -> bool:
+        """Note that the server no longer has a memory. Returns whether it was known to."""
+        self._uploads.taken.pop(path, None)
+        return self.served.on_server.pop(path, None) is not None
 
     def _upload(self, call: Call) -> tuple[str, str] | None:
         path, content = self.path_of(call), _bytes(call.body.get("content"))
         if content is None or not path.startswith("/"):
             return None
-        return spelt(path), sha256_of(content)
-
-    def _message(self, kind: str, **fields: Any) -> Message:
-        return {"type": kind, "mount": self._number, **fields}
+        return spelt(path), sha256_of(content).hex()
 
 
 def _bytes(content: object) -> bytes | None:

@@ -6,7 +6,7 @@ from sidewatch.worker.messages import Message, lines
 
 MAX_MOUNTS = 1024
 MAX_BYTES = 8 * 1024 * 1024
-_NEWS = ("changed", "blocked", "refused", "unanswered")
+_NEWS = ("changed", "blocked", "held", "refused", "unanswered")
 
 
 @dataclass
@@ -16,24 +16,24 @@ class _Ended:
     """The bulk, and the part that no finding depends on."""
     rest: bytes
     has_news: bool
-    was_sent: bool
 
 
 class EndedMounts:
+    """The messages of each ended mount, within bounds. Those with nothing to report go first."""
+
     def __init__(self) -> None:
         self.forgotten = 0
-        """Mounts that were dropped before any daemon could hear of their end."""
+        """How many mounts were dropped before a daemon had taken them."""
         self._mounts: dict[int, _Ended] = {}
         self._bytes = 0
 
-    def keep(self, number: int, messages: list[Message], was_sent: bool) -> None:
+    def keep(self, number: int, messages: list[Message]) -> None:
         opening, *rest = messages
         ended = self._mounts[number] = _Ended(
             lines([opening]),
             lines(message for message in rest if message["type"] == "fetched"),
             lines(message for message in rest if message["type"] != "fetched"),
             any(message["type"] in _NEWS for message in rest),
-            was_sent,
         )
         self._bytes += len(ended.manifest) + len(ended.rest)
         self._make_room()
@@ -45,10 +45,6 @@ class EndedMounts:
     def replay(self) -> bytes:
         return b"".join(e.opening + e.manifest + e.rest for e in self._mounts.values())
 
-    def all_sent(self) -> None:
-        for ended in self._mounts.values():
-            ended.was_sent = True
-
     def _make_room(self) -> None:
         mounts = self._mounts
         for ended in mounts.values():
@@ -57,7 +53,5 @@ class EndedMounts:
             self._bytes -= len(ended.manifest)
             ended.manifest = b""
         while self._bytes > MAX_BYTES or len(mounts) > MAX_MOUNTS:
-            # A daemon that gives no receipts has most likely taken what it was sent.
-            number = min(mounts, key=lambda n: (not mounts[n].was_sent, mounts[n].has_news))
-            self.forgotten += not mounts[number].was_sent
-            self.taken(number)
+            self.forgotten += 1
+            self.taken(min(mounts, key=lambda number: mounts[number].has_news))

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from sidewatch.worker.folder import Folder
+from sidewatch.worker.folder import StoreFolder
 from sidewatch.worker.served import encoded
 
 MAX_LINES, MAX_LINE_LENGTH, MAX_FOLDERS = 100, 2048, 32
@@ -41,7 +41,7 @@ class RefusedWrites:
                     yield line, os.path.normpath(os.path.join(folder, name))
 
 
-def not_from_notes(errors: Iterable[str], folders: Iterable[Folder]) -> set[str]:
+def not_from_notes(errors: Iterable[str], folders: Iterable[StoreFolder]) -> set[str]:
     """The errors that no memory holds. One that a memory holds was printed, as by `cat`."""
     left = set(errors)
     for folder in folders:
@@ -50,9 +50,10 @@ def not_from_notes(errors: Iterable[str], folders: Iterable[Folder]) -> set[str]
                 if not left:
                     return left
                 with contextlib.suppress(OSError):
-                    entry = folder.read(os.path.join(parent, name).removeprefix(folder.path))
-                    if entry and entry.content:
-                        left = {error for error in left if encoded(error) not in entry.content}
+                    if data := folder.read(
+                        os.path.join(parent, name).removeprefix(folder.path)
+                    ).data:
+                        left = {error for error in left if encoded(error) not in data}
     return left
 
 

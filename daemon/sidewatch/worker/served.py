@@ -1,4 +1,4 @@
-"""What the server has given the worker of one store, and so what each path may hold."""
+"""What the server has given the worker of one store, with copies of the content."""
 
 import contextlib
 import hashlib
@@ -7,18 +7,18 @@ import tempfile
 import time
 from typing import NamedTuple
 
+from sidewatch.disk.layout import MARKER as MARKER
+from sidewatch.disk.layout import parent_of
+from sidewatch.disk.manifest import Manifest
 from sidewatch.worker.connection import log
 
-MARKER = "/.anthropic-memory-store"
-MAX_VERSIONS = 16
-MAX_DELETED = 20_000
 COPIES_IN_MEMORY_BYTES = 4 * 1024 * 1024
 MAX_COPIES_BYTES = 2 * 1024**3
-"""Twice the largest store that the API allows."""
+"""The most that is kept for a guard: twice the largest store that the API allows."""
 
 
-def sha256_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def sha256_of(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
 
 
 def encoded(text: str) -> bytes:
@@ -26,115 +26,70 @@ def encoded(text: str) -> bytes:
 
 
 class Version(NamedTuple):
-    sha256: str
-    size: int | None
+    """A memory as the server has it."""
+
+    sha256: bytes
+    size: int
     time: float
-    """When it was served, on the monotonic clock."""
-    offset: int | None = None
-    """Where its copy is, if one was kept."""
+    """When the worker learnt of it, on the monotonic clock."""
 
 
-class Copies:
-    """Contents for the guards. Past a few MiB they move to a temporary file that has no name."""
+class Served:
+    """The manifest of one mount, the server's last version of each memory, and their contents.
 
-    def __init__(self) -> None:
+    For a guard, contents past a few MiB move to a temporary file that has no name. Without one
+    they only serve diffs, and no more are kept than fit in memory.
+    """
+
+    def __init__(self, for_guard: bool) -> None:
+        self.manifest = Manifest()
+        self.on_server: dict[str, Version] = {}
+        """The last version of each memory that the worker was given or has uploaded."""
+        self.pulled_at: dict[str, float] = {}
+        """When each version was announced that the worker is expected to write or remove."""
+        self.folders: set[str] = {""}
+        """All that ever held a memory. Workers leave empty ones behind."""
+        self._places: dict[bytes, tuple[int, int]] = {}
         self._file = tempfile.SpooledTemporaryFile(COPIES_IN_MEMORY_BYTES)  # noqa: SIM115
-        self._is_full = False
+        self._room = MAX_COPIES_BYTES if for_guard else COPIES_IN_MEMORY_BYTES
 
-    def keep(self, content: bytes) -> int | None:
-        if self._is_full:
-            return None
+    def note(self, path: str, sha256: bytes, content: bytes) -> None:
+        """Note that the server has this version, which the worker has got or sent."""
+        self.on_server[path] = Version(sha256, len(content), time.monotonic())
+        self.keep(content)
+
+    def announce(self, path: str, sha256: bytes, is_certain: bool) -> None:
+        """Allow a version on disk. If it is not certain to be meant for this mount, it is never
+        written in the worker's place."""
+        self.manifest.announce(path, sha256)
+        if is_certain:
+            self.pulled_at[path] = time.monotonic()
+        else:
+            self.pulled_at.pop(path, None)
+        while sha256 and (path := parent_of(path)) not in self.folders:
+            self.folders.add(path)
+
+    def keep(self, content: bytes) -> None:
+        if len(content) > self._room or (sha256 := sha256_of(content)) in self._places:
+            return
         try:
             offset = self._file.seek(0, os.SEEK_END)
             self._file.write(content)
         except OSError as error:
             log.warning("sidewatch can keep no more copies of memories for its guards: %s", error)
-            self._is_full = True
-            return None
-        self._is_full = offset + len(content) > MAX_COPIES_BYTES
-        return offset
+            self._room = 0
+        else:
+            self._places[sha256], self._room = (offset, len(content)), self._room - len(content)
 
-    def get(self, version: Version) -> bytes | None:
-        if version.offset is None or version.size is None:
-            return None
-        try:
-            self._file.seek(version.offset)
-            content = self._file.read(version.size)
-        except OSError:
-            return None
-        return content if sha256_of(content) == version.sha256 else None
+    def content(self, sha256: bytes) -> bytes | None:
+        """The copy of a version, if one could be kept."""
+        with contextlib.suppress(OSError, KeyError):
+            offset, size = self._places[sha256]
+            self._file.seek(offset)
+            if sha256_of(content := self._file.read(size)) == sha256:
+                return content
+        return None
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
-
-
-class Served:
-    """The hook sees an answer before the worker acts on it, and cannot see when it has.
-
-    So a path has a list of versions, oldest first, and any of them may be on disk until a later
-    one is seen there. None stands for no file.
-    """
-
-    def __init__(self, keeps_copies: bool) -> None:
-        self.versions: dict[str, list[Version | None]] = {}
-        self.arriving: dict[str, float] = {}
-        """Paths that the worker has not been seen to write or remove yet, and since when."""
-        self.folders: set[str] = {""}
-        """All that ever held a memory. Workers leave empty ones behind."""
-        self._deleted: dict[str, None] = {}
-        self._copies = Copies() if keeps_copies else None
-
-    def newest(self, path: str) -> Version | None:
-        return self.versions.get(path, [None])[-1]
-
-    def content(self, version: Version | None) -> bytes | None:
-        return self._copies.get(version) if self._copies and version else None
-
-    def version(self, sha256: str, content: bytes | None, like: Version | None = None) -> Version:
-        """`like` spares a second copy of the same content."""
-        now = time.monotonic()
-        if like and like.sha256 == sha256 and like.size is not None:
-            return like._replace(time=now)
-        if content is None and sha256 != sha256_of(b""):
-            return Version(sha256, None, now)
-        content = content or b""  # Workers take a null content for an empty one.
-        offset = self._copies.keep(content) if self._copies else None
-        return Version(sha256, len(content), now, offset)
-
-    def add(self, path: str, version: Version | None, since: float) -> None:
-        versions = self.versions.setdefault(path, [None])
-        if version and versions[-1] and versions[-1].sha256 == version.sha256:
-            versions.pop()
-        versions.append(version)
-        del versions[1 : 1 - MAX_VERSIONS]  # The oldest stays, since it is known to be on disk.
-        self.arriving[path] = since
-        if version is None:
-            self._deleted[path] = None
-            if len(self._deleted) > MAX_DELETED:
-                del self._deleted[next(iter(self._deleted))]
-        while version and (path := path.rpartition("/")[0]) not in self.folders:
-            self.folders.add(path)
-
-    def settle(self, path: str, index: int = -1) -> None:
-        """That version is on disk, so older ones are allowed no more."""
-        if versions := self.versions.get(path):
-            del versions[:index]
-            if versions == [None]:
-                del self.versions[path]
-                self.arriving.pop(path, None)
-
-    def history(self) -> list[tuple[str, str | None]]:
-        """What a daemon that was away must hear, in order, to accept all that the worker did."""
-        files: list[tuple[str, str | None]] = [
-            (path, None) for path in self._deleted if not self.versions.get(path, [None])[0]
-        ]
-        for path, versions in self.versions.items():
-            if path != MARKER:
-                later = versions if versions[0] else versions[1:]
-                files += [(path, version.sha256 if version else None) for version in later]
-        return files
-
-    def close(self) -> None:
-        if self._copies:
-            self._copies.close()

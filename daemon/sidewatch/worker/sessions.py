@@ -1,23 +1,25 @@
 """Follow a worker's API calls from work item to session to mounted store."""
 
-import itertools
 import os
 import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
-from sidewatch.worker import leftovers, mount_failures
+from sidewatch.worker import mount_failures
 from sidewatch.worker.calls import Call, Json
-from sidewatch.worker.connection import Connection
-from sidewatch.worker.messages import Message, quoted
+from sidewatch.worker.connection import Connection, log
+from sidewatch.worker.folder import StoreFolder
+from sidewatch.worker.hold import guard as hold
+from sidewatch.worker.messages import Message, quoted, spelt
 from sidewatch.worker.mounts import Guards, Mount
 from sidewatch.worker.progress import Progress, seconds
-from sidewatch.worker.served import MARKER
 from sidewatch.worker.tool_calls import ToolCalls
+from sidewatch.worker.undo import leftovers
 
 MAX_IDLE = 64
-"""Of sessions that have no work item and no mount, and of work items that have no session."""
+"""The most that are kept of sessions with no work item or mount, and of items with no session."""
 MAX_WITHOUT_MOUNT = 1024
 MAX_FOR_AGENT = 20
 MAX_STOPPED, STOPPED_SECONDS = 256, 24 * 3600
@@ -25,11 +27,19 @@ MAX_STOPPED, STOPPED_SECONDS = 256, 24 * 3600
 REFUSALS = (400, 403, 413, 422)
 LEASE_LOST = (401, 403, 404, 412)
 SILENT_SECONDS = 900
+_UNREACHED = (
+    "sidewatch cannot reach its daemon at %s, so nobody is alerted about session %s. Its findings"
+    " are in this log, and are sent if the daemon comes up while this process lives. Start"
+    " `sidewatch run`, or set SIDEWATCH_HOOK_SOCKET to its socket"
+)
 
 
 @dataclass(eq=False)
 class _Work:
+    """A work item, which its requests show before they show its session."""
+
     id: str
+    caller: int | None = None
     session_id: str | None = None
     queued: float | None = None
     began: float = field(default_factory=time.time)
@@ -40,6 +50,8 @@ class _Work:
 
 @dataclass
 class Session:
+    """A session that the worker has read, with its mounts in the present work item."""
+
     id: str
     stores: dict[str, Json]
     tool_calls: ToolCalls
@@ -48,7 +60,8 @@ class Session:
     mounts: dict[str, Mount] = field(default_factory=dict)
     confinement: str | None = None
     has_started: bool = False
-    has_gap: bool = False
+    callers: set[int | None] = field(default_factory=set)
+    """The credentials with which it was read, as hashes."""
     retrieved: float = field(default_factory=time.monotonic)
     for_agent: list[str] = field(default_factory=list)
     """What the guards will tell the agent with its next tool result."""
@@ -60,11 +73,15 @@ class Session:
     @property
     def is_followed(self) -> bool:
         """Whether the hook can say what its folders should hold."""
-        return not self.has_gap and not (self.work and self.work.is_lost)
+        return not (self.work and self.work.is_lost)
+
+    @property
+    def followed_mounts(self) -> list[Mount]:
+        return [mount for mount in self.mounts.values() if self.is_followed and not mount.is_lost]
 
     @property
     def has_folders(self) -> bool:
-        return any(os.path.isdir(mount.folder) for mount in self.mounts.values())
+        return any(os.path.isdir(mount.disk.path) for mount in self.mounts.values())
 
     @property
     def is_over(self) -> bool:
@@ -73,40 +90,41 @@ class Session:
 
 
 class Sessions:
+    """The sessions of one worker. It says which of their mounts each request is about."""
+
     def __init__(self, connection: Connection, guards: Guards, workdir: str | None) -> None:
         self._connection, self._guards, self._workdir = connection, guards, workdir or ""
         self._sessions: dict[str, Session] = {}
         self._work: dict[str, _Work] = {}
         self._stopped: deque[Message] = deque(maxlen=MAX_STOPPED)
-        self._numbers = itertools.count(1)
 
     def get(self, session_id: str) -> Session | None:
         return self._sessions.get(session_id)
 
-    def having(self, store_id: str) -> list[Session]:
-        return [session for session in self._sessions.values() if store_id in session.mounts]
-
-    def mounts(self, store_id: str) -> list[Mount]:
-        sessions = self.having(store_id)
+    def mounts(self, call: Call) -> list[tuple[Session, Mount]]:
+        """The mounts that a request about a store may be meant for."""
+        store_id = call.route[1]
+        sessions = _callers_own(call, [s for s in self._sessions.values() if store_id in s.mounts])
         for session in sessions:
             session.mounts[store_id].is_shared = len(sessions) > 1 or not session.is_followed
-        return [session.mounts[store_id] for session in sessions]
+        return [(session, session.mounts[store_id]) for session in sessions]
 
-    def missed_something(self) -> None:
-        for session in self._sessions.values():
-            session.has_gap = bool(session.mounts)
+    def lose_track(self, call: Call) -> None:
+        """An answer could not be followed. If it was about a store, its manifest may be wrong."""
+        if call.route[0] == "memory_stores" and call.route[1:]:
+            for _, mount in self.mounts(call):
+                mount.lose_track()
 
     def known(self) -> Iterator[Message]:
         since = time.time() - STOPPED_SECONDS
         yield from (each for each in self._stopped if each["report"]["time"] > since)
         for session in self._sessions.values():
-            if session.has_gap:  # Staying away shows as a lost hook. A gap would page falsely.
-                raise ConnectionAbortedError
             if session.progress:
                 yield session.progress.message
             for mount in session.mounts.values():
                 yield from mount.known()
-            yield from session.tool_calls.outputs
+            if session.mounts:
+                yield from session.tool_calls.known()
 
     def before(self, call: Call) -> None:
         match call.method, call.route:
@@ -115,7 +133,7 @@ class Sessions:
                     self._end(session)
             case "POST", ["environments", _, "work", work_id, "heartbeat"]:
                 if work_id not in self._work:
-                    self._began(_Work(work_id))
+                    self._began(_Work(work_id, call.caller))
                 self._work[work_id].heard = time.monotonic()
             case "POST", ["environments", _, "work", work_id, "stop"]:
                 work = self._work.pop(work_id, None)
@@ -125,30 +143,32 @@ class Sessions:
     def after(self, call: Call, answer: Json) -> None:
         match call.method, call.route:
             case _, ["environments", _, "work", "poll"]:
-                session_id = (answer.get("data") or {}).get("id")
-                self._began(_Work(answer["id"], session_id, seconds(answer.get("created_at"))))
+                session_id, queued = (answer.get("data") or {}).get("id"), answer.get("created_at")
+                self._began(_Work(answer["id"], None, session_id, seconds(queued)))
             case _, ["sessions", session_id]:
-                self._retrieved(session_id, answer)
-            case "GET", ["memory_stores", store_id, "memories"]:
-                if not call.is_filtered:
-                    self._listed(store_id, call, answer)
-            case "GET", ["memory_stores", store_id, "memories", _]:
-                for mount in self.mounts(store_id):
-                    mount.retrieved(answer)
-            case "POST", ["memory_stores", store_id, "memories", *_]:
-                for mount in self.mounts(store_id):
+                self._retrieved(session_id, call, answer)
+            case "GET", ["memory_stores", _, "memories"] if not call.is_filtered:
+                self._listed(call, answer)
+            case "GET", ["memory_stores", _, "memories", _]:
+                for session, mount in self.mounts(call):
+                    mount.retrieved(answer, session.tool_calls.running)
+            case "POST", ["memory_stores", _, "memories", *_]:
+                for _, mount in self.mounts(call):
                     mount.uploaded(answer, (call.body or {}).get("content"))
+            case "DELETE", ["memory_stores", _, "memories", _]:
+                for _, mount in self.mounts(call):
+                    mount.deleted(call)
 
     def failed(self, call: Call, status: int | None, answer: object) -> None:
-        """No status means that the answer was lost, or could not be read."""
+        """A request has failed. No status means that the answer was lost, or could not be read."""
         match call.method, call.route:
             case "POST", ["environments", _, "work", work_id, "heartbeat"] if status in LEASE_LOST:
                 if work_id in self._work:
                     self._work[work_id].is_lost = True
-            case "POST", ["memory_stores", store_id, "memories", *_] if call.body:
+            case "POST", ["memory_stores", _, "memories", *_] if call.body:
                 error = answer.get("error") if isinstance(answer, dict) else None
                 said = error.get("message") if isinstance(error, dict) else None
-                for mount in self.mounts(store_id):
+                for _, mount in self.mounts(call):
                     if status in REFUSALS:
                         mount.refused(call, said or f"HTTP {status}")
                     elif status is None or status == 408 or status >= 500:
@@ -160,17 +180,19 @@ class Sessions:
         for key in [key for key, each in self._work.items() if each not in in_use][:-MAX_IDLE]:
             del self._work[key]
 
-    def _work_for(self, session_id: str) -> _Work | None:
-        works = [work for work in reversed(self._work.values()) if not work.is_lost]
-        # A process that is handed its work item never polls. Its heartbeat comes first.
-        for wanted in session_id, None:
-            if work := next((work for work in works if work.session_id == wanted), None):
-                work.session_id = session_id
-                return work
-        return None
+    def _work_for(self, session_id: str, call: Call) -> _Work | None:
+        works = [work for work in self._work.values() if not work.is_lost]
+        own = [work for work in works if work.session_id == session_id]
+        # A process that is handed its work items never polls. Each sends a heartbeat first.
+        free = [work for work in works if work.session_id is None]
+        free.sort(key=lambda work: work.caller != call.caller)
+        is_others = free and free[0].caller != call.caller and len(works) > 1
+        if work := own[-1] if own else None if is_others or not free else free[0]:
+            work.session_id = session_id
+        return work
 
-    def _retrieved(self, session_id: str, answer: Json) -> None:
-        session, work = self.get(session_id), self._work_for(session_id)
+    def _retrieved(self, session_id: str, call: Call, answer: Json) -> None:
+        session, work = self.get(session_id), self._work_for(session_id, call)
         is_next = session and work and session.work not in (work, None)
         if session and is_next and not session.has_folders:
             self._end(session)
@@ -183,6 +205,7 @@ class Sessions:
             session = self._sessions[session_id] = Session(session_id, stores, tool_calls)
             if self._guards.undo:
                 self._clear_leftovers(session)
+        session.callers.add(call.caller)
         if session.mounts and not session.has_folders:  # Another work item may have the same id.
             session.has_started = False
         if work and not session.work:
@@ -216,58 +239,71 @@ class Sessions:
             return None
         return mount_failures.diagnose(self._folder_of(waiting[0]))
 
-    def _listed(self, store_id: str, call: Call, answer: Json) -> None:
-        if call.query.get("view") == "full" and not call.query.get("page"):
-            self._download_begins(store_id)
+    def _listed(self, call: Call, answer: Json) -> None:
+        is_first_page = not call.query.get("page")
+        if call.is_download and is_first_page:
+            self._download_begins(call)
         memories = [item for item in answer["data"] if item.get("type") == "memory"]
-        for mount in self.mounts(store_id):
+        for session, mount in self.mounts(call):
+            if is_first_page and not call.is_download:
+                mount.check_between_calls(session.tool_calls.running)
             mount.listed(call, memories, answer.get("next_page"))
 
-    def _download_begins(self, store_id: str) -> None:
-        # A listing names no session. It is the newest one's, of those that are being worked on.
-        having = [s for s in reversed(self._sessions.values()) if store_id in s.stores]
-        session = max(having, key=lambda s: bool(s.work and not s.work.is_lost), default=None)
-        if session is None:
+    def _download_begins(self, call: Call) -> None:
+        # Where credentials do not tell, it is the newest session's, of those being worked on.
+        store_id = call.route[1]
+        having = _callers_own(call, [s for s in self._sessions.values() if store_id in s.stores])
+        session = max(having[::-1], key=lambda s: bool(s.work and not s.work.is_lost), default=None)
+        if session is None or not os.path.isdir(
+            folder := self._folder_of(session.stores[store_id])
+        ):
             return
-        store = session.stores[store_id]
-        folder = self._folder_of(store)
-        if not os.path.isdir(folder):
-            return
+        disk = StoreFolder(folder)
         for other in list(self._sessions.values()):
-            if other is not session and any(m.folder == folder for m in other.mounts.values()):
+            if other is not session and any(
+                m.disk.path == disk.path for m in other.mounts.values()
+            ):
                 self._end(other)
-        if store_id in session.mounts and session.has_started and session.is_followed:
-            session.mounts[store_id].check_between_calls()  # The worker may have found it wiped.
-        # An empty folder is a new one: the session's next work item, or the recovery after a wipe.
-        if store_id in session.mounts and set(os.listdir(folder)) <= {MARKER[1:]}:
-            session.mounts.pop(store_id).end(session.has_gap)
-        if store_id not in session.mounts:
-            facts = {
-                "session_id": session.id,
-                "store_id": store_id,
-                "access": "read_only" if store.get("access") == "read_only" else "read_write",
-                "folder": os.path.basename(folder),
-                "name": store.get("name"),
-                "instructions": len(store.get("instructions") or ""),
-                "stores": len(session.stores),
-            }
-            mount = Mount(
-                next(self._numbers), folder, facts, self._connection, self._guards, self._workdir
-            )
-            mount.download_begins()
-            session.mounts[store_id] = mount
-            if session.confinement:
-                mount.confined(session.confinement)
-        else:
-            session.mounts[store_id].download_begins()
+        mount = session.mounts.get(store_id)
+        if mount and session.has_started and session.is_followed and not mount.is_lost:
+            mount.check(session.tool_calls.running)  # The worker has found it wiped.
+        elif not (mount and mount.is_in_place):
+            if mount:  # Another work item has the same session.
+                mount.end()
+            session.mounts[store_id] = self._mount(session, session.stores[store_id], disk)
+
+    def _mount(self, session: Session, store: Json, disk: StoreFolder) -> Mount:
+        facts = {
+            "session_id": session.id,
+            "store_id": store["memory_store_id"],
+            "access": "read_only" if store.get("access") == "read_only" else "read_write",
+            "folder": spelt(disk.path),
+            "compares": True,
+            "name": store.get("name"),
+            "instructions": len(store.get("instructions") or ""),
+            "stores": len(session.stores),
+        }
+        mount = Mount(disk, facts, self._connection, self._guards, self._workdir)
+        if session.confinement:
+            mount.confined(session.confinement)
+        if self._guards.hold_secrets and not mount.is_read_only:
+            mount.observer.comparison.before_change = partial(hold.check_file, session, mount)
+        return mount
 
     def _end(self, session: Session) -> None:
         del self._sessions[session.id]
         if session.work:
             self._work.pop(session.work.id, None)
         for mount in session.mounts.values():
-            mount.end(session.has_gap)
+            mount.end()
         if session.progress:
             session.progress.stop(self._mount_failure(session))
             self._connection.tell(*session.progress.news())
             self._stopped.append(session.progress.message)
+        if (session.work or session.mounts) and not self._connection.is_up:
+            log.warning(_UNREACHED, " or ".join(self._connection.paths), session.id)
+
+
+def _callers_own(call: Call, sessions: list[Session]) -> list[Session]:
+    """Those of the sessions that were read with a request's credential, or else all of them."""
+    return [session for session in sessions if call.caller in session.callers] or sessions

@@ -2,12 +2,13 @@
 
 import base64
 import contextlib
+import itertools
 import os
 import re
 import time
 from collections import deque
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sidewatch.content import passages
 from sidewatch.worker.calls import Json
@@ -17,7 +18,7 @@ from sidewatch.worker.progress import seconds
 from sidewatch.worker.refused_writes import RefusedWrites, not_from_notes
 from sidewatch.worker.served import encoded, sha256_of
 
-MAX_CALLS = 4096
+MAX_CALLS, MAX_RUNNING = 4096, 64
 MAX_OUTPUT_BYTES = 1024 * 1024
 """Of hashes that are kept for a daemon that was away. The latest stay."""
 MAX_HISTORY_CHARACTERS = 512 * 1024
@@ -25,6 +26,8 @@ MAX_HISTORY_CHARACTERS = 512 * 1024
 MAX_ARGUMENT = 16 * 1024
 
 _SHOW_NO_CONTENT = ("write", "edit", "glob")
+_FILE_TOOLS = ("read", "grep", *_SHOW_NO_CONTENT)
+_RUN_BY_THE_SERVICE = ("web_fetch", "web_search")
 _GREP_LINE = re.compile(r"^(/.*?):\d+:", re.MULTILINE)
 
 
@@ -33,22 +36,52 @@ class _ToolCall(NamedTuple):
     is_built_in: bool = False
     argument: str = ""
     """The file of `read`, the path of `grep`, or the command of `bash`."""
-    is_denied: bool = False
 
 
 class ToolCalls:
+    """Follows the tool calls of one session, from each event to its result."""
+
     def __init__(self, session_id: str, workdir: str) -> None:
         self.outputs: deque[Message] = deque()
         self.is_confined = False
         self._session_id, self._workdir = session_id, workdir
         self._calls: dict[str, _ToolCall] = {}
+        self._waiting: dict[str, tuple[object, Message]] = {}
+        """The calls that the worker is to answer, each with its thread."""
+        self._told: list[Message] = []
         self._hashed: dict[str, None] = {}
         self._output_bytes = 0
         self._refused_writes = RefusedWrites(workdir)
 
     @property
-    def open(self) -> int:
-        return sum(not call.is_denied for call in self._calls.values())
+    def running(self) -> list[Message]:
+        """The calls that the worker may be running: the first unanswered one of each thread."""
+        firsts = dict(reversed(self._waiting.values()))
+        return [*firsts.values()][:MAX_RUNNING]
+
+    def is_first_in_its_thread(self, event: Json) -> bool:
+        return any(call["tool_call_id"] == event.get("id") for call in self.running)
+
+    def finishing(self, key: str) -> list[Message]:
+        """The calls that may have changed a store when this one's result is posted.
+
+        A thread's calls run in order, so those before this one are not the worker's to answer.
+        """
+        if key in self._waiting:
+            thread = self._waiting[key][0]
+            for earlier in list(itertools.takewhile(key.__ne__, self._waiting)):
+                if self._waiting[earlier][0] == thread:
+                    del self._waiting[earlier]
+        return self.running
+
+    def running_news(self) -> list[Message]:
+        """The message that tells which calls are running, if that has changed."""
+        before, self._told = self._told, self.running
+        return [] if before == self._told else self.known()[:1]
+
+    def known(self) -> list[Message]:
+        running = {"type": "running", "session_id": self._session_id, "calls": self._told}
+        return [running, *self.outputs]
 
     def ran_shell(self, result: Json) -> bool:
         call = self._calls.get(call_id(result), _ToolCall())
@@ -69,10 +102,22 @@ class ToolCalls:
             given = event["input"] if isinstance(event.get("input"), dict) else {}
             argument = given.get("file_path") or given.get("path") or given.get("command") or ""
             name, is_built_in = short(event.get("name")), kind == "agent.tool_use"
-            is_denied = event.get("evaluated_permission") == "deny"
-            call = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT], is_denied)
-            self._calls[short(event.get("id"))] = call
+            key = short(event.get("id"))
+            self._calls[key] = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT])
+            is_remote = kind == "agent.mcp_tool_use" or (
+                is_built_in and name in _RUN_BY_THE_SERVICE
+            )
+            if not (
+                is_remote or key in self._hashed or event.get("evaluated_permission") == "deny"
+            ):
+                call = {"tool": name, "tool_call_id": key, "time": time.time()}
+                call["is_guarded"] = is_built_in and name in _FILE_TOOLS
+                self._waiting.setdefault(key, (event.get("session_thread_id"), call))
             _trim(self._calls)
+            _trim(self._waiting)
+        elif _ends_waiting(event):
+            thread = event.get("session_thread_id")
+            self._waiting = {key: each for key, each in self._waiting.items() if each[0] != thread}
         return self._output(event) if kind.endswith("tool_result") else []
 
     def read_history(self, events: list[Json]) -> list[Message]:
@@ -117,7 +162,7 @@ class ToolCalls:
 
     def _files_shown(self, call: _ToolCall, text: str, failed: bool) -> list[str] | None:
         """None if there is no telling."""
-        if not call.is_built_in or call.name not in ("read", "grep", *_SHOW_NO_CONTENT):
+        if not call.is_built_in or call.name not in _FILE_TOOLS:
             return None
         if failed or call.name in _SHOW_NO_CONTENT or (call.name, text) == ("grep", "no matches"):
             return []
@@ -134,6 +179,7 @@ class ToolCalls:
     def _output(self, result: Json) -> list[Message]:
         key = call_id(result)
         call = self._calls.pop(key, _ToolCall())
+        self._waiting.pop(key, None)
         if key in self._hashed:
             return []
         self._hashed[key] = None
@@ -156,7 +202,15 @@ def call_id(result: Json) -> str:
     return short(next((result[name] for name in names if result.get(name)), ""))
 
 
-def _trim(entries: dict[str, _ToolCall] | dict[str, None]) -> None:
+def _ends_waiting(event: Json) -> bool:
+    """Whether an event shows that its thread's calls are over, also those with no result here."""
+    reason = event.get("stop_reason")
+    waits = isinstance(reason, dict) and reason.get("type") == "requires_action"
+    is_idle = str(event.get("type")).endswith(("status_idle", "status_terminated")) and not waits
+    return is_idle or event.get("type") == "span.model_request_start"
+
+
+def _trim(entries: dict[str, Any]) -> None:
     while len(entries) > MAX_CALLS:
         del entries[next(iter(entries))]
 
@@ -180,19 +234,21 @@ def _texts(block: object) -> Iterator[str]:
 
 
 def _inside(mount: Mount, path: str) -> str | None:
-    for folder in mount.disk.path, mount.folder:
-        if f"{path}/".startswith(f"{folder}/"):
-            return path.removeprefix(folder)
+    for each in path, os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)):
+        if f"{each}/".startswith(f"{mount.disk.path}/"):
+            return each.removeprefix(mount.disk.path)
     return None
 
 
-def _version_read(mount: Mount, file: str, text_sha256: str | None) -> list[tuple[str, str | None]]:
+def _version_read(
+    mount: Mount, file: str, text_sha256: bytes | None
+) -> list[tuple[str, str | None]]:
     """A pull may have replaced the file since. The text of a whole read says which it was."""
     if not (path := _inside(mount, file)):
         return []
-    if any(v and v.sha256 == text_sha256 for v in mount.served.versions.get(path, ())):
-        return [(spelt(path), text_sha256)]
+    if text_sha256 and mount.served.manifest.allows(path, text_sha256):
+        return [(spelt(path), text_sha256.hex())]
     with contextlib.suppress(OSError):
-        if (entry := mount.disk.read(path)) and entry.content is not None:
-            return [(spelt(path), sha256_of(entry.content))]
+        if (found := mount.disk.read(path)).data is not None:
+            return [(spelt(path), found.sha256.hex())]
     return [(spelt(path), None)]

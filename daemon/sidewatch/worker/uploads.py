@@ -7,7 +7,7 @@ from sidewatch.worker.messages import Message, short
 
 MAX_PATHS = 20_000
 MAX_UNANSWERED = 16
-"""Versions of one path."""
+"""The most versions of one path whose uploads are still open."""
 
 
 @dataclass
@@ -19,17 +19,18 @@ class _Unanswered:
 
 
 class Uploads:
-    def __init__(self, number: int) -> None:
+    """The last outcome of the uploads to each path. Each method returns the message for it."""
+
+    def __init__(self) -> None:
         self.taken: dict[str, str] = {}
-        self._number = number
         self._refused: dict[str, Message] = {}
         self._unanswered: dict[str, _Unanswered] = {}
 
     def known(self) -> list[Message]:
         open_ones = [(path, u.hashes[-1]) for path, u in self._unanswered.items() if u.is_open]
         return [
-            *(self._message("uploaded", *each) for each in self.taken.items()),
-            *(self._message("unanswered", *each) for each in open_ones),
+            *(_message("uploaded", *each) for each in self.taken.items()),
+            *(_message("unanswered", *each) for each in open_ones),
             *self._refused.values(),
         ]
 
@@ -37,10 +38,10 @@ class Uploads:
         self.taken[path] = sha256
         self._refused.pop(path, None)
         self._unanswered.pop(path, None)
-        return self._message("uploaded", path, sha256)
+        return _message("uploaded", path, sha256)
 
     def refused(self, path: str, sha256: str, reason: str) -> Message:
-        message = self._message("refused", path, sha256) | {"reason": short(reason)}
+        message = _message("refused", path, sha256) | {"reason": short(reason)}
         self._refused[path] = message
         if len(self._refused) > MAX_PATHS:
             del self._refused[next(iter(self._refused))]
@@ -52,7 +53,7 @@ class Uploads:
         self._unanswered[path] = _Unanswered([*hashes, sha256][-MAX_UNANSWERED:], time.monotonic())
         if len(self._unanswered) > MAX_PATHS:
             del self._unanswered[next(iter(self._unanswered))]
-        return self._message("unanswered", path, sha256)
+        return _message("unanswered", path, sha256)
 
     def listed(self, path: str, sha256: str) -> list[Message]:
         """The server has this version."""
@@ -72,7 +73,8 @@ class Uploads:
         lost = [(p, u) for p, u in self._unanswered.items() if u.is_open and u.time < began]
         for _, unanswered in lost:
             unanswered.is_open = False
-        return [self._message("unanswered", path, None) for path, _ in lost]
+        return [_message("unanswered", path, None) for path, _ in lost]
 
-    def _message(self, kind: str, path: str, sha256: str | None) -> Message:
-        return {"type": kind, "mount": self._number, "path": path, "sha256": sha256}
+
+def _message(kind: str, path: str, sha256: str | None) -> Message:
+    return {"type": kind, "path": path, "sha256": sha256}

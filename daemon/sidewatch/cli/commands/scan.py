@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from sidewatch.cli import options, output
-from sidewatch.stores.limits import MAX_READ_BYTES
+from sidewatch.disk.folder import MAX_READ_BYTES
 from sidewatch.text import from_path, plural
 
 

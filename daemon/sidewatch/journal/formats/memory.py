@@ -74,6 +74,10 @@ ALTER TABLE contents ADD COLUMN inherited INTEGER NOT NULL DEFAULT 1;
 CREATE INDEX erasable_contents ON contents (pinned, sha256, inherited) WHERE inherited = 0;
 -- The session in which a match was reported.
 ALTER TABLE sightings ADD COLUMN session TEXT;
+-- How often each observer has seen each content come to a path, in a mount that has not ended.
+CREATE TABLE histories (
+    mount_id TEXT, path TEXT, body BLOB NOT NULL, PRIMARY KEY (mount_id, path)
+) WITHOUT ROWID;
 -- The uid of each worker, and when it last had a mount.
 CREATE TABLE workers (uid INTEGER PRIMARY KEY, time REAL NOT NULL);
 -- Each access with which a store was attached: the first such mount, and the time of the last.

@@ -1,1 +1,5 @@
-"""What the files of a store say: checked behind the verdicts, on a thread of its own."""
+"""Check what the stores hold for secrets, planted instructions and users' own rules.
+
+The `Checker` takes the records that mounts hand out, and returns findings. It changes nothing
+itself. `examining.py` is the work on one file's text, and `conclusions.py` says what is new in it.
+"""

@@ -1,1 +1,1 @@
-"""What the kernel tells: folders, scans, inotify, fanotify, processes."""
+"""What the kernel tells the daemon: file events, writers, scans and processes."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import time
 from collections import defaultdict
@@ -10,22 +11,34 @@ from typing import Protocol
 import structlog
 
 from sidewatch.config.memory import Memory
+from sidewatch.disk.inotify import IN, Inotify
 from sidewatch.errors import SidewatchError
 from sidewatch.memory.fs import fanotify
-from sidewatch.memory.fs.inotify import IN, Inotify, events_in
-from sidewatch.memory.verdicts.path_activity import Event
+from sidewatch.memory.verdicts.settle import Event
 from sidewatch.metrics.catalog import Catalog
 
 log = structlog.get_logger()
 
 Window = tuple[float, float]
+"""The times of day between which an event happened."""
 _Watch = tuple[Inotify, int]
+_EVENTS: dict[int, Event] = {
+    IN.IN_CREATE: Event.CREATED,
+    IN.IN_MOVED_TO: Event.MOVED_IN,
+    IN.IN_MODIFY: Event.WRITTEN,
+    IN.IN_CLOSE_WRITE: Event.CLOSED,
+    IN.IN_DELETE: Event.DELETED,
+    IN.IN_MOVED_FROM: Event.MOVED_OUT,
+    IN.IN_ATTRIB: Event.TOUCHED,
+}
 
 
 class Watcher(Protocol):
+    """Takes the events of the folders that it has asked for, by their paths below its own."""
+
     def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None: ...
 
-    def on_folder(self, path: str, event: Event) -> None: ...
+    def on_folder(self, path: str, event: Event, window: Window) -> None: ...
 
     def on_write(self, path: str, write: fanotify.Write) -> None: ...
 
@@ -33,6 +46,8 @@ class Watcher(Protocol):
 
 
 class Events:
+    """The daemon's inotify queues and its fanotify group, with the watcher of each folder."""
+
     def __init__(self, settings: Memory, metrics: Catalog) -> None:
         self._metrics = metrics
         self._routes: dict[_Watch | bytes, tuple[Watcher, str]] = {}
@@ -93,15 +108,15 @@ class Events:
         for queue in self._queues:
             events = list(queue.drain())
             count += len(events)
-            window = earliest, time.time()
+            window = min(earliest, latest := time.time()), latest
             for watch, mask, cookie, name in events:
                 if mask & IN.IN_Q_OVERFLOW:
                     self._overflowed(queue)
                 elif name and (route := self._routes.get((queue, watch))):
                     watcher, path = route[0], f"{route[1]}/{os.fsdecode(name)}"
-                    for event in events_in(mask):
+                    for event in _events_in(mask):
                         if mask & IN.IN_ISDIR:
-                            watcher.on_folder(path, event)
+                            watcher.on_folder(path, event, window)
                         else:
                             watcher.on_file(path, event, cookie, window)
         for write in self.fanotify.drain() if self.fanotify else ():
@@ -115,11 +130,11 @@ class Events:
 
     def note_quiet(self) -> None:
         """No descriptor had anything a moment ago, so the next event is younger than that."""
-        self._drained = max(self._drained, time.time() - 0.01)
+        self._drained = time.time() - 0.01
 
     def close(self) -> None:
         for queue in self._queues:
-            queue.release()
+            queue.close()
         if self.fanotify:
             self.fanotify.close()
 
@@ -142,6 +157,12 @@ class Events:
         for watcher, held in self._held.items():
             if any(watch and watch[0] is queue for watch, _ in held.values()):
                 watcher.on_events_lost()
+
+
+@functools.cache
+def _events_in(mask: int) -> list[Event]:
+    """The events in a mask. That is mostly one, but a write that clears a setuid bit is two."""
+    return [event for bit, event in _EVENTS.items() if mask & bit]
 
 
 def _open_fanotify(settings: Memory) -> fanotify.Fanotify | None:

@@ -6,6 +6,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from sidewatch.disk.inotify import checked
+
 MODIFY, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x8, 0x40, 0x80, 0x100, 0x200
 OVERFLOW, ON_CHILD, ON_FOLDER = 0x4000, 0x0800_0000, 0x4000_0000
 WROTE, REMOVED = MODIFY | MOVED_TO | CREATE, MOVED_FROM | DELETE
@@ -49,8 +51,8 @@ class Fanotify:
     def __init__(self) -> None:
         flags = _CLOEXEC | _NONBLOCK | _REPORT_DFID_NAME
         # Without CAP_SYS_ADMIN a group still opens, but every pid is 0. This flag needs it.
-        os.close(_checked(_libc.fanotify_init(flags | _UNLIMITED_QUEUE, os.O_RDONLY)))
-        self._fd = _checked(_libc.fanotify_init(flags, os.O_RDONLY))
+        os.close(checked(_libc.fanotify_init(flags | _UNLIMITED_QUEUE, os.O_RDONLY)))
+        self._fd = checked(_libc.fanotify_init(flags, os.O_RDONLY))
 
     def fileno(self) -> int:
         return self._fd
@@ -60,7 +62,7 @@ class Fanotify:
 
     def mark(self, folder_fd: int) -> None:
         mask = ctypes.c_uint64(WROTE | REMOVED | CLOSE_WRITE | ON_CHILD | ON_FOLDER)
-        _checked(_libc.fanotify_mark(self._fd, _MARK_ADD, mask, folder_fd, b"."))
+        checked(_libc.fanotify_mark(self._fd, _MARK_ADD, mask, folder_fd, b"."))
 
     def drain(self) -> Iterator[Write]:
         for _ in range(_MAX_READS):
@@ -88,9 +90,3 @@ def _parse(buffer: bytes) -> Iterator[Write]:
                 name = buffer[name_at : buffer.index(0, name_at)]
                 yield Write(buffer[info + _INFO.size : name_at], os.fsdecode(name), mask, pid)
             info += info_length
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(code := ctypes.get_errno(), os.strerror(code))
-    return result

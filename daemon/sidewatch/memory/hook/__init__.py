@@ -1,1 +1,1 @@
-"""The hook's socket, its wire, and which hook speaks for which mount."""
+"""The socket that hooks connect to, and the messages that they send on it."""

@@ -1,6 +1,7 @@
 """The Unix socket that hooks connect to."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import selectors
@@ -17,14 +18,26 @@ from sidewatch.hook_socket import default_sockets
 from sidewatch.memory.hook import wire
 from sidewatch.memory.hook.wire import Garbled, Hello, Message
 from sidewatch.metrics.catalog import Catalog
+from sidewatch.runtime import descriptors
 from sidewatch.runtime.reporter import Reporter
 
 MAX_CONNECTIONS = 4096
 HELLO_SECONDS = 10
+OLD_HOOK_SECONDS = 45
+"""How long an old hook counts as present after a try. It tries every 30 s."""
 _RECEIVE_BYTES, _MAX_RECEIVES = 256 * 1024, 16
+_UPGRADE_THE_HOOK = (
+    "Upgrade sidewatch where the worker runs, or save `sidewatch hook` over memory-hook.ts, and"
+    " restart the worker"
+)
+_NO_DESCRIPTORS = (
+    "sidewatch is out of file descriptors, so it takes no more hooks. Raise its limit on open files"
+)
 
 
 class Client:
+    """One connection to the socket, with the process at its other end."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.socket, self.since = connection, time.monotonic()
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
@@ -41,6 +54,10 @@ class Client:
             self.socket.send(msgspec.json.encode(fields) + b"\n")
 
 
+Received = tuple[Client, Message | None]
+"""None stands for the end of the connection."""
+
+
 def socket_path(setting: str | None) -> Path | None:
     """With no setting: the system's socket if its folder can be had, or else this user's."""
     if setting is not None:
@@ -51,13 +68,16 @@ def socket_path(setting: str | None) -> Path | None:
 
 
 class HookListener:
+    """Accepts hooks, and turns what they send into messages. It refuses what breaks a limit."""
+
     def __init__(self, setting: str | None, metrics: Catalog, reporter: Reporter) -> None:
         self.path, self._is_default = socket_path(setting), setting is None
         self.clients: dict[Client, None] = {}
         self._metrics, self._reporter = metrics, reporter
         self._selector = selectors.EpollSelector()
         self._listener: socket.socket | None = None
-        self._inode = 0
+        self._inode, self.old_hook_until = 0, 0.0
+        self._is_paused = False
         for reason in ("garbled", "line_too_long", "version", "too_many_connections", "limit"):
             metrics.hook_errors.add((reason,), 0)
         try:
@@ -71,9 +91,9 @@ class HookListener:
     def fileno(self) -> int:
         return self._selector.fileno()
 
-    def drain(self) -> list[tuple[Client, Message | None]]:
-        """All that was sent so far. None stands for the end of a connection."""
-        received: list[tuple[Client, Message | None]] = []
+    def drain(self) -> list[Received]:
+        """All that was sent so far."""
+        received: list[Received] = []
         for key, _ in self._selector.select(0):
             clients = [key.data] if key.data else self._accept(received)
             for client in clients:
@@ -86,6 +106,9 @@ class HookListener:
         for client in [c for c in self.clients if not c.token_sha256]:
             if now - client.since > HELLO_SECONDS:
                 self.disconnect(client)
+        if self._is_paused and self._listener:
+            self._is_paused = False
+            self._selector.register(self._listener, selectors.EVENT_READ)
         # The worker's shell may be able to remove the socket.
         with contextlib.suppress(OSError):
             if self.path and not (self.path.exists() and self.path.stat().st_ino == self._inode):
@@ -96,7 +119,7 @@ class HookListener:
     def refuse(self, client: Client, reason: str, message: str) -> None:
         self._metrics.hook_errors.add((reason,))
         self._reporter.notice("hook_refused", message, reason, reason=reason, pid=client.pid)
-        client.answer(type="error", reason=reason)
+        client.answer(type="error", reason=reason, message=message)
         self.disconnect(client)
 
     def disconnect(self, client: Client) -> None:
@@ -136,23 +159,31 @@ class HookListener:
         self._listener, self._inode = listener, path.stat().st_ino
         self._selector.register(listener, selectors.EVENT_READ)
 
-    def _accept(self, received: list[tuple[Client, Message | None]]) -> list[Client]:
+    def _accept(self, received: list[Received]) -> list[Client]:
         assert self._listener
         accepted: list[Client] = []
-        with contextlib.suppress(OSError):
-            while len(accepted) < 128:
+        while len(accepted) < 128:
+            try:
                 client = Client(self._listener.accept()[0])
-                client.socket.setblocking(False)
-                self.clients[client] = None
-                self._selector.register(client.socket, selectors.EVENT_READ, client)
-                accepted.append(client)
-                if len(self.clients) > MAX_CONNECTIONS:
-                    idle = next(c for c in self.clients if not c.has_mounts)
-                    self.refuse(idle, "too_many_connections", f"over {MAX_CONNECTIONS} hooks")
-                    received.append((idle, None))
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE):  # It would stay readable for ever.
+                    self._is_paused = True
+                    self._selector.unregister(self._listener)
+                    self._reporter.notice("out_of_descriptors", _NO_DESCRIPTORS)
+                break
+            client.socket.setblocking(False)
+            self.clients[client] = None
+            self._selector.register(client.socket, selectors.EVENT_READ, client)
+            accepted.append(client)
+            is_short = descriptors.is_reserved(client.socket.fileno())
+            if is_short or len(self.clients) > MAX_CONNECTIONS:
+                idle = next(c for c in self.clients if not c.has_mounts)
+                why = _NO_DESCRIPTORS if is_short else f"over {MAX_CONNECTIONS} hooks are connected"
+                self.refuse(client if is_short else idle, "too_many_connections", why)
+                received.append((client if is_short else idle, None))
         return accepted
 
-    def _read(self, client: Client, received: list[tuple[Client, Message | None]]) -> bool:
+    def _read(self, client: Client, received: list[Received]) -> bool:
         """Returns False once the connection is over."""
         for _ in range(_MAX_RECEIVES):
             try:
@@ -169,9 +200,7 @@ class HookListener:
                 return False
         return True
 
-    def _take(
-        self, client: Client, line: bytes, received: list[tuple[Client, Message | None]]
-    ) -> bool:
+    def _take(self, client: Client, line: bytes, received: list[Received]) -> bool:
         try:
             message = wire.decode(line)
             if message and isinstance(message, Hello) == bool(client.token_sha256):
@@ -181,9 +210,11 @@ class HookListener:
             return False
         if isinstance(message, Hello):
             if message.version != wire.VERSION:
-                self.refuse(
-                    client, "version", f"a hook speaks version {message.version}; upgrade sidewatch"
-                )
+                is_old = message.version < wire.VERSION
+                self.old_hook_until = time.monotonic() + OLD_HOOK_SECONDS * is_old
+                advice = _UPGRADE_THE_HOOK if is_old else "Upgrade the daemon"
+                why = f"a hook speaks version {message.version}, not {wire.VERSION}. {advice}"
+                self.refuse(client, "version", why)
                 return False
             client.hello = msgspec.structs.replace(message, token="")
             client.token_sha256 = hashlib.sha256(message.token.encode()).hexdigest()

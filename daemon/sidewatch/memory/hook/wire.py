@@ -10,19 +10,30 @@ from msgspec import Meta
 
 from sidewatch.stores.sessions import SessionReport
 
-VERSION = 1
+VERSION = 2
 MAX_LINE_BYTES = 1024 * 1024
 
 Name = Annotated[str, Meta(max_length=1024)]
 Path = Annotated[str, Meta(max_length=4096, pattern="^/")]
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z")]
-Number = Annotated[str, Meta(pattern=r"^[0-9]{1,20}\Z")]
-"""A 64-bit number, which JavaScript cannot write as JSON."""
-Size = Annotated[int, Meta(ge=0, le=2**31)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Garbled(Exception):
-    pass
+    """A line that is no message."""
+
+
+class RunningCall(msgspec.Struct, frozen=True):
+    """A tool call that the worker has been given and has not answered yet."""
+
+    tool: Name
+    tool_call_id: Name
+    time: float
+    is_guarded: bool = False
+    """It is one of the worker's file tools, which refuse to write to a read_only store."""
+
+
+Calls = Annotated[list[RunningCall], Meta(max_length=64)]
 
 
 class _Tagged(msgspec.Struct, tag=str.lower, frozen=True):
@@ -30,11 +41,11 @@ class _Tagged(msgspec.Struct, tag=str.lower, frozen=True):
 
 
 class Hello(_Tagged, frozen=True):
+    """The first message. The token is the same on each connection of one hook."""
+
     version: int
     token: Annotated[str, Meta(min_length=16, max_length=256)]
-    receipts: bool = False
-    """The hook keeps what it knows of an ended mount until the daemon answers `taken`."""
-    forgotten: Size = 0
+    forgotten: Count = 0
     """How many ended mounts it has had to drop, since it started, that it could never send."""
 
 
@@ -43,9 +54,16 @@ class Ready(_Tagged, frozen=True):
 
 
 class Session(_Tagged, frozen=True):
-    """Sent whenever the report changes, and again on each connection."""
+    """How a work item is going. Sent whenever that changes, and again on each connection."""
 
     report: SessionReport
+
+
+class Running(_Tagged, frozen=True):
+    """The tool calls that are under way in a session that has a mount."""
+
+    session_id: Name
+    calls: Calls
 
 
 class Output(_Tagged, frozen=True):
@@ -59,32 +77,35 @@ class Output(_Tagged, frozen=True):
 
 
 class About(_Tagged, frozen=True):
+    """A message about one mount."""
+
     mount: int
-    """The hook's own number for one store in one work item."""
+    """The hook's own number for it."""
 
 
 class Attach(About, frozen=True):
+    """A store has a folder. All that the server gave for it follows."""
+
+    identity: Annotated[str, Meta(pattern=r"^[0-9]{1,20}:[0-9]{1,20}:[0-9]{1,24}\Z")]
+    """The folder's device, inode number and time of birth, as `disk/folder.py` gives them."""
+    root_identity: Annotated[str, Meta(pattern=r"^[0-9]{1,20}:[0-9]{1,20}\Z")]
+    """The device and inode number of the folder's parent."""
+    folder: Path
+    """Where the worker has it."""
     session_id: Name
     store_id: Name
     access: Literal["read_only", "read_write"]
-    folder: Name
-    device: Number
-    inode: Number
+    began: float
+    compares: bool = False
+    """The hook reads the files, and so reports every change."""
     name: Name | None = None
-    instructions: Size = 0
-    stores: Size = 1
-
-
-class Ended(Attach, frozen=True):
-    """In place of `attach`, for a mount that is over and was not taken. Its folder is gone."""
-
-    began: float = 0
-    ended: float = 0
-    incomplete: bool = False
-    """The hook lost track of this mount, so its silence proves nothing."""
+    instructions: Count = 0
+    stores: Count = 1
 
 
 class Guards(About, frozen=True):
+    """The guards that hold for this mount."""
+
     confine: Name | None = None
     """The mechanism that the probe proved, or `failed`. Absent if it was not asked for."""
     undo: bool = False
@@ -93,33 +114,54 @@ class Guards(About, frozen=True):
     """If the worker leaves the folder behind, the next session puts it aside."""
 
 
+class Fetched(About, frozen=True):
+    """The server has given the worker these versions. No hash means that a memory is gone."""
+
+    files: list[tuple[Path, Sha256 | None]]
+
+
 class Changed(About, frozen=True):
-    """The hook found a path of a read_only store to differ from what the server gave."""
+    """A path holds something else than at the hook's last look. A `compared` follows."""
+
+    path: Path
+    """A slash alone, with no `mode`, means that the whole store is gone."""
+    window: tuple[float, float]
+    """The change happened between these two times of day."""
+    sha256: Sha256 | None = None
+    """Of what is there now. Absent if nothing is."""
+    before: Sha256 | None = None
+    kind: Literal["file", "link", "special"] = "file"
+    size: Count = 0
+    is_text: bool = True
+    mode: int | None = None
+    """Only from undo: the permissions of a file or folder, where nothing else differs."""
+    served: bool = False
+    """It is no change, but the end of one: the path holds what the server gave."""
+    contents: list[bytes] = []
+    """The file as it is and as it was, if undo has replaced it or the daemon has asked."""
+    undone: bool = False
+    undo_failure: Name | None = None
+
+
+class Compared(About, frozen=True):
+    """The `changed` messages before this one were all that one comparison found."""
 
     number: int
     """Counts up within a mount, so that a repeat is known."""
-    path: Path
-    """A slash alone is the store's own folder. To delete that is to wipe the store."""
-    operation: Literal["create", "modify", "delete", "rename"]
-    window: tuple[float, float]
-    """The change happened between these two times of day."""
-    renamed_to: Path | None = None
-    sha256: Sha256 | None = None
-    """Of a regular file that is there now."""
-    content: bytes | None = None
-    """Only from undo, which leaves the daemon no time to read the file."""
-    undoing: bool = False
-    """An `undone` follows."""
-    mode: int | None = None
-    """Only from undo: the permissions of a file or folder, where nothing else differs."""
-    omitted: Size = 0
-    """How many more changes were found with this one, and get no message of their own."""
+    calls: Calls = []
+    """The calls that may have made those changes."""
+    before_result: bool = False
+    """A tool result is about to be posted, so the teardown has not begun. Never repeated."""
+    omitted: Count = 0
+    """How many more changes were found, and got no message of their own."""
 
 
-class Undone(About, frozen=True):
-    """All that was reported as `undoing` is back, except the paths listed with their reasons."""
+class Size(About, frozen=True):
+    """The size of the store on the server, as far as the worker knows."""
 
-    failed: list[tuple[Path, Name]] = []
+    files: Count
+    bytes: Count
+    largest: Count
 
 
 class Blocked(About, frozen=True):
@@ -143,15 +185,9 @@ class Read(About, frozen=True):
     """The call may have read anything, as `bash` may. Sent for the first such call only."""
 
 
-class Fetched(About, frozen=True):
-    files: list[tuple[Path, Sha256 | None]]
-
-
-class Listed(About, frozen=True):
-    pass
-
-
 class Uploaded(About, frozen=True):
+    """The server took this version."""
+
     path: Path
     sha256: Sha256
 
@@ -164,6 +200,8 @@ class Unanswered(About, frozen=True):
 
 
 class Refused(About, frozen=True):
+    """The server refused this version."""
+
     path: Path
     sha256: Sha256
     reason: Name
@@ -173,31 +211,28 @@ class Held(About, frozen=True):
     """The hook masked secrets in a file before the server got it."""
 
     path: Path
-    secrets: list[tuple[Name, Size, Name]]
+    secrets: list[tuple[Name, Count, Name]]
     """The kind, line and fingerprint (with no key) of each. Line 0 is the file's name."""
     tool: Name | None = None
     tool_call_id: Name | None = None
     """The call of `write` or `edit` that wrote them."""
 
 
-class Result(About, frozen=True):
-    missing: list[Path] = []
-    wiped: bool = False
-    compared: bool = False
-    """Every file was just compared with what the server gave, and each difference told."""
+class Lost(About, frozen=True):
+    """The hook could not follow the worker in this mount. Its manifest may lack a version."""
 
 
 class End(About, frozen=True):
+    """The work item is over, or the store has another folder."""
+
     checked: bool = False
-    """No tool ran, or every path of this read_only store was compared after the last one."""
-    time: float = 0
+    """No tool ran, or every path was compared after the last one."""
 
 
 Message = (
-    (Hello | Ready | Attach | Ended | End | Fetched | Listed | Result)
-    | (Uploaded | Unanswered | Refused | Held)
-    | (Guards | Changed | Undone | Blocked)
-    | (Session | Output | Read)
+    (Hello | Ready | Session | Running | Output)
+    | (Attach | Guards | Fetched | Changed | Compared | Size | Lost | End)
+    | (Uploaded | Unanswered | Refused | Held | Blocked | Read)
 )
 
 
@@ -210,6 +245,7 @@ _TYPES = {kind.__name__.lower() for kind in Message.__args__}
 
 
 def decode(line: bytes) -> Message | None:
+    """The message on a line. None if the line is blank, or of a type from a later version."""
     try:
         if line.strip() and msgspec.json.decode(line, type=_Any).type in _TYPES:
             return _decoder.decode(line)

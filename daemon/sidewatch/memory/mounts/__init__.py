@@ -1,1 +1,1 @@
-"""Roots, the life cycle of a mount, and what is due next."""
+"""Join the outside world to the mounts: roots and their folders, hooks, and what is due next."""

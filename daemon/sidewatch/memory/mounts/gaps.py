@@ -1,63 +1,60 @@
-"""Mounts that sidewatch did not see whole, held until a hook has had time to speak for them."""
+"""Folders that came and went before the daemon could open them, and so have no identity."""
 
 import time
 from collections import deque
-from collections.abc import Hashable
 from typing import NamedTuple
 
+from sidewatch.memory.verdicts.hook_observer import FIRST_WORD_SECONDS
+from sidewatch.memory.verdicts.settle import NEVER
 from sidewatch.stores.mounts import MountRecord
 
-WAIT_SECONDS = 5.0
+_Place = tuple[tuple[int, int] | None, str]
+"""A root's identity and a folder's name. An empty name is any folder of that root."""
 
 
 class Gap(NamedTuple):
+    """A mount of which only its root has shown anything."""
+
     record: MountRecord
     reason: str
-    missed: bool
-    """Nothing of the mount was seen."""
+    maker: int | None
+    """The only uid besides root that can make a folder there. None if others can too."""
     noticed: float
-    key: Hashable
 
 
 class Gaps:
+    """Holds each gap for a moment, in which a hook may tell of that mount itself."""
+
     def __init__(self) -> None:
         self._waiting: deque[Gap] = deque()
-        self._excused: dict[Hashable, float] = {}
-        """When a hook last spoke for each, oldest first."""
+        self._explained: dict[tuple[_Place, int | None], float] = {}
+        """When a hook of each uid last ended a mount at each place, oldest first."""
 
-    def suspect(self, record: MountRecord, reason: str, missed: bool = False) -> None:
-        key = _hooks_key(record) if record.token_sha256 else (record.root_identity, record.store)
-        self._waiting.append(Gap(record, reason, missed, time.monotonic(), key))
+    def suspect(self, record: MountRecord, reason: str, maker: int | None) -> None:
+        self._waiting.append(Gap(record, reason, maker, time.monotonic()))
 
-    def hook_has_place(self, record: MountRecord, ended: bool) -> None:
-        """What only a root showed of this store is now a hook's to account for."""
-        self._excuse((record.root_identity, record.store))
-        if ended:
-            self._excuse((record.root_identity, ""))
-
-    def hook_vouches(self, record: MountRecord) -> None:
-        self._excuse(_hooks_key(record))
+    def explain(self, record: MountRecord) -> None:
+        """A hook has ended a mount whose folder the daemon never had."""
+        now, explained = time.monotonic(), self._explained
+        for name in record.store, "":
+            for uid in record.worker_uid, None:
+                explained.pop(key := ((record.root_identity, name), uid), None)
+                explained[key] = now
+        needed_from = (self._waiting[0].noticed if self._waiting else now) - FIRST_WORD_SECONDS
+        while explained[oldest := next(iter(explained))] < needed_from:
+            del explained[oldest]
 
     @property
     def next_due(self) -> float:
-        return self._waiting[0].noticed + WAIT_SECONDS if self._waiting else float("inf")
+        return self._waiting[0].noticed + FIRST_WORD_SECONDS if self._waiting else NEVER
 
     def take_due(self, now: float) -> list[Gap]:
+        """The gaps whose time is up, and that no hook has explained."""
         due = []
         while self._waiting and self.next_due <= now:
             gap = self._waiting.popleft()
-            if self._excused.get(gap.key, -WAIT_SECONDS) < gap.noticed - WAIT_SECONDS:
+            place = gap.record.root_identity, gap.record.store
+            last = max(self._explained.get((place, uid), -NEVER) for uid in (0, gap.maker))
+            if last < gap.noticed - FIRST_WORD_SECONDS:
                 due.append(gap)
         return due
-
-    def _excuse(self, key: Hashable) -> None:
-        now, excused = time.monotonic(), self._excused
-        excused.pop(key, None)
-        excused[key] = now
-        needed_from = (self._waiting[0].noticed if self._waiting else now) - WAIT_SECONDS
-        while excused[oldest := next(iter(excused))] < needed_from:
-            del excused[oldest]
-
-
-def _hooks_key(record: MountRecord) -> Hashable:
-    return record.token_sha256, record.session_id, record.store_id, record.hook_number

@@ -5,7 +5,8 @@ import time
 from collections.abc import Collection, Iterator
 
 from sidewatch.config.memory import Memory
-from sidewatch.memory.mounts.mount import Mount, Rescans
+from sidewatch.memory.mounts.watch import Rescans
+from sidewatch.memory.verdicts.mount import Mount
 
 DISCOVERY = 0.25, 5.0
 UPKEEP = 1.0, 10.0

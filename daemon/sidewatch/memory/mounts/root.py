@@ -3,12 +3,13 @@
 import os
 import time
 
+from sidewatch.disk.folder import place
 from sidewatch.memory.fs import fanotify, processes
 from sidewatch.memory.fs.events import Window
-from sidewatch.memory.fs.folder import identity
-from sidewatch.memory.mounts.mount import Mount
-from sidewatch.memory.verdicts.path_activity import Event
+from sidewatch.memory.mounts.watch import Watch
+from sidewatch.memory.verdicts.settle import Event
 from sidewatch.stores.mounts import Process
+from sidewatch.text import from_path
 
 MAX_WIPED = 256
 CTIME_TICK_NS = 50_000_000
@@ -19,13 +20,16 @@ def changed_ns(status: os.stat_result) -> int:
 
 
 class Root:
+    """A folder in which workers mount stores. It takes that folder's own events."""
+
     def __init__(self, path: str, is_canary: bool, changed: dict["Root", None]) -> None:
         # A root may be a link. It is never resolved to a name, which /proc/PID/root would defeat.
         self.path, self.is_canary, self._changed = path, is_canary, changed
+        self.name = from_path(path)
         self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        self.identity = identity(os.fstat(self.fd))
-        self.mounts: dict[str, Mount] = {}
-        self.leaving: dict[str, Mount] = {}
+        self.identity = place(os.fstat(self.fd))
+        self.watches: dict[str, Watch] = {}
+        self.leaving: dict[str, Watch] = {}
         self.to_check: set[str] = set()
         self.skipped: set[str] = set()
         """Folders that could not be opened."""
@@ -56,14 +60,14 @@ class Root:
         self.unreadable = False
         # Within one tick of the clock, a next change may get the same time.
         self.listed_ns = changed if time.time_ns() - changed > CTIME_TICK_NS else None
-        known = {name: mount.folder.identity[1] for name, mount in self.mounts.items()}
+        known = {name: watch.folder.place[1] for name, watch in self.watches.items()}
         self.to_check.update(name for name, _ in found.items() ^ known.items())
         self._changed[self] = None
 
     def on_file(self, path: str, event: Event, cookie: int, window: Window) -> None:
         """A file beside the stores is not in any of them."""
 
-    def on_folder(self, path: str, event: Event) -> None:
+    def on_folder(self, path: str, event: Event, window: Window) -> None:
         name = path[1:]
         if event in (Event.CREATED, Event.MOVED_IN):
             self.unopened.add(name)
@@ -76,12 +80,13 @@ class Root:
         if not write.mask & fanotify.ON_FOLDER:
             return
         name = path[1:]
-        mount = self.leaving.get(name) or self.mounts.get(name)
-        if write.mask & fanotify.REMOVED and mount and not mount.life.removers:
-            remover = mount.writers.other_than_worker(write.pid) if mount.state.has_marker else None
-            mount.life.removers.append(remover)
-            if remover and mount.record.worker and not mount.record.stuck:
-                self._wiped_workers[name] = mount.record.worker
+        watch = self.leaving.get(name) or self.watches.get(name)
+        if write.mask & fanotify.REMOVED and watch and not watch.removers:
+            remover = watch.other_than_worker(write.pid) if watch.view.has_marker else None
+            watch.removers.append(remover)
+            record = watch.mount.record
+            if remover and record.worker and not record.stuck:
+                self._wiped_workers[name] = record.worker
                 if len(self._wiped_workers) > MAX_WIPED:
                     del self._wiped_workers[next(iter(self._wiped_workers))]
         if write.mask & fanotify.CREATE:
@@ -101,5 +106,5 @@ class Root:
     def checked(self, name: str) -> None:
         if name not in self.to_check:
             self._makers.pop(name, None)
-            if name in self.mounts or name in self.skipped:
+            if name in self.watches or name in self.skipped:
                 self.unopened.discard(name)

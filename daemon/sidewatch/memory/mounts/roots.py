@@ -3,22 +3,22 @@
 import errno
 import glob
 import os
+import stat
 import time
 from pathlib import Path
 
 import structlog
 
-from sidewatch.config.settings import Settings
+from sidewatch.disk.folder import Folder, place
 from sidewatch.findings.records import stable_id
-from sidewatch.memory.fs import fanotify
 from sidewatch.memory.fs.events import Events
-from sidewatch.memory.fs.folder import Folder, identity
 from sidewatch.memory.mounts.gaps import Gaps
-from sidewatch.memory.mounts.mount import Mount
+from sidewatch.memory.mounts.registry import Registry
 from sidewatch.memory.mounts.root import Root, changed_ns
-from sidewatch.memory.mounts.saved import HOOK_SECONDS, Saved
-from sidewatch.memory.mounts.schedule import Schedule
+from sidewatch.memory.mounts.watch import Watch
+from sidewatch.memory.verdicts.hook_observer import FIRST_WORD_SECONDS
 from sidewatch.metrics.catalog import Catalog
+from sidewatch.runtime import descriptors
 from sidewatch.stores.mounts import CANARY_ROOT, MountRecord
 from sidewatch.stores.saving import StoreJournal
 from sidewatch.text import from_path
@@ -27,8 +27,10 @@ log = structlog.get_logger()
 
 MAX_MOUNTS = 8192
 LATE_SECONDS = 2.0
+"""A folder whose marker is older than this when it is found may have been changed by a tool."""
 LIST_SECONDS = 60.0
-"""A root is listed this often even if neither an event nor its ctime shows a change."""
+"""A root is listed this often even if nothing shows a change. After a start, one that is absent
+is also waited for this long, as before a volume mounts."""
 
 
 def expand(patterns: tuple[str, ...]) -> tuple[list[str], list[str]]:
@@ -40,32 +42,26 @@ def expand(patterns: tuple[str, ...]) -> tuple[list[str], list[str]]:
     return [path for paths in found.values() for path in paths], [p for p in found if not found[p]]
 
 
-def mount_id(name: str, folder: Folder) -> str:
-    return stable_id(name, fanotify.handle(folder.fd) or folder.identity)
-
-
 class Roots:
+    """The roots that the settings name. It gives each folder in them a watch, and takes it back."""
+
     def __init__(
-        self, settings: Settings, events: Events, journal: StoreJournal, metrics: Catalog
+        self, registry: Registry, events: Events, journal: StoreJournal, metrics: Catalog
     ) -> None:
-        self.configure(settings)
-        self._canary = str(Path(settings.state_dir, CANARY_ROOT))
-        self._events, self._journal, self._metrics = events, journal, metrics
+        self._registry, self._events, self._journal = registry, events, journal
+        self._metrics, self._canary = metrics, str(Path(registry.settings.state_dir, CANARY_ROOT))
         self._roots: dict[tuple[int, int], Root] = {}
         self._changed: dict[Root, None] = {}
-        self.list_all_at = 0.0
-        self.mounts: dict[Mount, Root] = {}
-        """Those whose folder is in place."""
-        self.leaving: dict[Mount, Root] = {}
+        self._root_of: dict[Watch, Root] = {}
+        self._saved_roots, self._started = journal.roots(), time.monotonic()
+        self._awaited = [mount for mount in registry.mounts.values() if mount.awaits_folder]
+        self.configured_at, self.list_all_at = time.time(), 0.0
+        self.leaving: list[Watch] = []
         self.states: dict[str, str] = {}
         """For each path or pattern: watched, missing or unreadable."""
-        self.schedule: Schedule[Mount] = Schedule()
-        self.saved, self.gaps = Saved(journal), Gaps()
+        self.gaps = Gaps()
         self.unsaved: dict[str, int] = {}
         """When roots last changed, for the next start to compare with."""
-
-    def configure(self, settings: Settings) -> None:
-        self.settings, self._configured_at = settings, time.time()
 
     @property
     def has_work(self) -> bool:
@@ -79,42 +75,35 @@ class Roots:
     @property
     def is_steady(self) -> bool:
         """No root can appear or go without an event: each is named, watched and has a mount."""
-        named = self.settings.memory.roots
+        named = self._registry.settings.memory.roots
         roots = [root for root in self._roots.values() if not root.is_canary]
         is_all = len(roots) == len(named) and not any(map(glob.has_magic, named))
-        return is_all and all(root.watched and root.mounts and not root.skipped for root in roots)
+        return is_all and all(root.watched and root.watches and not root.skipped for root in roots)
 
-    @property
-    def listed(self) -> dict[str, tuple[int, int]]:
-        roots = self._roots.values()
-        return {from_path(root.path): root.identity for root in roots if not root.is_new}
-
-    def root_at(self, root_id: tuple[int, int]) -> Root | None:
-        if root_id not in self._roots:
+    def look_for(self, identity: tuple[int, int], name: str) -> Root | None:
+        """Open the folder that a hook names, if it is in a root. Returns that root."""
+        if identity not in self._roots:
             self.discover()
-        return self._roots.get(root_id)
-
-    def mount_at(self, root: Root, name: str) -> Mount | None:
-        """The mount that is, or just was, under that name."""
-        if name not in ("", ".", "..") and "/" not in name and "\0" not in name:
+        root = self._roots.get(identity)
+        if root and name not in ("", ".", "..") and "\0" not in name:
             root.suspect(name)
-        self.sync()
-        return root.mounts.get(name) or root.leaving.get(name)
+            self.sync()
+        return root
 
-    def confirm(self, mount: Mount) -> None:
+    def confirm(self, watch: Watch) -> None:
         """Have it leave if its folder is no longer in the root."""
-        if root := self.mounts.get(mount):
-            self._check(root, mount.folder.name)
+        self._check(self._root_of[watch], watch.folder.name)
 
     def discover(self) -> None:
-        paths, unmatched = expand(self.settings.memory.roots)
+        """Find the roots that have come or gone, and suspect what has changed in them."""
+        paths, unmatched = expand(self._registry.settings.memory.roots)
         states, current = dict.fromkeys(unmatched, "missing"), set()
         if list_all := time.monotonic() >= self.list_all_at:
             self.list_all_at = time.monotonic() + LIST_SECONDS
         for path in (*paths, self._canary):
             try:
                 status = os.stat(path)
-                root = self._roots.get(identity(status))
+                root = self._roots.get(place(status))
                 root = root or Root(path, path == self._canary, self._changed)
                 self._roots[root.identity] = root
                 current.add(root.identity)
@@ -146,22 +135,34 @@ class Roots:
             if root.is_new and not root.unreadable:
                 self._compare_with_saved(root)
             if root.has_had_read_only:
-                self.unsaved[from_path(root.path)] = changed_ns(os.fstat(root.fd))
+                self.unsaved[root.name] = changed_ns(os.fstat(root.fd))
 
-    def forget(self, mount: Mount) -> None:
-        root = self.leaving.pop(mount)
-        if root.leaving.get(mount.folder.name) is mount:
-            del root.leaving[mount.folder.name]
+    def stop_awaiting(self, now: float) -> None:
+        """Give up the mounts from before the start whose folders are not there any more."""
+        is_late = now >= self._started + LIST_SECONDS
+        for mount in self._awaited:
+            root = self._roots.get(mount.record.root_identity or (0, 0))
+            if mount.awaits_folder and (is_late or (root and not root.is_new)):
+                mount.give_up_folder(now)
+                self._registry.schedule.wake(mount)
+        self._awaited = [mount for mount in self._awaited if mount.awaits_folder]
 
-    def note_read_only(self, mount: Mount) -> None:
-        root = self.mounts.get(mount)
-        if root and not (root.has_had_read_only or root.is_canary):
+    def forget(self, watch: Watch) -> None:
+        root = self._root_of.pop(watch)
+        if root.leaving.get(watch.folder.name) is watch:
+            del root.leaving[watch.folder.name]
+        self.leaving.remove(watch)
+        del self._registry.watches[watch.mount]
+
+    def note_read_only(self, watch: Watch) -> None:
+        root = self._root_of[watch]
+        if not (root.has_had_read_only or root.is_canary):
             root.has_had_read_only = True
             self._changed[root] = None
 
     def close(self) -> None:
-        for mount in (*self.mounts, *self.leaving):
-            mount.close()
+        for watch in self._root_of:
+            watch.close()
         for root in self._roots.values():
             os.close(root.fd)
 
@@ -174,10 +175,10 @@ class Roots:
                 root.listed_ns = None  # It is listed at each discovery instead.
 
     def _drop(self, root: Root) -> None:
-        if root.mounts:
+        if root.watches:
             self._metrics.recoveries.add(("root_replaced",))
-        for mount in list(root.mounts.values()):
-            self._leave(root, mount)
+        for watch in list(root.watches.values()):
+            self._leave(root, watch)
         self._events.keep_only(root, set())
         self._events.drain()
         for name in (*root.missed, *root.unopened):
@@ -187,69 +188,74 @@ class Roots:
 
     def _check(self, root: Root, name: str) -> None:
         try:
-            found = identity(os.stat(name, dir_fd=root.fd, follow_symlinks=False))
+            found = place(os.stat(name, dir_fd=root.fd, follow_symlinks=False))
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENAMETOOLONG):
                 root.unreadable, root.listed_ns = True, None
                 return
             found = None
-        if (mount := root.mounts.get(name)) and mount.folder.identity != found:
-            self._leave(root, mount)
+        if (watch := root.watches.get(name)) and watch.folder.place != found:
+            self._leave(root, watch)
         root.skipped.discard(name)
-        if found and name not in root.mounts and name != "lost+found":
+        if found and name not in root.watches and name != "lost+found":
             self._open(root, name)
         root.checked(name)
 
-    def _leave(self, root: Root, mount: Mount) -> None:
-        mount.life.leave(moved=mount.folder.has_contents)
-        root.leaving[mount.folder.name] = root.mounts.pop(mount.folder.name)
-        self.leaving[mount] = self.mounts.pop(mount)
+    def _leave(self, root: Root, watch: Watch) -> None:
+        watch.has_left, watch.was_moved = True, watch.folder.has_contents
+        root.leaving[watch.folder.name] = root.watches.pop(watch.folder.name)
+        self.leaving.append(watch)
 
     def _open(self, root: Root, name: str) -> None:
+        registry = self._registry
         try:
-            if len(self.mounts) >= MAX_MOUNTS:
-                raise OSError(errno.EMFILE, "too many mounts")
             folder = Folder(name, root.fd)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 root.skipped.add(name)
             return
+        if len(registry.watches) >= MAX_MOUNTS or descriptors.is_reserved(folder.fd):
+            folder.close()
+            root.skipped.add(name)
+            return
         self._events.drain()  # Who made it is in the queue.
         root.unopened.discard(name)
-        record = self.saved.mounts.pop(key := mount_id(name, folder), None)
-        known, is_new = self._journal.files(key) if record else {}, record is None
-        if record is None:
-            record = self._new_record(root, name, key)
-            record.worker = root.take_worker(name)
-        elif not fanotify.handle(folder.fd):  # Its inode number may be another session's by now.
-            record.worker = record.hook_process = record.token_sha256 = None
-        mount = Mount(record, folder, known, self.settings.memory, self._events, self.schedule.wake)
-        root.mounts[name], self.mounts[mount] = mount, root
-        if record.scanned:
-            mount.state.download_until = 0
-            mount.scanner.lose_events()
+        draft = self._draft(root, name)
+        draft.folder_identity, draft.worker_uid = folder.identity, folder.owner
+        mount = registry.for_folder(draft)
+        record, was_scanned = mount.record, mount.record.had_folder and mount.record.scanned
+        known = self._journal.files(record.id) if record.had_folder else {}
+        record.worker = record.worker if record.had_folder else root.take_worker(name)
+        record.had_folder, record.root, record.scanned = True, root.name, was_scanned
+        watch = Watch(mount, folder, known, self._events, registry.schedule.wake)
+        root.watches[name] = registry.watches[mount] = watch
+        self._root_of[watch] = root
+        if was_scanned:
+            watch.view.download_until = 0
+            watch.scanner.lose_events()
         elif root.is_new:
-            mount.scanner.baseline = True
-        if root.is_new and mount.state.has_marker:
-            mount.hook.expected_until = time.monotonic() + HOOK_SECONDS
-        if is_new and mount.is_read_only and (reason := self._why_found_late(root, mount)):
-            self.gaps.suspect(record, reason)
-        mount.scanner.advance(deadline=0)  # The sooner it is watched, the fewer events are missed.
+            watch.scanner.baseline = True
+        if record is draft and mount.is_read_only and not record.is_canary:
+            mount.found_late = self._why_found_late(root, watch)
+            if mount.found_late or (root.is_new and watch.view.has_marker):
+                mount.expect_hook(time.monotonic() + FIRST_WORD_SECONDS)
+        watch.scanner.advance(watch, 0)  # The sooner it is watched, the fewer events are missed.
+        registry.schedule.wake(mount)
         log.info("store_mounted", store=record.store, root=record.root)
 
-    def _why_found_late(self, root: Root, mount: Mount) -> str | None:
-        """What was done to its files before the first look cannot be told from the download."""
-        if root.is_new and mount.record.root in self.saved.roots:
+    def _why_found_late(self, root: Root, watch: Watch) -> str | None:
+        """Why what a tool did before the first look could not be told from the download."""
+        if root.is_new and root.name in self._saved_roots:
             return "mounted_while_stopped"
-        late = time.time() - max(self.settings.memory.settle_seconds, LATE_SECONDS)
-        since = self._configured_at if root.is_new else 0
-        return "mounted_while_behind" if since < mount.marked_at < late else None
+        late = time.time() - max(self._registry.settings.memory.settle_seconds, LATE_SECONDS)
+        since = self.configured_at if root.is_new else 0
+        return "mounted_while_behind" if since < watch.marked_at < late else None
 
-    def _new_record(self, root: Root, name: str, key: str = "") -> MountRecord:
+    def _draft(self, root: Root, name: str) -> MountRecord:
         return MountRecord(
-            id=key or stable_id(root.path, name, time.time_ns()),
-            host=self.settings.host,
-            root=from_path(root.path),
+            id=stable_id(root.path, name, time.time_ns()),
+            host=self._registry.settings.host,
+            root=root.name,
             root_identity=root.identity,
             store=from_path(name),
             started=time.time(),
@@ -258,23 +264,27 @@ class Roots:
 
     def _note_missed(self, root: Root, name: str) -> None:
         """It came and went between two looks. Its last mount is the best guess at what it was."""
-        record = self._new_record(root, name)
+        record, named = self._draft(root, name), self._registry.settings.memory.read_only
         last = self._journal.last_mount(record.store) or record
         record.store_id, record.display_name = last.store_id, last.display_name
-        if last.access == "read_only" or record.identity.is_named(self.settings.memory.read_only):
+        if last.access == "read_only" or record.identity.is_named(named):
             record.access = "read_only"
-        self.gaps.suspect(record, "behind", missed=True)
+        self._suspect_gap(root, record, "behind")
 
     def _compare_with_saved(self, root: Root) -> None:
         """A root that changed while sidewatch was stopped, in no way that shows, had a session."""
-        root.is_new, path = False, from_path(root.path)
-        if (saved := self.saved.roots.pop(path, None)) is None:
+        root.is_new = False
+        if (saved := self._saved_roots.pop(root.name, None)) is None:
             return
         root.has_had_read_only = True
-        went = any(record.root == path for record in self.saved.mounts.values())
-        came = any(not mount.record.scanned for mount in root.mounts.values())
-        status = os.fstat(root.fd)
-        if changed_ns(status) != saved and not (went or came):
-            record = self._new_record(root, "")
+        went = any(each.awaits_folder and each.record.root == root.name for each in self._awaited)
+        came = any(not watch.mount.record.scanned for watch in root.watches.values())
+        if changed_ns(os.fstat(root.fd)) != saved and not (went or came):
+            record = self._draft(root, "")
             record.access = "read_only"
-            self.gaps.suspect(record, "root_changed")
+            self._suspect_gap(root, record, "root_changed")
+
+    def _suspect_gap(self, root: Root, record: MountRecord, reason: str) -> None:
+        status = os.fstat(root.fd)
+        is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        self.gaps.suspect(record, reason, None if is_shared else status.st_uid)

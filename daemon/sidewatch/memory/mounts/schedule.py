@@ -11,6 +11,8 @@ MAX_TIMERS_AT_ONCE = 32
 
 
 class Schedule(Generic[T]):
+    """A set of items that are awake, and a timer for each of the others."""
+
     def __init__(self) -> None:
         self._awake: dict[T, None] = {}
         self._due: dict[T, float] = {}

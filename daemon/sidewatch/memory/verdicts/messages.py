@@ -1,21 +1,23 @@
-"""Outcomes as records: each finding with a sentence that an operator can act on."""
+"""Make records of what was judged: each finding with a sentence that an operator can act on."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from sidewatch.config.memory import Memory
+from sidewatch.disk.folder import MAX_READ_BYTES
+from sidewatch.disk.layout import MARKER, WHOLE_STORE
 from sidewatch.findings.records import Change, Finding, stable_id
 from sidewatch.findings.rules import RULES, guards, losses, read_only
 from sidewatch.findings.rules.rule import Rule
-from sidewatch.memory.verdicts.outcomes import FileNotice, Flood, JudgedChange, Undone
+from sidewatch.memory.hook import wire
+from sidewatch.memory.verdicts.batch import FileProblem, JudgedChange
+from sidewatch.memory.verdicts.judge import Observation, Ruling
+from sidewatch.memory.verdicts.outcomes import Notice
 from sidewatch.stores import limits
-from sidewatch.stores.files import MARKER, WHOLE_STORE, Entry, Problem
+from sidewatch.stores.files import UNREAD, Entry, Problem, Written
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.text import from_path, plural
 
-LISTED_PATHS, NAMED_PATHS = 20, 3
 _PAST = {"create": "created", "modify": "changed", "delete": "deleted", "rename": "renamed"}
 _GAPS = {
     "behind": "came and went faster than sidewatch could read it",
@@ -24,14 +26,17 @@ _GAPS = {
     "mounted_while_behind": "was mounted while sidewatch was frozen or far behind",
     "root_changed": "may have come and gone while sidewatch was stopped",
     "forgotten": "came and went while sidewatch was stopped, for longer than its hook remembers",
-    "hook_lost": "was torn down while its hook was disconnected",
+    "hook_lost": "was torn down while its hook was disconnected or had lost track of it",
+    "outside_root": "was mounted where sidewatch cannot read it, and its hook did not check it all",
 }
+_CALL_FIELDS = ("tool", "tool_call_id", "link")
 
 
 def finding(
     mount: MountRecord, rule: Rule, words: Mapping[str, object], wall: float, **fields: Any
 ) -> Finding:
-    fields.setdefault("id", stable_id(mount.id, rule.name, fields.get("path"), wall))
+    """A finding about a mount. Unless it is given an id, a mount has one such finding at most."""
+    fields.setdefault("id", stable_id(mount.id, rule.name))
     return rule.finding(
         words,
         time=wall,
@@ -43,8 +48,11 @@ def finding(
     )
 
 
-def change(mount: MountRecord, judged: JudgedChange, finding_id: str | None, wall: float) -> Change:
-    after = judged.after
+def change(mount: MountRecord, judged: JudgedChange, on_server: bool, wall: float) -> Change:
+    seen, ruling = judged.seen, judged.ruling
+    assert ruling.verdict != "sync" and ruling.verdict != "undecided"
+    after, is_local = None if judged.renamed_to else seen.after, ruling.verdict == "local"
+    hears_uploads = mount.evidence == "manifest" or seen.by_hook
     return Change(
         id=judged.id,
         time=wall,
@@ -52,115 +60,115 @@ def change(mount: MountRecord, judged: JudgedChange, finding_id: str | None, wal
         store=mount.store,
         store_id=mount.store_id,
         session_id=mount.session_id,
-        path=from_path(judged.path),
+        path=judged.path,
         operation=judged.operation,
-        verdict=judged.verdict,
-        window=judged.window,
+        verdict=ruling.verdict,
+        window=seen.window if any(seen.window) else (wall, wall),
         sha256=sha256_of(after),
-        before_sha256=sha256_of(judged.before),
-        size=after.size if after and (after.stamp or after.size) else None,
-        writer=judged.writer,
-        renamed_to=from_path(judged.renamed_to) if judged.renamed_to else None,
-        finding_id=finding_id,
+        before_sha256=sha256_of(seen.before),
+        size=after.size if after and sha256_of(after) else None,
+        writer=seen.writer,
+        renamed_to=judged.renamed_to,
+        finding_id=None if is_local else judged.id,
         expected=judged.expected,
-        uploaded=judged.uploaded,
+        uploaded=on_server if after and is_local and hears_uploads else None,
+        **call_fields(judged.calls, seen, ruling),
     )
 
 
-def write_finding(
-    mount: MountRecord,
-    judged: JudgedChange,
-    wall: float,
-    undone: Undone | None = None,
-    flood: Flood | None = None,
-) -> Finding:
-    path, done = from_path(judged.path), _PAST[judged.operation]
-    renamed_to = from_path(judged.renamed_to) if judged.renamed_to else None
-    store = f"the read_only store {mount.store}"
-    fields: dict[str, Any] = {"path": path, "renamed_to": renamed_to}
-    if flood:
-        operations = {each.operation for each in flood.members if isinstance(each, JudgedChange)}
-        what = f"{_many(flood)} in {store} were {done if len(operations) == 1 else 'changed'}"
-        fields = _flood_fields(flood)
-    elif path == WHOLE_STORE and judged.operation == "delete":
+def call_fields(calls: wire.Calls, seen: Observation, ruling: Ruling) -> dict[str, Any]:
+    """The fields that name the tool call behind a change, if only one can have made it."""
+    started = seen.writer and seen.writer.started
+    able = [
+        call
+        for call in calls
+        if not (call.is_guarded and ruling.verdict != "local")
+        and call.time <= seen.window[1]
+        # A process that is older than a call is a background job. Start times are whole ticks.
+        and not (started and started + 0.02 < call.time)
+    ]
+    if len(able) != 1:
+        return {}
+    return dict(zip(_CALL_FIELDS, (able[0].tool, able[0].tool_call_id, "tool_call"), strict=True))
+
+
+def calls_named_by(record: Change) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _CALL_FIELDS}
+
+
+def write_finding(mount: MountRecord, judged: JudgedChange, record: Change) -> Finding:
+    """The `bypass_write` or `unverified_write` that reports a change."""
+    fields: dict[str, Any] = {}
+    if record.path == WHOLE_STORE and record.operation == "delete":
         what = f"The read_only store {mount.store} lost {plural(judged.files, 'file')} at once"
         fields["files"] = judged.files
     else:
-        what = f"{path} in {store} was {done}" + (f" to {renamed_to}" if renamed_to else "")
-        fields |= {
-            "before_sha256": sha256_of(judged.before),
-            "after_sha256": sha256_of(judged.after),
-        }
-    if writer := judged.writer:
+        what = f"{record.path} in the read_only store {mount.store} was {_PAST[record.operation]}"
+        what += f" to {record.renamed_to}" if record.renamed_to else ""
+    if writer := record.writer:
         what += f" by {writer.command or 'a process'} (pid {writer.pid})"
     if mount.is_canary:
         what, fields["reason"] = f"Test from `sidewatch doctor --canary`: {what}", "canary"
     outcome = "The change is in the local copy only."
-    if undone:
-        fields |= undo_fields(undone)
-        outcome = f"Undo failed: {undone.failure}." if undone.failure else "It was put back."
-    if judged.path == MARKER and not fields.get("undone"):
+    if judged.undone is not None:
+        fields |= undo_fields(judged.undo_failure)
+        outcome = "It was put back." if judged.undone else f"Undo failed: {judged.undo_failure}."
+    if record.path == MARKER and not judged.undone:
         outcome += " The worker now stops syncing this store."
     return finding(
         mount,
-        read_only.BYPASS_WRITE if judged.verdict == "bypass" else read_only.UNVERIFIED_WRITE,
-        {"what": what, "why": judged.why, "outcome": outcome},
-        wall,
-        id=judged.id,
-        change_id=None if mount.is_canary else judged.id,
-        operation=judged.operation,
-        evidence=judged.evidence,
-        writer=judged.writer,
+        read_only.BYPASS_WRITE if record.verdict == "bypass" else read_only.UNVERIFIED_WRITE,
+        {"what": what, "why": judged.ruling.why, "outcome": outcome},
+        record.time,
+        id=record.id,
+        change_id=None if mount.is_canary else record.id,
+        path=record.path,
+        renamed_to=record.renamed_to,
+        operation=record.operation,
+        evidence=judged.ruling.evidence,
+        writer=record.writer,
+        before_sha256=record.before_sha256,
+        after_sha256=record.sha256,
+        **calls_named_by(record),
         **fields,
     )
 
 
-def undo_fields(undone: Undone) -> dict[str, object]:
-    return {"undone": False, "reason": undone.failure} if undone.failure else {"undone": True}
+def undo_fields(failure: str | None) -> dict[str, object]:
+    return {"undone": False, "reason": failure} if failure else {"undone": True}
 
 
-def file_finding(mount: MountRecord, notice: FileNotice, settings: Memory, wall: float) -> Finding:
-    assert notice.problem
-    cause, remedy = explain(notice.problem, notice.path, notice.entry, settings, notice.detail)
-    finding_id, recovery = notice_id(mount, notice, wall), ""
-    largest_copy = min(settings.keep_content_bytes, limits.MAX_READ_BYTES)
-    if notice.entry and sha256_of(notice.entry) and 0 < notice.entry.size <= largest_copy:
+def file_finding(mount: MountRecord, found: FileProblem, settings: Memory, wall: float) -> Finding:
+    """The finding for a file that cannot sync, was refused, or was lost."""
+    written, sha256 = found.written, _copy_of(found.written)
+    size, change_id = (written.size, written.change_id) if written else (0, None)
+    cause, remedy = explain(found.problem, found.path, size, settings, found.detail)
+    # A hook repeats its refusals when it reconnects.
+    finding_id, recovery = (
+        stable_id(mount.id, found.kind, found.path, change_id or found.detail),
+        "",
+    )
+    if sha256 and 0 < size <= min(settings.keep_content_bytes, MAX_READ_BYTES):
         recovery = f" `sidewatch recover {finding_id}` writes out the journal's copy."
-    when = "" if notice.problem == "conflict" else " at teardown"
+    when = "" if found.problem == "conflict" else " at teardown"
     return finding(
         mount,
-        RULES[notice.kind],
+        RULES[found.kind],
         {"cause": cause, "remedy": remedy, "recovery": recovery, "when": when},
         wall,
         id=finding_id,
-        path=from_path(notice.path),
-        reason=notice.problem,
-        change_id=notice.change_id,
-        after_sha256=sha256_of(notice.entry),
+        path=from_path(found.path),
+        reason=found.problem,
+        change_id=change_id,
+        after_sha256=sha256,
     )
-
-
-def many_files_finding(mount: MountRecord, flood: Flood, settings: Memory, wall: float) -> Finding:
-    assert isinstance(flood.first, FileNotice)
-    first = file_finding(mount, flood.first, settings, wall)
-    message = (
-        f"{first.message} So it is with {_many(flood)} in all."
-        " `sidewatch changes` lists them, and `sidewatch recover` takes the id of each."
-    )
-    return msgspec.structs.replace(first, message=message, **_flood_fields(flood))
-
-
-def notice_id(mount: MountRecord, notice: FileNotice, wall: float) -> str:
-    # A hook repeats its refusals when it reconnects.
-    occasion = notice.detail if notice.kind == "upload_refused" else wall
-    return stable_id(mount.id, notice.kind, notice.path, occasion)
 
 
 def explain(
-    problem: Problem, path: str, entry: Entry | None, settings: Memory, detail: str = ""
+    problem: Problem, path: str, size: int, settings: Memory, detail: str = ""
 ) -> tuple[str, str]:
-    """The cause and the remedy."""
-    size, limit = entry.size if entry else 0, settings.max_file_bytes
+    """The cause of a problem with a file, and the remedy."""
+    limit = settings.max_file_bytes
     return {
         "too_large": (f"it has {size:,} bytes, and the limit is {limit:,}", "Split it"),
         "not_utf8": ("it is not UTF-8 text", "Convert it, or keep it outside the store"),
@@ -175,10 +183,25 @@ def explain(
             "the server refused it" + (f" ({detail})" if detail else ""),
             "Mend what the server names, then save it again",
         ),
-        "held": ("the hook held it, since it has a secret", "Take the secret out"),
         "not_uploaded": ("its last change never reached the server", "Save it again"),
         "conflict": ("a newer version from the server replaced an edit of it", "Merge the two"),
     }[problem]
+
+
+def near_limit(mount: MountRecord, path: str, settings: Memory) -> Notice:
+    message = (
+        f"{path} in {mount.store} is over {limits.NEAR:.0%} of the {settings.max_file_bytes:,}"
+        " bytes that a memory may have. Split it before it stops syncing."
+    )
+    return Notice("limit_near", message, path)
+
+
+def unconfirmed(mount: MountRecord, path: str, written: Written) -> Notice:
+    message = (
+        f"The last upload of {path} to {mount.store} got no answer. If the server lacks it,"
+        f" `sidewatch recover {written.change_id}` writes out the journal's copy."
+    )
+    return Notice("upload_unconfirmed", message, path, _copy_of(written))
 
 
 def stuck_finding(mount: MountRecord, wall: float) -> Finding:
@@ -196,13 +219,13 @@ def mismatch_finding(mount: MountRecord, wall: float) -> Finding:
 
 
 def first_write_finding(mount: MountRecord, wall: float) -> Finding:
-    rule = read_only.ACCESS_MISMATCH
-    fields = {"id": stable_id(mount.id, rule.name), "reason": "first_write", "evidence": "manifest"}
-    return finding(mount, rule.as_ticket(), {}, wall, **fields)
+    rule = read_only.ACCESS_MISMATCH.as_ticket()
+    return finding(mount, rule, {}, wall, reason="first_write", evidence="manifest")
 
 
 def conflict_finding(mount: MountRecord, why: str, pid: int, wall: float) -> Finding:
-    return finding(mount, read_only.HOOK_CONFLICT, {"why": why, "pid": pid}, wall)
+    key = stable_id(mount.id, "conflict", pid, why)
+    return finding(mount, read_only.HOOK_CONFLICT, {"why": why, "pid": pid}, wall, id=key)
 
 
 def gap_finding(mount: MountRecord, reason: str, wall: float) -> Finding:
@@ -214,18 +237,16 @@ def gap_finding(mount: MountRecord, reason: str, wall: float) -> Finding:
     return finding(mount, read_only.COVERAGE_GAP, words, wall, id=key, reason=reason)
 
 
-def blocked_finding(
-    mount: MountRecord, tool: str, call_id: str, path: str | None, wall: float
-) -> Finding:
+def blocked_finding(mount: MountRecord, blocked: wire.Blocked, wall: float) -> Finding:
     return finding(
         mount,
         guards.BYPASS_BLOCKED,
-        {"target": f"{path} in " if path else ""},
+        {"target": f"{blocked.path} in " if blocked.path else ""},
         wall,
-        id=stable_id(mount.session_id, mount.store_id, call_id),
-        path=path,
-        tool=tool,
-        tool_call_id=call_id,
+        id=stable_id(mount.session_id, mount.store_id, blocked.tool_call_id),
+        path=blocked.path,
+        tool=blocked.tool,
+        tool_call_id=blocked.tool_call_id,
         link="tool_call",
     )
 
@@ -236,17 +257,10 @@ def unconfined_finding(mount: MountRecord, wall: float) -> Finding:
 
 
 def sha256_of(entry: Entry | None) -> str | None:
-    return entry.sha256.hex() if entry and entry.kind == "file" else None
+    """The hash of a regular file that was read."""
+    return entry.sha256.hex() if entry and entry.kind == "file" and entry is not UNREAD else None
 
 
-def _many(flood: Flood) -> str:
-    first = ", ".join(_paths(flood)[:NAMED_PATHS])
-    return f"{flood.files:,}{' or more' * flood.goes_on} files ({first}, ...)"
-
-
-def _paths(flood: Flood) -> tuple[str, ...]:
-    return tuple(map(from_path, list(dict.fromkeys(m.path for m in flood.members))[:LISTED_PATHS]))
-
-
-def _flood_fields(flood: Flood) -> dict[str, Any]:
-    return {"path": WHOLE_STORE, "files": flood.files, "paths": _paths(flood)}
+def _copy_of(written: Written | None) -> str | None:
+    is_read = written and written.is_file and written.sha256 != UNREAD.sha256
+    return written.sha256.hex() if written and is_read else None

@@ -1,64 +1,88 @@
-"""What the verdicts on a mount come up with."""
+"""The immutable records that a mount hands out: to the journal, and to the content checks."""
 
-from typing import Literal
+import hashlib
+from typing import NamedTuple
 
-import msgspec
-
-from sidewatch.findings.records import Evidence, Operation, Writer
-from sidewatch.stores.files import Entry, Problem, Verdict
+from sidewatch.findings.records import Change, Finding
 
 
-class JudgedChange(msgspec.Struct, kw_only=True):
-    id: str = ""
-    path: str
-    operation: Operation
-    verdict: Verdict
-    window: tuple[float, float]
-    evidence: Evidence | None = None
-    why: str = ""
-    before: Entry | None = None
-    after: Entry | None = None
-    writer: Writer | None = None
-    renamed_to: str | None = None
-    files: int = 1
-    """How many went, if the path is the whole store."""
-    expected: bool = False
-    uploaded: bool | None = None
+class Moment(NamedTuple):
+    """The present, as the caller's two clocks give it."""
+
+    now: float
+    """On the monotonic clock. Every wait is measured on this one."""
+    wall: float
+    """The time of day. It is only ever written into records."""
 
 
-class FileNotice(msgspec.Struct):
-    kind: Literal["file_unsyncable", "file_lost", "upload_refused", "near_limit", "unconfirmed"]
-    path: str
-    entry: Entry | None
-    problem: Problem | None = None
-    detail: str = ""
-    change_id: str | None = None
+class Report(NamedTuple):
+    """A change, a finding, or both. Its ids may be in the journal already, as after a restart."""
+
+    change: Change | None = None
+    finding: Finding | None = None
+    group_id: str | None = None
+    """The finding that reports this one among many. This one is then only counted."""
 
 
-class Overwritten(msgspec.Struct):
-    finding_id: str
+class Amendment(NamedTuple):
+    """Fields that became known later, of a change and of the finding that reports it."""
 
-
-class Undone(msgspec.Struct):
-    finding_id: str
-    failure: str | None = None
-
-
-class Uploaded(msgspec.Struct):
     change_id: str
+    of_change: dict[str, object] = {}
+    of_finding: dict[str, object] = {}
 
 
-class Flood(msgspec.Struct):
-    """What one action did to many files. The first of all its members gives it its id."""
+class Notice(NamedTuple):
+    """A warning that belongs in the log, and is no finding."""
 
-    first: JudgedChange | FileNotice
-    members: list[JudgedChange | FileNotice]
-    """Those that are new since it was last passed on."""
-    files: int
-    finding_id: list[str] = []
-    """Filled in once it is raised, and shared with its later parts."""
-    is_new: bool = True
-    goes_on: bool = False
+    event: str
+    message: str
+    path: str | None = None
+    keep_sha256: str | None = None
+    """The copy that the message tells the operator to ask for."""
 
 
-Outcome = JudgedChange | FileNotice | Overwritten | Undone | Uploaded | Flood
+class Copy(NamedTuple):
+    """The content of a file, as an observer read it."""
+
+    sha256: bytes
+    data: bytes
+
+    @classmethod
+    def of(cls, data: bytes) -> "Copy":
+        return cls(hashlib.sha256(data).digest(), data)
+
+
+class VersionSeen(NamedTuple):
+    """The mount has held this version of a file."""
+
+    path: str
+    sha256: bytes
+    change: Change | None = None
+    """The change that wrote it. None if the server sent it, or it was there before sidewatch."""
+    on_server: bool = False
+    """The server is known to hold it, or to have held it."""
+    is_upload: bool = False
+    """It was seen before, and has now reached the server."""
+
+
+class SecretsHeld(NamedTuple):
+    """The hook kept secrets in this file from the server."""
+
+    path: str
+    secrets: list[tuple[str, int, str]]
+    """The kind, line and digest of each."""
+    tool: str | None
+    tool_call_id: str | None
+
+
+class FilesRead(NamedTuple):
+    """A tool call showed the agent these files, each with its hash if that is known."""
+
+    tool: str
+    tool_call_id: str
+    time: float
+    files: list[tuple[str, bytes | None]]
+
+
+Outcome = Report | Amendment | Notice | Copy | VersionSeen | SecretsHeld | FilesRead

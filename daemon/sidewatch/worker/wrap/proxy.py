@@ -106,7 +106,7 @@ class Proxy:
         if body and wants_body(request.method, target):
             body = await request.clone(client_max_size=MAX_READ_BYTES).read()
             parsed = _json(body)
-        exchange = self._hook.begin(request.method, target, parsed)
+        exchange = self._hook.begin(request.method, target, parsed, request.headers)
         if exchange.starting:
             _, read_only, read_write = exchange.starting
             on_disk = filter(os.path.isdir, self._store_folders)

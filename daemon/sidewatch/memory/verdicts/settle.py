@@ -1,0 +1,114 @@
+"""What file events say has happened to a path, and when it has been still for long enough.
+
+Times here are on the monotonic clock, and the caller passes them in.
+"""
+
+import math
+from enum import Enum, auto
+
+import msgspec
+
+from sidewatch.disk.layout import is_temporary
+from sidewatch.findings.records import Writer
+from sidewatch.stores.files import Entry
+
+QUIET_SECONDS = 1.0
+"""A file that stays open, or deleting that pauses, counts as done after this long."""
+SCRATCH_SECONDS = 0.5
+"""How long a new file must last. `sed -i` writes a scratch file first, which is no change."""
+NEXT_STEP_SECONDS = 2.0
+"""How long the worker gets to rename its temporary file, or to write a new folder's marker."""
+RESTLESS_SECONDS = 5.0
+"""A file that never stops changing is looked at after this long."""
+STALLED_SECONDS = 30.0
+"""How long a write that looks like the worker's may take, fsync on a busy disk included."""
+RESTLESS_LOOKS = 20
+NEVER = math.inf
+
+
+class Event(Enum):
+    CREATED = auto()
+    MOVED_IN = auto()
+    WRITTEN = auto()
+    CLOSED = auto()
+    DELETED = auto()
+    MOVED_OUT = auto()
+    TOUCHED = auto()
+
+
+class Activity(msgspec.Struct, gc=False):
+    """What has happened to one path since it was last judged."""
+
+    began: float
+    last: float
+    """When the path was last seen to change."""
+    intact: bool
+    """The file is complete, so that a write to it now would be an edit in place."""
+    in_download: bool = False
+    window: tuple[float, float] | None = None
+    """The times of day between which the last event happened. None if only a scan saw it."""
+    open: bool = False
+    created: bool = False
+    edited: bool = False
+    replaced: bool = False
+    """A file was created at the path, or moved to it."""
+    removed: bool = False
+    moved_out: bool = False
+    from_temporary: bool = False
+    by_worker: bool = False
+    other_writer: Writer | None = None
+    """A process other than the worker that wrote here."""
+    remover: Writer | None = None
+    closer: Writer | None = None
+    seen: Entry | None = None
+    """What the last look found, in case the file is gone by the next."""
+    interruptions: int = 0
+    """How many looks were void because the path changed again while it was being read."""
+
+    def note(self, event: Event) -> None:
+        match event:
+            case Event.CREATED | Event.MOVED_IN:
+                self.open = self.created = event is Event.CREATED
+                self.intact = not self.open
+                self.replaced, self.removed = True, False
+                self.moved_out = self.from_temporary = False
+            case Event.WRITTEN:
+                self.edited |= self.intact
+                self.open = True
+            case Event.CLOSED:
+                self.open, self.intact = False, not self.removed
+            case Event.DELETED | Event.MOVED_OUT:
+                self.removed, self.intact = True, False
+                self.moved_out = event is Event.MOVED_OUT
+
+    @property
+    def writer(self) -> Writer | None:
+        """The process other than the worker that wrote the file, if there was one."""
+        # A child that the worker spawned can be the last to close the worker's own new file.
+        # So a close alone names a writer only where no file was made, as with mmap.
+        return self.other_writer or (None if self.replaced or self.by_worker else self.closer)
+
+    def is_restless(self, now: float) -> bool:
+        """Whether the path changes so often that a void look must do."""
+        return self.interruptions >= RESTLESS_LOOKS and now - self.began >= QUIET_SECONDS
+
+
+def settle(activity: Activity, found: Entry, before: Entry | None) -> float:
+    """The time from which the file that a look has found counts as written to its end."""
+    if found.kind != "file":
+        return 0
+    # A scan can see a write that is still under way, whose events have yet to come.
+    has_events = activity.window is not None and activity.intact
+    may_be_open = not (has_events or found.same_content(before)) and (before or found.unfinished)
+    if activity.open or may_be_open:
+        return min(activity.last + QUIET_SECONDS, activity.began + RESTLESS_SECONDS)
+    return 0
+
+
+def lasts(path: str, activity: Activity, found: Entry) -> float:
+    """The time from which a new file is more than a step towards a rename."""
+    if not is_temporary(path):
+        return min(activity.last + SCRATCH_SECONDS, activity.began + RESTLESS_SECONDS)
+    longest = activity.began + STALLED_SECONDS
+    may_be_stalled = activity.open or found.unfinished
+    return longest if may_be_stalled else min(longest, activity.last + NEXT_STEP_SECONDS)

@@ -1,1 +1,0 @@
-"""Find how a read_only store differs from what the server gave, and put it back."""
