@@ -259,6 +259,7 @@ def test_a_pull_that_stops_halfway_removes_nothing_and_makes_no_push_delete(api,
 
 def test_a_deleted_store_is_restored_into_one_new_store(api, folder, tmp_path):
     api.stores[api.notes].update(description="Ours", metadata={"team": "billing"})
+    api.write("/named-like-litter.bak", "a memory")
     pull(folder)
     copy = shutil.copytree(folder, tmp_path / "copy")
     del api.stores[api.notes]
@@ -273,7 +274,7 @@ def test_a_deleted_store_is_restored_into_one_new_store(api, folder, tmp_path):
         "Ours",
         "billing",
     )
-    assert api.contents(new["id"]) == TEXTS
+    assert api.contents(new["id"]) == TEXTS | {"/named-like-litter.bak": "a memory"}
 
 
 def test_a_folder_goes_to_another_store_only_once_its_own_is_deleted(api, folder):

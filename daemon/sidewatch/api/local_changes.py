@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sidewatch.api.merging import BOM
-from sidewatch.api.pulled_folder import File, Listing, Pulled, is_litter, prefixes
+from sidewatch.api.pulled_folder import File, Listing, Pulled, PullState, is_litter, prefixes
 from sidewatch.api.records import sha256_of
 from sidewatch.content import Scanner
 from sidewatch.stores.limits import path_fault
@@ -43,8 +43,9 @@ class LocalChanges:
     """New files that an editor or a system left behind."""
 
 
-def find(listing: Listing, pulled: dict[str, Pulled], max_file_bytes: int) -> LocalChanges:
+def find(listing: Listing, state: PullState, max_file_bytes: int) -> LocalChanges:
     """Compare the folder with its last pull. A new file with a missing one's bytes is a rename."""
+    pulled = state.memories
     found = LocalChanges(refused={p: f"it {why}" for p, why in listing.obstacles.items()})
     missing = defaultdict(list)
     for path, memory in sorted(pulled.items()):
@@ -52,7 +53,7 @@ def find(listing: Listing, pulled: dict[str, Pulled], max_file_bytes: int) -> Lo
             missing[memory.sha256].append(path)
     for path in sorted({*listing.files, *listing.obstacles}):
         file = listing.files.get(path)
-        if path not in pulled and is_litter(path):
+        if path not in pulled and path not in state.to_restore and is_litter(path):
             found.litter.append(path)
             found.refused.pop(path, None)
         elif file and not (path in pulled and pulled[path].sha256 == file.sha256):

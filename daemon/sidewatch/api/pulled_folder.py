@@ -11,12 +11,13 @@ import os
 import re
 import secrets
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from sidewatch.api.records import Store
 from sidewatch.api.review_marks import KEYS
@@ -27,18 +28,21 @@ from sidewatch.stores.limits import MAX_READ_BYTES, path_fault
 STATE_FILE = ".sidewatch-pull.json"
 
 
-def _any_of(globs: str) -> re.Pattern[str]:
-    # Windows drops dots and spaces at the end of a name, and most systems but Linux ignore case.
-    names = (fnmatch.translate(glob).removesuffix(r"\Z") for glob in globs.split())
-    return re.compile(f"(?:{'|'.join(names)})[. ]*", re.IGNORECASE)
+def _any_of(globs: str) -> Callable[[str], bool]:
+    """A test of whether a name fits one of the globs, on any system that the folder is copied to.
+
+    Windows drops dots and spaces at the end of a name, and most systems but Linux ignore case.
+    """
+    pattern = re.compile("|".join(map(fnmatch.translate, globs.split())), re.IGNORECASE)
+    return lambda name: bool(pattern.match(name.rstrip(". ")))
 
 
-_RESERVED = _any_of(
+_is_reserved = _any_of(
     ".git git~1 .gitattributes .gitignore .gitmodules .github .gitlab-ci.yml .hg .jj .svn"
     f" .editorconfig .envrc .idea .obsidian .vscode .sidewatch-pull* {MARKER[1:]}"
 )
 """Names that tools take settings or commands from. No agent may write them, so none is pulled."""
-_LITTER = _any_of(
+_is_litter_name = _any_of(
     "*~ .*.sw[a-p] .#* #*# .~lock.*# ~$* *.bak *.orig *.rej .env"
     " .DS_Store ._* __MACOSX Thumbs.db desktop.ini *:Zone.Identifier"
 )
@@ -57,13 +61,20 @@ class PullState(msgspec.Struct):
 
     format: Literal[1]
     store: Store
-    memories: dict[str, Pulled]
+    memories: dict[str, Pulled] = {}
     """By path."""
+    to_restore: set[str] = set()
+    """The paths that were pulled from a store that has been deleted, and are not sent yet."""
 
-    @classmethod
-    def of(cls, store: Store, memories: dict[str, Pulled]) -> "PullState":
+    def for_store(self, store: Store) -> "PullState":
+        """This state with the store's latest fields. For another store, every file is new."""
         metadata = {key: value for key, value in (store.metadata or {}).items() if key not in KEYS}
-        return cls(1, msgspec.structs.replace(store, metadata=metadata), memories)
+        state = self if store.id == self.store.id else self.emptied()
+        return replace(state, store=replace(store, metadata=metadata))
+
+    def emptied(self) -> "PullState":
+        """This state for a store that holds none of the memories."""
+        return replace(self, memories={}, to_restore={*self.to_restore, *self.memories})
 
 
 class File(NamedTuple):
@@ -101,7 +112,7 @@ def prefixes(path: str) -> list[str]:
 
 
 def is_litter(path: str) -> bool:
-    return any(map(_LITTER.fullmatch, path.split("/")))
+    return any(map(_is_litter_name, path.split("/")))
 
 
 def why_no_file(path: str) -> str | None:
@@ -109,7 +120,7 @@ def why_no_file(path: str) -> str | None:
     root, *names = path.split("/")
     if root or not names or {"", ".", ".."} & {*names} or path_fault(path):
         return "it is not a valid path of a memory"
-    if reserved := next(filter(_RESERVED.fullmatch, names), None):
+    if reserved := next(filter(_is_reserved, names), None):
         return f"the name {reserved} is kept for tools such as git, so it is never written"
     return None
 
@@ -155,7 +166,7 @@ class PulledFolder:
     def save(self, state: PullState) -> None:
         """Write the state file, sorted and indented, so that git can compare and merge it."""
         data = msgspec.json.format(msgspec.json.encode(state, order="deterministic"))
-        _replace(self.root / STATE_FILE, data + b"\n")
+        _write_whole(self.root / STATE_FILE, data + b"\n")
 
     def listing(self) -> Listing:
         """Read the folder. A name in another Unicode form, as macOS makes, stands for its NFC."""
@@ -172,7 +183,7 @@ class PulledFolder:
                     waiting += [
                         (f"{path}/{unicodedata.normalize('NFC', each.name)}", each)
                         for each in location.iterdir()
-                        if not _RESERVED.fullmatch(each.name)
+                        if not _is_reserved(each.name)
                     ]
                 elif not location.is_file():
                     found.obstacles[path] = "is not a regular file"
@@ -195,14 +206,14 @@ class PulledFolder:
             folder.mkdir(exist_ok=True)
         if os.path.lexists(location):
             raise FileExistsError
-        _replace(location, data)
+        _write_whole(location, data)
 
     def change(self, file: File, data: bytes | None) -> bool:
         """Replace a file, or with None remove it. False if it was edited since it was listed."""
         if _sha256(file.location) != file.sha256:
             return False
         if data is not None:
-            _replace(file.location, data)
+            _write_whole(file.location, data)
             return True
         file.location.unlink()
         with contextlib.suppress(OSError):  # The first folder that is not empty ends this.
@@ -216,7 +227,7 @@ def _sha256(location: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _replace(location: Path, data: bytes) -> None:
+def _write_whole(location: Path, data: bytes) -> None:
     """Write a file whole or not at all, and keep its mode. The temporary name is never pushed."""
     temporary = location.with_name(f".sidewatch-pull-{secrets.token_hex(8)}")
     try:

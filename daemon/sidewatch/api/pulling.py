@@ -31,14 +31,12 @@ def pull(workspace: Workspace, store: Store, folder: PulledFolder) -> Outcome:
     The state file notes a file only once it is written. If the run is killed before the state is
     saved, the next one finds those files equal to the server's, and notes them then.
     """
-    earlier = folder.state()
-    if earlier and earlier.store.id != store.id:
-        if workspace.store(earlier.store.id):
-            raise SidewatchError(
-                f"{folder.root} holds a pull of {earlier.store}; pull {store} into another folder"
-            )
-        earlier = None  # That store is deleted, so its files are new ones for this store.
-    state = PullState.of(store, earlier.memories if earlier else {})
+    state = folder.state() or PullState(format=1, store=store)
+    if state.store.id != store.id and workspace.store(state.store.id):
+        raise SidewatchError(
+            f"{folder.root} holds a pull of {state.store}; pull {store} into another folder"
+        )
+    state = state.for_store(store)
     folder.save(state)
     update = _Update(store, folder, state.memories)
     try:

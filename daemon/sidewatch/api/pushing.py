@@ -63,7 +63,7 @@ def plan(
     With `as_is`, changes that are probably not meant are sent too.
     """
     store, pulled, limits = state.store, state.memories, settings.memory
-    local = local_changes.find(listing, pulled, limits.max_file_bytes)
+    local = local_changes.find(listing, state, limits.max_file_bytes)
     push = Push(litter=local.litter)
     for path, refusal in local.refused.items():
         push.leave(store, path, listing.start_of(path), refusal)
@@ -158,6 +158,7 @@ def _wanted(change: LocalChange) -> State | None:
 
 def _note(state: PullState, change: LocalChange, memory_id: str) -> None:
     """Record that the server has the change."""
+    state.to_restore.discard(change.path)
     if change.pulled_as:
         del state.memories[change.pulled_as]
     if wanted := _wanted(change):

@@ -99,7 +99,7 @@ def push(
         if not store_exists:
             old = state.store
             new = stores.create_successor(workspace, old, old.name, stores.RESTORED_FROM)
-            state = PullState.of(new, {})
+            state = state.for_store(new)
             terminal.line(f"Created {state.store}. Give sessions and deployments its new id.")
         folder.save(state)  # If the folder cannot record a push, find out before it is made.
         try:
@@ -119,9 +119,10 @@ def _target(workspace: Workspace, folder: PulledFolder) -> tuple[PullState, bool
             " pull STORE DIR` on it first, which keeps the files that are there"
         )
     if store := workspace.store(state.store.id):
-        return PullState.of(store, state.memories), True
-    restored = stores.successor(workspace.stores(), state.store, stores.RESTORED_FROM)
-    return PullState.of(restored or state.store, {}), restored is not None
+        return state.for_store(store), True
+    if restored := stores.successor(workspace.stores(), state.store, stores.RESTORED_FROM):
+        return state.for_store(restored), True
+    return state.emptied(), False
 
 
 def _show(terminal: Terminal, plan: Push) -> None:
