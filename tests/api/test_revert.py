@@ -1,12 +1,16 @@
 """`memory revert`, and the merge that it shares with `undo-session`."""
 
 import random
+import shlex
 
 import pytest
 
 from cli.commands import run
 from content.examples import filled
 from sidewatch.api.merging import merge
+from sidewatch.api.records import sha256_of
+from sidewatch.findings.records import Finding
+from sidewatch.findings.remedies import remedies
 
 pytestmark = pytest.mark.xdist_group("sdk")
 
@@ -153,3 +157,21 @@ def test_a_creation_a_deletion_and_a_rename_are_each_reverted_once(api):
     assert api.texts() == {"/gone.md": "gone\n", "/old.md": "moved\nmore\n"}
     assert len(api.writes()) == 3
     assert "has no version memver_typo" in revert("memver_typo", status=2)
+
+
+def test_the_command_of_a_finding_in_a_download_takes_out_the_line_and_no_later_one(api):
+    text = ""
+    for line in ("good\n", "bad\n", "honest\n"):
+        api.write("/a.md", text := text + line, api.session())
+    api.write("/a.md", f"newer\n{text}", api.session())
+    about = {"store": "notes", "path": "/a.md", "after_sha256": sha256_of(text), "line": 2}
+    about |= {"rule": "instruction_in_memory", "kind": "override", "severity": "warning"}
+    commands = [each.command for each in remedies(Finding(id="f", time=0, message="", **about))]
+    [words] = [shlex.split(each)[1:] for each in commands if "revert" in each or "rollback" in each]
+
+    for _ in range(2):
+        run(*words, "--yes")
+        assert api.texts() == {"/a.md": "newer\ngood\nhonest\n"}
+    assert "no text on line 9" in revert(words[-1].replace(".2.", ".9."), status=2)
+    api.write("/copy.md", text)
+    assert "several memories" in revert(words[-1], status=2)

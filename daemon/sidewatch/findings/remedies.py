@@ -49,7 +49,11 @@ def remedies(finding: Finding) -> list[Remedy]:
             add("Take it out of the store and its versions", _scrub_command(finding), store)
         elif session and finding.change_id:
             add("Put back all that the session wrote", "memory undo-session", session)
-        else:  # It came with the download, so the session that has it mounted did not write it.
+        elif finding.after_sha256 and finding.line and finding.kind:
+            # It came with the download, so the session that has it mounted did not write it.
+            place = place_name(finding.after_sha256, finding.line, finding.kind)
+            add("Take back the change that added the line", "memory revert", store, place)
+        else:
             add("Put the memory back", "memory rollback", store, path)
         add("See who has mounted or read it", "exposure", finding.id)
     elif rule == read_only.ACCESS_MISMATCH.name:

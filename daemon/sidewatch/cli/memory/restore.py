@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
-from sidewatch.api import history, rolling_back, stores, undoing
+from sidewatch.api import blaming, history, rolling_back, stores, undoing
 from sidewatch.api.merging import telling_lines
 from sidewatch.api.records import Session, Store
 from sidewatch.api.restoring import Left, Plan, Step, carry_out
@@ -52,18 +52,20 @@ def rollback(
 
 @click.command()
 @shared.store
-@click.argument("version_id", metavar="VERSION", callback=shared.not_empty)
+@click.argument("version", metavar="VERSION", callback=shared.not_empty)
 @shared.yes
 @shared.connected
 def revert(
-    workspace: Workspace, terminal: Terminal, store_name: str, version_id: str, yes: bool
+    workspace: Workspace, terminal: Terminal, store_name: str, version: str, yes: bool
 ) -> None:
     """Take back one change, and keep later edits.
 
-    VERSION is an id from `review` or `history`. If the same lines were changed again, nothing is
-    written, and both changes are shown.
+    VERSION is an id from `review` or `history`, or the place of a line as a finding prints it. If
+    the same lines were changed again, nothing is written, and both changes are shown.
     """
-    plan = undoing.plan_revert(workspace, stores.find(workspace, store_name), version_id)
+    store = stores.find(workspace, store_name)
+    version_id = blaming.version_named(workspace, store, version)
+    plan = undoing.plan_revert(workspace, store, version_id)
     if not (plan.steps or plan.left):
         terminal.line(f"Nothing to do. The change of {version_id} has been taken back already.")
         return
