@@ -21,9 +21,10 @@ from msgspec.structs import replace
 
 from sidewatch.api.records import Store
 from sidewatch.api.review_marks import KEYS
+from sidewatch.disk.folder import MAX_READ_BYTES
+from sidewatch.disk.layout import MARKER
 from sidewatch.errors import SidewatchError
-from sidewatch.stores.files import MARKER
-from sidewatch.stores.limits import MAX_READ_BYTES, path_fault
+from sidewatch.stores.limits import path_fault
 
 STATE_FILE = ".sidewatch-pull.json"
 
