@@ -140,7 +140,7 @@ def test_a_store_that_takes_no_mark_is_named(api, fields, why):
 
 def test_a_damaged_mark_hides_nothing(api):
     api.write("/a.md", "a", api.session())
-    api.stores[api.notes]["metadata"] = {"sidewatch_reviewed": f"yes all:0:{'f' * 30}:1"}
+    api.stores[api.notes]["metadata"] = {"sidewatch-reviewed": f"yes all:0:{'f' * 30}:1"}
 
     assert shown("--done") == ["/a.md"] and shown() == []
 

@@ -16,7 +16,7 @@ from sidewatch.api.records import Store, Version, sha256_of
 from sidewatch.api.stores import MAX_METADATA
 from sidewatch.errors import SidewatchError
 
-KEYS = ("sidewatch_reviewed", *(f"sidewatch_reviewed_{number}" for number in range(2, 9)))
+KEYS = ("sidewatch-reviewed", *(f"sidewatch-reviewed-{number}" for number in range(2, 9)))
 """The metadata keys that hold the marks. Each is used only when those before it are full."""
 MAX_VALUE = 512
 EPOCH = datetime.fromtimestamp(0, UTC)
