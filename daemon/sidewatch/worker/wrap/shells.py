@@ -18,8 +18,8 @@ from sidewatch.worker.confine.shell import FAILED, UNRESTRICTED, Outcome
 
 _NEVER_ASKED = Outcome(
     FAILED,
-    "the worker's shell did not run sidewatch's BASH_ENV. The worker may give it an environment"
-    " of its own",
+    "the worker's shell did not run sidewatch's start-up code. The worker may give it an"
+    " environment of its own. If a `sh` script starts a Go worker, put wrap inside that script",
 )
 
 
