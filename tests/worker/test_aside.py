@@ -29,6 +29,19 @@ def test_what_undo_takes_away_is_kept_whole(hooked, tmp_path, filesystem):
         assert f'"{aside.parent}"' in note
 
 
+def test_with_no_workdir_to_write_in_it_is_kept_in_the_temporary_folder(
+    hooked, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    worker = hooked(undo=True, workdir=tmp_path / "gone").start(MEMORIES)
+    (worker.folder / "f.md").write_text("edited")
+    note = worker.tool()
+
+    [aside] = tmp_path.glob("sidewatch-aside-*/store")
+    assert (on_disk(worker.folder), on_disk(aside)) == (MEMORIES, {"/f.md": "edited"})
+    assert f'"{aside.parent}"' in note
+
+
 def test_what_cannot_be_put_aside_stays(hooked, tmp_path):
     (tmp_path / "sidewatch-aside").touch()
     worker = hooked(undo=True).start(MEMORIES)

@@ -1,4 +1,4 @@
-"""Keep what undo takes out of a store, in a folder in the workdir."""
+"""Keep what undo takes out of a store, in the workdir or else in the temporary folder."""
 
 import contextlib
 import errno
@@ -62,13 +62,17 @@ class Aside:
         return target
 
     def _make_folder(self) -> str:
+        now = time.strftime("%Y%m%dT%H%M%S-")
+        # As in a container that runs with another uid than its image was made for.
+        if not os.access(os.path.dirname(self._top), os.W_OK) and not os.path.isdir(self._top):
+            return tempfile.mkdtemp(prefix=f"{ASIDE}-{now}")
         if os.path.islink(self._top):
             raise OSError(errno.ELOOP, f"{ASIDE} is a link")
         os.makedirs(self._top, 0o700, exist_ok=True)
         # The workdir is often a repository, and memories must not be committed with it.
         with contextlib.suppress(FileExistsError), open(f"{self._top}/.gitignore", "x") as file:
             file.write("*\n")
-        return tempfile.mkdtemp(prefix=time.strftime("%Y%m%dT%H%M%S-"), dir=self._top)
+        return tempfile.mkdtemp(prefix=now, dir=self._top)
 
 
 def _copy(parent: int, name: str, target: str) -> None:
