@@ -163,3 +163,17 @@ def test_a_launch_scripts_own_use_of_command_works():
     script = "command -v cat; command printf '%s\\n' 'a b'; command false; echo $?"
     assert wrap("--confine", "bash", "-c", script).stdout == wrap("bash", "-c", script).stdout
     assert wrap("bash", "-c", script).stdout.endswith("/cat\na b\n1\n")
+
+
+@pytest.mark.parametrize(("last_step", "said"), [("ack", "saved\n"), ("stop", "")])
+def test_a_child_that_a_poller_handed_an_item_to_may_be_silent_for_longer(last_step, said):
+    code = "import sidewatch.worker.wrap as wrap; wrap.DONE_SECONDS = 0"
+    code += "; from sidewatch.cli import main; main()"
+    poller = f"""import os, subprocess, urllib.request
+urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/work/work_1/{last_step}?beta=true")
+subprocess.Popen("sleep {1 if said else 600}; echo saved", shell=True)"""
+    command = [sys.executable, "-c", code, "wrap", sys.executable, "-c", poller]
+    with Upstream() as upstream:
+        env = variables(ANTHROPIC_BASE_URL=upstream.url)
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert done.stdout == said, done.stderr

@@ -7,7 +7,6 @@ import tempfile
 import time
 from typing import NamedTuple
 
-from sidewatch.disk.layout import MARKER as MARKER
 from sidewatch.disk.layout import parent_of
 from sidewatch.disk.manifest import Manifest
 from sidewatch.worker.connection import log

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from sidewatch.disk.layout import MARKER
 from sidewatch.worker.confine import enter, journals
 from sidewatch.worker.connection import log
 from sidewatch.worker.hook import report_confinement
-from sidewatch.worker.served import MARKER
 
 FAILED = "failed"
 UNRESTRICTED = "none"

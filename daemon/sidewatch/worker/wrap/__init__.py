@@ -65,7 +65,7 @@ async def _serve_the_rest(worker: Process, proxy: Proxy) -> None:
     """
     began = time.monotonic()
     while pids := worker.running():
-        seems_done = proxy.server.requests_count and not proxy.has_stores
+        seems_done = proxy.server.requests_count and not proxy.may_have_more_to_save
         patience = DONE_SECONDS if seems_done else TEARDOWN_SECONDS
         if time.monotonic() - max(began, proxy.last_busy) > patience:
             log.warning(

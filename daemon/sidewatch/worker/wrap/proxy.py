@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterable
@@ -47,6 +48,7 @@ class Proxy:
         self.prefix = f"/{secrets.token_hex(16)}"
         self._open_requests, self._last_answered = 0, time.monotonic()
         self._store_folders: set[str] = set()
+        self._has_open_item = False
         # aiohttp's account of a request that it cannot parse quotes the headers.
         silent = logging.Logger("sidewatch.wrap.server", logging.CRITICAL)
         self.server = web.Server(
@@ -64,9 +66,12 @@ class Proxy:
         return time.monotonic() if self._open_requests else self._last_answered
 
     @property
-    def has_stores(self) -> bool:
-        """Whether a store of the worker's is still on disk, so that it may have more to save."""
-        return any(map(os.path.isdir, self._store_folders))
+    def may_have_more_to_save(self) -> bool:
+        """Whether a store of the worker's is on disk, or its last work item was not seen to stop.
+
+        A poller hands an item to a child, whose requests and stores may be out of sight.
+        """
+        return self._has_open_item or any(map(os.path.isdir, self._store_folders))
 
     async def _serve(self, request: web.BaseRequest) -> web.StreamResponse:
         if not request.raw_path.startswith("/"):
@@ -107,6 +112,8 @@ class Proxy:
             body = await request.clone(client_max_size=MAX_READ_BYTES).read()
             parsed = _json(body)
         exchange = self._hook.begin(request.method, target, parsed, request.headers)
+        if step := re.search(r"/work/[^/]+/(ack|stop)(\?|$)", target):
+            self._has_open_item = step[1] == "ack"
         if exchange.starting:
             _, read_only, read_write = exchange.starting
             on_disk = filter(os.path.isdir, self._store_folders)
