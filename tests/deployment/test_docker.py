@@ -113,6 +113,11 @@ def test_the_image_names_the_writer_with_the_manuals_flags(docker, ran_before):
     assert (found["evidence"], found["writer"]["command"]) == ("writer", "/bin/bash")
 
 
+def test_a_daemon_that_cannot_make_its_socket_names_the_folder_to_mend(docker):
+    with pytest.raises(AssertionError, match=r"cannot listen on /run/sidewatch/hook\.sock"):
+        start_the_image(docker, "--user 0")
+
+
 @pytest.mark.parametrize("workdir", ["/", "/root"])
 def test_root_is_confined_with_dockers_defaults(docker, workdir):
     run = ["docker", "run", "--user=0", f"--workdir={workdir}", *CREDENTIALS, "--entrypoint=env"]

@@ -1,6 +1,7 @@
 """The Go worker under `wrap` in real gVisor sandboxes."""
 
 import contextlib
+import re
 import signal
 
 import pytest
@@ -67,3 +68,14 @@ def test_three_sandboxes_reach_one_daemon_and_two_outlive_the_third(tmp_path, st
     assert [bool(rig.requests("/stop")) for rig in rigs] == [False, True, True]
     ended = {session.id for session in sessions[1:]}
     daemon.wait(lambda: ended <= {run["session_id"] for run in daemon.records("runs")}, "the runs")
+
+
+def test_a_daemon_inside_the_sandbox_serves_the_hook(tmp_path):
+    script = "sidewatch run & until [ -S /tmp/sidewatch-*/hook.sock ]; do sleep 0.1; done"
+    script += '; exec "$@"'
+    with sandboxed_worker(tmp_path / "sandbox", "bash", "-c", script, "start", *GUARDED) as rig:
+        with rig.session(stores()) as session:
+            try_each_guard(session, "Read-only file system")
+            rig.wait(lambda: '"rule": "secret_in_memory"' in rig.worker_log(), "the last finding")
+        rules = set(re.findall(r'"rule": "(\w+)"', rig.worker_log()))
+        assert rules == {"bypass_blocked", "bypass_write", "secret_in_memory"}

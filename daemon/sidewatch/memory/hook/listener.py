@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from sidewatch.disk.folder import opened
 from sidewatch.errors import SidewatchError
 from sidewatch.hook_socket import default_sockets
 from sidewatch.memory.hook import wire
@@ -59,19 +60,23 @@ Received = tuple[Client, Message | None]
 
 
 def socket_path(setting: str | None) -> Path | None:
-    """With no setting: the system's socket if its folder can be had, or else this user's."""
+    """With no setting: the system's socket, unless only this user's own can be made."""
     if setting is not None:
         return Path(setting) if setting else None
     system, own = map(Path, default_sockets())
-    folder = system.parent if system.parent.exists() else system.parent.parent
-    return system if os.access(folder, os.W_OK) else own
+    return own if _can_be_made(own) and not _can_be_made(system) else system
+
+
+def _can_be_made(path: Path) -> bool:
+    return os.access(path.parent if path.parent.exists() else path.parent.parent, os.W_OK)
 
 
 class HookListener:
     """Accepts hooks, and turns what they send into messages. It refuses what breaks a limit."""
 
     def __init__(self, setting: str | None, metrics: Catalog, reporter: Reporter) -> None:
-        self.path, self._is_default = socket_path(setting), setting is None
+        self.path = socket_path(setting)
+        self._is_in_tmp = setting is None and str(self.path) == default_sockets()[1]
         self.clients: dict[Client, None] = {}
         self._metrics, self._reporter = metrics, reporter
         self._selector = selectors.EpollSelector()
@@ -140,7 +145,7 @@ class HookListener:
         if (path := self.path) is None:
             return
         path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-        if self._is_default and path.parent.lstat().st_uid not in (0, os.geteuid()):
+        if self._is_in_tmp and path.parent.lstat().st_uid not in (0, os.geteuid()):
             raise PermissionError(f"{path.parent} belongs to another user")
         if path.exists():
             with socket.socket(socket.AF_UNIX) as probe:
@@ -150,7 +155,8 @@ class HookListener:
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(path))
         # Anyone may connect, but may speak only for folders that their uid owns.
-        path.chmod(0o666)
+        with opened(str(path), os.O_PATH | os.O_NOFOLLOW) as made:  # The worker may own its folder.
+            os.chmod(f"/proc/self/fd/{made}", 0o666)
         listener.listen(MAX_CONNECTIONS)
         listener.setblocking(False)
         if self._listener:
