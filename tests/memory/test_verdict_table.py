@@ -1,4 +1,4 @@
-"""Every row of the table, with each kind of evidence, under both real workers.
+"""Every row of the table, with each kind of evidence, under each real worker.
 
 Each row has a store to itself. They share a session, which syncs and tears down after them.
 """
@@ -27,15 +27,14 @@ UNTOUCHED = ("untouched", "refused-write-and-edit")
 READ_ONLY = [*BYPASSES, *LAST_MOMENT, *HARMLESS, *REMOTE, *UNTOUCHED]
 
 
-@pytest.fixture(
-    params=[
-        pytest.param(
-            (e, lang), id=f"{e}-{lang}", marks=pytest.mark.xdist_group(f"table-{e}-{lang}")
-        )
-        for e in EVIDENCE
-        for lang in LANGUAGES
-    ]
-)
+def column(evidence, language):
+    marks = [pytest.mark.xdist_group(f"table-{evidence}-{language}")]
+    if language == "go":
+        marks.append(pytest.mark.long)
+    return pytest.param((evidence, language), id=f"{evidence}-{language}", marks=marks)
+
+
+@pytest.fixture(params=[column(e, language) for e in EVIDENCE for language in (*LANGUAGES, "go")])
 def rounds(request, tmp_path_factory):
     evidence, language = request.param
     outcome = play_once(evidence, language, tmp_path_factory.getbasetemp())
