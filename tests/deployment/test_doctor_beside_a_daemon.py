@@ -145,3 +145,14 @@ def test_a_user_without_rights_is_told_which_to_get(tmp_path, stack):
     failed = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("fail")]
     assert failed == ["state_dir", "stores", "capabilities"]
     assert "CAP_DAC_READ_SEARCH" in done.stdout
+
+
+def test_a_host_with_a_container_for_each_session_has_no_warning_between_them(start, tmp_path):
+    (tmp_path / "sessions").mkdir()
+    daemon = start(memory={"root": f"{tmp_path}/sessions/*"})
+    results = doctor(daemon.config)
+    assert "no store is mounted" in said(results, "hook")
+    assert "as between sessions" in said(results, "roots")
+
+    (tmp_path / "sessions").rmdir()
+    assert "it is waited for" in said(doctor(daemon.config), "roots", "warn")

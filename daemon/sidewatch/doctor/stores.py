@@ -1,8 +1,11 @@
 """The memory roots, and the stores in them."""
 
 import contextlib
+import glob
+import itertools
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from sidewatch.config.memory import Memory
@@ -98,11 +101,19 @@ def _roots(states: dict[str, str], who: str) -> Iterator[Result]:
     for path, state in states.items():
         if state == "unreadable":
             yield fail("roots", f"{who} cannot read {from_path(path)}.", _GRANT_READ)
+        elif state == "missing" and _awaits_a_session(path):
+            yield ok("roots", f"{from_path(path)} matches no folder now, as between sessions.")
         elif state == "missing":
             fix = "Make it, or correct memory.root. The systemd unit hides /home and /tmp."
             yield warn("roots", f"{who} finds no {from_path(path)}; it is waited for.", fix)
         else:
             yield ok("roots", f"{from_path(path)} is {state}.")
+
+
+def _awaits_a_session(root: str) -> bool:
+    """Whether this is a `*` pattern whose fixed part exists, so that sessions' roots can appear."""
+    fixed = itertools.takewhile(lambda part: not glob.has_magic(part), Path(root).parts)
+    return "*" in root and os.path.isdir(Path(*fixed))
 
 
 def _seen_stores(seen: _Seen) -> Iterator[Result]:
