@@ -51,7 +51,7 @@ def test_connected_hooks_are_counted(shared):
     assert "no hook is connected" in said(doctor(shared.config), "hook", "warn")
     with socket.socket(socket.AF_UNIX) as hook:
         hook.connect(shared.hook_socket)
-        hook.sendall(b'{"type":"hello","version":1,"token":"%s"}\n{"type":"ready"}\n' % (b"a" * 64))
+        hook.sendall(b'{"type":"hello","version":2,"token":"%s"}\n{"type":"ready"}\n' % (b"a" * 64))
         shared.wait_value("hook_connections", 1)
         assert "1 hook connected" in said(doctor(shared.config), "hook")
     shared.wait_value("hook_connections", 0)
