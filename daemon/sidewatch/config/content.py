@@ -4,12 +4,11 @@ import difflib
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-import re2
 from msgspec import Meta
 
 from sidewatch.config.tables import Filled, Table
 from sidewatch.content import INSTRUCTION, SECRET, USERS, Rule, Scanner
-from sidewatch.content.rules import built_in
+from sidewatch.content.rules import built_in, fault_of
 
 MAX_RULES = 100
 """Each of a user's rules takes a pass over every text."""
@@ -33,17 +32,8 @@ class OwnRule(Table, frozen=True):
 
     def __post_init__(self) -> None:
         rule, about = self.as_rule(), f"the content rule {self.name}"
-        try:
-            matches_nothing = rule.compiled.search(b"") is not None
-        except re2.error as error:
-            why = error.args[0].decode(errors="replace")
-            raise ValueError(
-                f"{about} is not RE2, which has no lookaround or backreferences: {why}"
-            ) from error
-        if "\b" in self.pattern:
-            raise ValueError(f"{about} has a backspace; put its pattern in single quotes")
-        if matches_nothing:
-            raise ValueError(f"{about} matches the empty text")
+        if fault := fault_of(self.pattern):
+            raise ValueError(f"{about} {fault}")
         if self.hit is not None and not any(rule.spans(self.hit.encode())):
             raise ValueError(f"{about} does not match its `hit`")
         if self.miss is not None and any(rule.spans(self.miss.encode())):

@@ -15,12 +15,21 @@ T = TypeVar("T")
 
 
 def read(path: Path) -> dict[str, Any]:
+    return parse(read_text(path), path)
+
+
+def read_text(path: Path) -> str:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SidewatchError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise SidewatchError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def parse(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SidewatchError(f"{path} is not valid TOML: {error}") from error
 
@@ -36,9 +45,17 @@ def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 def convert(data: dict[str, Any], kind: type[T], source: str) -> T:
     try:
+        return to_table(data, kind)
+    except ValueError as error:
+        raise SidewatchError(f"{source}: {error}") from error
+
+
+def to_table(data: dict[str, Any], kind: type[T]) -> T:
+    """As `convert`, but it raises ValueError, for a caller that can say where the key is."""
+    try:
         return msgspec.convert(_checked(data, inspect.type_info(kind), ""), kind)
     except (msgspec.ValidationError, _BadKey) as error:
-        raise SidewatchError(f"{source}: {str(error).replace('`$.', '`')}") from error
+        raise ValueError(str(error).replace("`$.", "`")) from error
 
 
 class _BadKey(Exception):

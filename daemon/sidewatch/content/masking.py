@@ -21,6 +21,16 @@ def copies(data: bytes, value: bytes, label: str) -> Iterator[Place]:
         yield start, end, label
 
 
+def marked(data: bytes, labels: Iterable[str]) -> bytearray:
+    """A 1 for each byte of the marks with these labels, to keep a pattern from matching in them."""
+    taken = bytearray(len(data))
+    if MARK.encode() in data:
+        for label in labels:
+            for start, end, _ in copies(data, f"{MARK}{label}]".encode(), label):
+                taken[start:end] = b"\1" * (end - start)
+    return taken
+
+
 def replaced(data: bytes, places: Iterable[Place], mark: bytes | None = None) -> bytes:
     """Places that overlap get one mark. Their line ends stay, so that lines keep their numbers."""
     pieces, position = [], 0

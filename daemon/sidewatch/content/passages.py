@@ -24,7 +24,7 @@ _ESCAPED_BREAK = re.compile(r"\\[nr]")
 
 def hashes_of(result: str) -> bytes:
     """The hook's side. The hashes are sorted, so that they do not give the order of the text."""
-    lines = [_words(line) for line in _unescaped(result[:MAX_CHARACTERS]).splitlines()]
+    lines = [words_of(line) for line in _unescaped(result[:MAX_CHARACTERS]).splitlines()]
     words = [word for line in lines for word in line]
     starts = range(0, len(words) - PASSAGE_WORDS + 1, STEP)
     passages = {" ".join(words[start : start + PASSAGE_WORDS]) for start in starts}
@@ -38,7 +38,7 @@ def unpack(hashes: bytes) -> frozenset[bytes]:
 
 def hashes_in(line: str) -> Iterator[bytes]:
     """Every hash by which `repeats` could know this line, for a look-up among many results."""
-    words = _words(_unescaped(line))
+    words = words_of(_unescaped(line))
     if _is_short(words):
         yield _hash(" ".join(words))
     yield from _passages(words)
@@ -49,7 +49,7 @@ def repeats(line: str, result: Container[bytes]) -> bool:
 
     Less than that may be a common phrase.
     """
-    words = _words(_unescaped(line))
+    words = words_of(_unescaped(line))
     if _is_short(words) and _hash(" ".join(words)) in result:
         return True
     starts = [start for start, passage in enumerate(_passages(words)) if passage in result]
@@ -62,7 +62,7 @@ def _unescaped(text: str) -> str:
     return _ESCAPED_BREAK.sub("\n", text)
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
 
 

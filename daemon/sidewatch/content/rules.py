@@ -114,6 +114,18 @@ class Rule:
         return self._exception.search(around) is not None
 
 
+def fault_of(pattern: str) -> str | None:
+    """What is wrong with a user's pattern, as the end of a sentence about it."""
+    try:
+        matches_nothing = Rule("", pattern).compiled.search(b"") is not None
+    except re2.error as error:
+        why = error.args[0].decode(errors="replace")
+        return f"is not RE2, which has no lookaround or backreferences: {why}"
+    if "\b" in pattern:
+        return "has a backspace; put its pattern in single quotes"
+    return "matches the empty text" if matches_nothing else None
+
+
 @functools.cache
 def by_file() -> list[list[Rule]]:
     return [list(_read(name, family)) for name, family in _FILES.items()]

@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 import re2
 
-from sidewatch.content import tokens
+from sidewatch.content import checksums, tokens
 
 _MARKED = (
     r"(?i)example|placeholder|redacted|change[-_]?(?:me|this|it)|replace[-_]?(?:me|with|this)"
@@ -228,4 +228,6 @@ CHECKS: dict[str, Callable[[bytes], bool]] = {
     "password": is_password,
     "quoted_password": is_quoted_password,
     "strong_password": is_strong_password,
+    "luhn": checksums.passes_luhn,
+    "iban": checksums.is_iban,
 }
