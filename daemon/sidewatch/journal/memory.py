@@ -55,7 +55,9 @@ class MemoryReader:
         return bool(self.db.execute(query, (start, end)).fetchall())
 
     def live_mounts(self) -> dict[str, MountRecord]:
-        query = "SELECT body FROM mounts WHERE ended IS NULL"
+        """Return this machine's mounts that have not ended. A hub's senders' are not among them."""
+        own = "json_extract(body, '$.sender') IS NULL"
+        query = f"SELECT body FROM mounts WHERE ended IS NULL AND {own}"
         return {record.id: record for record in tables.records(self.db, MountRecord, query)}
 
     def latest_mounts(self, where: str = "1", *values: object) -> list[MountRecord]:
@@ -109,6 +111,10 @@ class MemoryReader:
     def last_change_before(self, when: float) -> int:
         query = "SELECT seq FROM changes WHERE time < ? ORDER BY time DESC LIMIT 1"
         return int((self.db.execute(query, (when,)).fetchone() or [0])[0])
+
+    def finding(self, finding_id: str) -> Finding | None:
+        query = "SELECT body FROM findings WHERE id = ?"
+        return next(tables.records(self.db, Finding, query, finding_id), None)
 
     def has_finding(self, finding_id: str) -> bool:
         query = "SELECT 1 FROM findings WHERE id = ?"

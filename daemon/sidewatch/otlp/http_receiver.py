@@ -1,6 +1,8 @@
 """OTLP over HTTP, in protobuf and JSON."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 from google.protobuf import json_format
@@ -57,33 +59,39 @@ class HttpReceiver:
             raise WrongMediaType(f"Content-Type must be {PROTOBUF} or {JSON}")
         if _encoding(request) not in ("identity", "", *_COMPRESSIONS):
             raise WrongMediaType("Content-Encoding must be gzip or deflate, or left out")
-        self._check_size(request.content_length or 0)
+        _check_size(request.content_length or 0, self._gate)
 
     async def _submit(self, request: web.BaseRequest) -> Answer:
-        """Read the body, with room claimed for each part as it comes, and wait for the intake."""
-        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        chunks, held = [], 0
-        try:
-            async with asyncio.timeout(BODY_SECONDS):
-                async for chunk in request.content.iter_any():
-                    self._check_size(held + len(chunk))
-                    self._gate.reserve(len(chunk), held)
-                    held += len(chunk)
-                    chunks.append(chunk)
-            is_json, is_gzip = request.content_type == JSON, _encoding(request) in _COMPRESSIONS
-            body = Body(b"".join(chunks), is_json, is_gzip)
-            chunks.clear()
-            return await asyncio.shield(self._gate.submit(body))
-        except TimeoutError:
-            raise Overloaded("the request was too slow to arrive; try again") from None
-        finally:
-            chunks.clear()  # A traceback may keep this frame until the next collection.
-            self._gate.release(held)
+        is_json, is_gzip = request.content_type == JSON, _encoding(request) in _COMPRESSIONS
+        async with read_body(request, self._gate) as data:
+            return await asyncio.shield(self._gate.submit(Body(data, is_json, is_gzip)))
 
-    def _check_size(self, size: int) -> None:
-        if size > self._gate.max_request_bytes:
-            raise TooLarge(self._gate.max_request_bytes)
+
+@contextlib.asynccontextmanager
+async def read_body(request: web.BaseRequest, gate: Gate) -> AsyncIterator[bytes]:
+    """Read a body. Room is claimed for each part as it comes, and held until the block ends."""
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    chunks, held = [], 0
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.content.iter_any():
+                _check_size(held + len(chunk), gate)
+                gate.reserve(len(chunk), held)
+                held += len(chunk)
+                chunks.append(chunk)
+        chunks[:] = [b"".join(chunks)]
+        yield chunks[0]
+    except TimeoutError:
+        raise Overloaded("the request was too slow to arrive; try again") from None
+    finally:
+        chunks.clear()  # A traceback may keep this frame until the next collection.
+        gate.release(held)
+
+
+def _check_size(size: int, gate: Gate) -> None:
+    if size > gate.max_request_bytes:
+        raise TooLarge(gate.max_request_bytes)
 
 
 def _encoding(request: web.BaseRequest) -> str:

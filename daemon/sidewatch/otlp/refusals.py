@@ -27,6 +27,15 @@ class Unauthenticated(Refusal):
         super().__init__("send the receiver's token as `Authorization: Bearer TOKEN`")
 
 
+class Forbidden(Unauthenticated):
+    """The receiver is set up in such a way that no credential would do."""
+
+    http_status, http_headers = 403, {}
+
+    def __init__(self, why: str) -> None:
+        Refusal.__init__(self, why)
+
+
 class WrongSignal(Refusal):
     reason, http_status, grpc_code = "wrong_signal", 404, "UNIMPLEMENTED"
 
@@ -71,6 +80,13 @@ class Overloaded(Refusal):
 
     reason, http_status, grpc_code = "overloaded", 503, "UNAVAILABLE"
     http_headers = {"Retry-After": "1"}
+
+
+class TooFast(Overloaded):
+    http_status = 429
+
+    def __init__(self, rate: str) -> None:
+        super().__init__(f"{rate} is too fast; try again")
 
 
 class JournalUnavailable(Overloaded):

@@ -1,5 +1,6 @@
 """The threads of the daemon: each repeats one step, survives its errors, and shows its pulse."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable
@@ -69,3 +70,11 @@ class Loop:
             log.exception("loop_failed", loop=self.name)
             return False
         return True
+
+
+async def until(condition: Callable[[], bool], seconds: float) -> bool:
+    """Wait, on the event loop, for another thread to bring something about. Returns if it did."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+    return condition()

@@ -20,7 +20,7 @@ from sidewatch.errors import SidewatchError
 from sidewatch.export.courier import Courier
 from sidewatch.export.fleet import connection
 from sidewatch.export.fleet.connection import Address, Connection
-from sidewatch.export.fleet.outbox import MAX_PARCEL_BYTES, QUEUES, Outbox, Parcel, Positions
+from sidewatch.export.outbox import MAX_PARCEL_BYTES, QUEUES, Outbox, Parcel, Positions
 from sidewatch.findings.records import Finding
 from sidewatch.journal import database, shortfall
 from sidewatch.journal.spans import SpanReader

@@ -1,4 +1,4 @@
-"""What the journal holds that the fleet's database has yet to get, made fit to leave the host."""
+"""What the journal has yet to send to the fleet or to a hub, made fit to leave the host."""
 
 import contextlib
 import json
@@ -63,14 +63,18 @@ class Parcel:
 
 
 class Outbox:
-    def __init__(self, settings: Settings, rules: Convention) -> None:
+    """Reads the journal's queues from given positions, and masks what it hands out."""
+
+    def __init__(self, settings: Settings, rules: Convention, content: bool = False) -> None:
+        """With `content`, copies and quoted text go along whatever `fleet.content` says."""
+        self._always_content = content
         state = Path(settings.state_dir)
         self._spans, self._memory = SpanReader.open(state), MemoryReader.open(state)
         self._databases = {"spans": self._spans.db, "memory": self._memory.db}
         self.configure(settings, rules)
 
     def configure(self, settings: Settings, rules: Convention) -> None:
-        self._content = bool(settings.fleet and settings.fleet.content)
+        self._content = self._always_content or bool(settings.fleet and settings.fleet.content)
         self._scanner = settings.content.scanner()
         self._reader = Reader(rules)
 
