@@ -29,6 +29,9 @@ http://wiki.internalを参照。連絡先:tanaka12@corp.jp
 grafana,http://grafana.internal:3000,ops@corp.io
 http://[::1]:3000,ops1@corp.io
 http://localhost:3000на-ivan@corp.ru
+http://host:3000é-ops1@corp.fr
+http://wiki:8080для-ops1@corp.ru
+http://host:3000-ops1@corp.fr
 http://grafana.internal:3000<br>ops@corp.io
 [Grafana](http://grafana.internal:3000)(ops@corp.io)""",
     "placeholders": """\
@@ -72,6 +75,11 @@ password: "8文字以上で入力"
 密码：请参考Wiki第3节
 비밀번호: 8자리이상입니다
 Passwort: 8-stellig
+Passwort: 12-Zeichen-Minimum
+Contraseña: mínimo-12-caracteres
+パスワード：Bitwarden3を参照
+パスワード：KeePass2に保存
+密码：Keeper2里面
 // \ufe0f\ufe0f\ufe0fAssert the order
 Passwort: mind.12 Zeichen
 Password Windows11 setup
@@ -87,6 +95,9 @@ key: MFkwEwYHKoZIzj0CAQ{alnum:100}
 The recipient key is age1{lower:58}
 did:key:z6Mk{alnum:44}#z6Mk{alnum:44}
 cache:\\n  key: deps-7{hex:31}
+crew_key: 7{hex:31}
+{"task_key": "7{hex:31}"}
+agent_key=7{hex:31}
 key: v1-deps-7{hex:31}
 OAuth client: 7{alnum:31}
 Keygrip = 7{hex:39}
@@ -203,3 +214,19 @@ def test_terminal_codes_hide_nothing(code):
     assert scanner.mask(split) == f"a\n{code}[redacted:github_token]{code} b"
     assert scanner.scan(split.encode(), before=TOKEN.encode()) == []
     assert kinds(f"value\x1b[1m{TOKEN}{code}") == ["github_token"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Passwort: 12-Tiger-Wolke",
+        "パスワード：Sakura2024を使う",
+        "パスワード：Bitwarden3!xQを使う",
+        "postgres://app:3000é-Q{alnum:8}@db.internal",
+        "https://app:3000Q{alnum:8}@db.internal",
+        "crew_api_key: 7{hex:31}",
+        "agent_key: 7{alnum:31}",
+    ],
+)
+def test_a_secret_that_resembles_honest_text_is_found(text):
+    assert kinds(filled(text))
