@@ -63,8 +63,7 @@ def remedies(finding: Finding) -> list[Remedy]:
     elif rule in (losses.FILE_LOST.name, losses.FILE_UNSYNCABLE.name) and finding.after_sha256:
         add("Write out the journal's copy", "recover", finding.id)
     if rule in _ABOUT_TEXT and rule != content.INSTRUCTION_IN_MEMORY.name:
-        first = ", once any lost file is recovered" if finding.held else ""
-        add(f"Erase it from its host's journal{first}", "purge --finding", finding.id)
+        add("Erase it from its host's journal", "purge --finding", finding.id)
     if finding.reason == "store_full":
         add("Make a fresh store", "memory rotate", store)
     return found
