@@ -12,7 +12,8 @@ import pytest
 
 from guards.scene import _python_for, scene
 from harness import needs
-from sidewatch.worker import confined
+from sidewatch.worker import confined, connection, memory_hook
+from sidewatch.worker.confine import journals
 from worker_rig import Store
 
 BASH = ["/bin/bash", "--noprofile", "--norc"]
@@ -106,3 +107,13 @@ def test_under_wrap_the_real_workers_shell_finds_no_journal_and_no_way_to_the_pr
     ):
         command = f"grep -rah private {top}; env | grep -i base_url; echo searched"
         assert session.tool("bash", command=command).text == "searched"
+
+
+def test_a_journal_that_only_the_running_daemon_names_is_hidden(daemon, monkeypatch):
+    monkeypatch.setattr(journals, "daemon_journals", found := set())
+    monkeypatch.setattr(connection, "daemon_journals", found)
+    assert str(daemon.state_dir) not in journals.to_hide([])
+
+    memory_hook(daemon.hook_socket).begin("GET", "/v1/sessions/sesn_1")
+
+    daemon.wait(lambda: str(daemon.state_dir) in journals.to_hide([]))

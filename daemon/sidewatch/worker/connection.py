@@ -16,6 +16,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
+from sidewatch import hook_socket
+from sidewatch.hook_socket import default_sockets
 from sidewatch.worker.messages import Message, lines
 from sidewatch.worker.receipts import EndedMounts
 
@@ -28,6 +30,9 @@ RETRY_SECONDS = 0.25
 REFUSED_SECONDS = 30.0
 MAX_BACKLOG_BYTES = 16 * 1024 * 1024
 MAX_ANSWER_BYTES = 64 * 1024
+
+daemon_journals: set[str] = set()
+"""The folders of the journals of the daemons that this process has talked to."""
 
 
 class Connection:
@@ -44,6 +49,9 @@ class Connection:
         self._live: socket.socket | None = None
         self._backlog: bytearray | None = None
         self._queued: list[Message] = []
+        self._impostor = 0
+        if paths == default_sockets():
+            hook_socket.mark_descendants()
 
     @property
     def is_up(self) -> bool:
@@ -125,6 +133,7 @@ class Connection:
                 link = socket.socket(socket.AF_UNIX)
                 link.settimeout(patience)
                 link.connect(path)
+                self._check_listener(link, path)
                 self._replay(link)
             except OSError:
                 self.reset()
@@ -133,6 +142,15 @@ class Connection:
             else:
                 return link
         return None
+
+    def _check_listener(self, link: socket.socket, path: str) -> None:
+        pid, uid = hook_socket.listener_of(link)
+        if self.paths == default_sockets() and hook_socket.is_from_a_worker(pid, uid):
+            if pid != self._impostor:
+                log.warning("sidewatch ignores %s: process %d was started by a worker", path, pid)
+            self._impostor = pid
+            raise PermissionError
+        daemon_journals.update(filter(None, [hook_socket.journal_of(pid)]))
 
     def _replay(self, link: socket.socket) -> None:
         hello: Message = {"type": "hello", "version": VERSION, "token": self._token}

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+from sidewatch.worker.connection import daemon_journals
+
 LOCK = "lock"
 """A file that every journal has, from the daemon's first start."""
 _SETTINGS_FILE = "/etc/sidewatch/sidewatch.toml"
@@ -17,11 +19,11 @@ _USUAL_PLACES = ("~/.local/state/sidewatch", "/var/lib/sidewatch", "/var/lib/sid
 def to_hide(needed: Iterable[str], state_dir: str | None = None) -> list[str]:
     """The real paths of the journals that this user can read.
 
-    It looks in `state_dir`, where the settings say, and in the default places. It leaves out a
-    journal whose folder also holds one that the shell needs, such as its workdir.
+    It looks in `state_dir`, where the settings or the daemon say, and in the default places. It
+    leaves out a journal whose folder also holds one that the shell needs, such as its workdir.
     """
     places = [state_dir, os.environ.get("SIDEWATCH_STATE_DIR"), _in_settings_file()]
-    places += [platformdirs.user_state_dir("sidewatch"), *_USUAL_PLACES]
+    places += [platformdirs.user_state_dir("sidewatch"), *_USUAL_PLACES, *daemon_journals]
     folders = {os.path.realpath(os.path.expanduser(place)) for place in places if place}
     needed = [*needed, os.path.expanduser("~"), tempfile.gettempdir()]
     return [
