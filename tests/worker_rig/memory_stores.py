@@ -138,6 +138,10 @@ class MemoryStores:
                 return self.stores[store_id]
             case "POST", ["memory_stores", store_id]:
                 return self._update_store(self.stores[store_id], body)
+            case "DELETE", ["memory_stores", store_id]:
+                del self.stores[store_id], self.memories[store_id], self.versions[store_id]
+                self._listed.pop(store_id, None)
+                return {"type": "memory_store_deleted", "id": store_id}
             case "POST", ["memory_stores", store_id, "archive"]:
                 store = self.stores[store_id]
                 store["archived_at"] = store["archived_at"] or now()

@@ -6,6 +6,7 @@ import functools
 import math
 import re
 import time
+import unicodedata
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -197,6 +198,24 @@ until = click.option("--until", metavar="WHEN", callback=_moment, help="As --sin
 tool = click.option("--tool", metavar="NAME", help="Only with this tool.")
 store = click.option("--store", metavar="NAME", help="Only about this store, by folder or id.")
 session = click.option("--session", metavar="ID", help="Only in this session.")
+
+
+def _customer_folder(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    """With a slash at each end, so that /acme never takes in /acme-2."""
+    if text is None:
+        return None
+    segments = [each for each in unicodedata.normalize("NFC", from_path(text)).split("/") if each]
+    if not "".join(segments).strip() or {".", ".."} & set(segments) or "*" in text:
+        raise click.BadParameter("give one folder of the store, such as /customers/acme/")
+    return "/".join(["", *segments, ""])
+
+
+customer_folder = click.option(
+    "--path-prefix",
+    metavar="PREFIX",
+    callback=_customer_folder,
+    help="Only this folder of the store, such as /customers/acme/.",
+)
 
 
 def filters(command: Command) -> Command:

@@ -2,6 +2,7 @@ import click
 
 from sidewatch.cli.memory import (
     dream,
+    erase,
     folders,
     history,
     interrupt,
@@ -35,6 +36,7 @@ for command in (
     restore.undo_session,
     scan.scan,
     scrub.scrub,
+    erase.erase,
     stores.rotate,
     stores.archive,
     dream.dream,
