@@ -23,7 +23,7 @@ from sidewatch.errors import SidewatchError
 from sidewatch.export import alertmanager
 from sidewatch.export.courier import Courier
 from sidewatch.export.forwarder import Forwarder
-from sidewatch.journal import acks, database
+from sidewatch.journal import acks, database, purges
 from sidewatch.journal.memory import MemoryJournal, MemoryReader
 from sidewatch.journal.shortfall import ShortfallFile
 from sidewatch.journal.spans import SpanJournal, SpanReader
@@ -175,6 +175,8 @@ class Daemon:
         self._reporter.summarize(time.monotonic())
         log.own_up_to_drops()
         self._note_shortfall()
+        for request in purges.requests(Path(self._started_with.state_dir)):
+            self._forget(request)
         self._metrics.loop_up.replace(((name,), up) for name, up in self._advancing().items())
         if not self.announced and self._monitor.ready:
             self.announced = True
@@ -247,6 +249,12 @@ class Daemon:
         for courier in self._couriers:
             courier.hurry()
         await _until(self._delivered, deadline - time.monotonic())
+
+    def _forget(self, request: purges.Forget) -> None:
+        """Drop what `purge` has erased from the journal from the queues and the metrics too."""
+        for courier in self._couriers:
+            courier.forget(request.findings)
+        self._metrics.forget_customer(request.has_store, request.findings)
 
     def _note_shortfall(self) -> dict[str, int]:
         unsaved = {kind: count for kind, count in self._monitor.unsaved.items() if count}

@@ -24,7 +24,7 @@ SUMMARIES = {
     "fleet": "Set up the database that keeps the records of many hosts, and list those hosts.",
     "hook": "Print the memory hook for TypeScript workers.",
     "memory": "Inspect and repair stores on the server.",
-    "purge": "Erase the journal's copies of memory content.",
+    "purge": "Erase the journal's copies of memory content, or all that it has of one customer.",
     "recover": "Write out the copy of the file in a finding or a change.",
     "report": "Write one HTML page, for the morning or for an incident.",
     "run": "Run the daemon.",
@@ -33,6 +33,7 @@ SUMMARIES = {
     "settings": "Print the settings in effect, and where each came from.",
     "stores": "Show how full the stores are, and which files are at risk.",
     "summary": "Say what changed since the period before.",
+    "usage": "Show which memories are read, repeated or stale.",
     "wrap": "Run a worker, unchanged, and guard its read_only stores.",
 }
 """Each command, and the first line of its help. Importing them all to ask would take a second."""

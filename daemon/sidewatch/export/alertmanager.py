@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -34,6 +34,7 @@ ALERT_SECONDS = 16 * 60
 """A minute longer than the shipped Prometheus rule fires, so as to inhibit it to its end."""
 RESEND_SECONDS = 60.0
 """Alertmanager forgets its alerts when it restarts, and counts on clients to repeat them."""
+_DETAILS = "sidewatch findings {}"
 MAX_RESENT = 200
 SLOW_CLOCK_SECONDS = 60
 """If Alertmanager's clock is further ahead than this, alerts are dated by its clock."""
@@ -69,6 +70,8 @@ class Pusher(Courier):
         self._per_store: Counter[str] = Counter()
         self._latest: dict[str, float] = {}
         self._offered: dict[str, Finding] = {}
+        self._purged: set[str] = set()
+        """The ids of findings that are to be dropped at the next step."""
         self._firing: deque[Alert] = deque(maxlen=MAX_RESENT)
         self._backoff, self._next_resend = Backoff(longest_seconds=LONGEST_PAUSE), 0.0
         self._late_before = time.time()
@@ -116,6 +119,13 @@ class Pusher(Courier):
                 self._metrics.dropped.add(("alert",))
         self._news.set()
 
+    def forget(self, finding_ids: Set[str]) -> None:
+        self.store_pages.forget(finding_ids)
+        with self._lock:
+            self._purged |= finding_ids
+            self._offered = {s: f for s, f in self._offered.items() if f.id not in finding_ids}
+        self._news.set()
+
     def wake(self) -> None:
         self._news.set()
 
@@ -127,6 +137,8 @@ class Pusher(Courier):
 
     def step(self) -> None:
         self._news.clear()
+        if self._purged:
+            self._drop_purged()
         if due := self.store_pages.due():
             self._push_store_pages(due)
         with self._lock:
@@ -143,6 +155,16 @@ class Pusher(Courier):
         paged = self._paged_by_rule() if is_late else ()
         if self._push([self._bypass(f, label_value(f.store or "") in paged) for f in findings]):
             self._taken(findings, paged)
+
+    def _drop_purged(self) -> None:
+        with self._lock:
+            purged, self._purged = self._purged, set()
+            self._waiting = [(since, f) for since, f in self._waiting if f.id not in purged]
+            self._per_store = Counter(finding.store or "" for _, finding in self._waiting)
+            self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}
+        details = set(map(_DETAILS.format, purged))
+        kept = (each for each in self._firing if each["annotations"]["details"] not in details)
+        self._firing = deque(kept, MAX_RESENT)
 
     def _push_store_pages(self, findings: list[Finding]) -> None:
         linked = (finding.linked(self._spans.link(finding.change_id)) for finding in findings)
@@ -264,7 +286,7 @@ class Pusher(Courier):
             "tool": finding.tool,
             "tool_call_id": finding.tool_call_id,
             "candidates": ", ".join(c.tool_call_id or c.span_id for c in finding.candidates),
-            "details": f"sidewatch findings {finding.id}",
+            "details": _DETAILS.format(finding.id),
             "remedies": "; ".join(remedy.command for remedy in remedies(finding)),
             "runbook_url": f"{self._runbooks}#{labels['alertname'].lower()}",
         }

@@ -1,5 +1,7 @@
 """What a stop needs of each thread that carries something off the host."""
 
+from collections.abc import Set
+
 from sidewatch.runtime.threads import Loop
 
 
@@ -7,6 +9,12 @@ class Courier(Loop):
     def hurry(self) -> None:
         """A stop has begun: wait for nothing, and send findings first."""
         raise NotImplementedError
+
+    def forget(self, finding_ids: Set[str]) -> None:
+        """A purge has changed the journal: send nothing that was taken from it before.
+
+        Any thread may call this. A courier that holds nothing between its steps need do nothing.
+        """
 
     @property
     def settled(self) -> bool:

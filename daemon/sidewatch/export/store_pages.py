@@ -7,6 +7,7 @@ Alertmanager takes the pushes of several hosts for one alert.
 import math
 import threading
 import time
+from collections.abc import Set
 
 from sidewatch.findings.records import Finding
 from sidewatch.findings.rules import RULES
@@ -65,4 +66,8 @@ class StorePages:
     def remove(self, findings: list[Finding]) -> None:
         with self._lock:
             for finding in findings:
-                del self._waiting[finding.id]
+                self._waiting.pop(finding.id, None)
+
+    def forget(self, finding_ids: Set[str]) -> None:
+        with self._lock:
+            self._waiting = {k: each for k, each in self._waiting.items() if k not in finding_ids}

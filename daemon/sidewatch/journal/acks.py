@@ -4,13 +4,15 @@ import contextlib
 import fcntl
 import getpass
 import os
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding, Record
+from sidewatch.journal import state_files
 from sidewatch.text import from_path
 
 FILE = "acks.json"
@@ -47,21 +49,31 @@ def read(state_dir: Path) -> dict[str, Ack]:
 
 
 def add(state_dir: Path, acks: list[Ack], kept_since: float) -> None:
-    with contextlib.ExitStack() as stack:
-        folder = os.open(state_dir, os.O_RDONLY | os.O_DIRECTORY)
-        stack.callback(os.close, folder)
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with _locked(state_dir):
         merged = read(state_dir) | {ack.id: ack for ack in acks}
-        kept = [ack for ack in merged.values() if ack.for_good or ack.time >= kept_since]
-        new = state_dir / f"{FILE}.new"
-        new.unlink(missing_ok=True)
-        with open(new, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            if os.geteuid() == 0:  # The daemon's user has to read it.
-                os.fchown(file.fileno(), os.fstat(folder).st_uid, -1)
-            file.write(msgspec.json.encode(kept))
-            file.flush()
-            os.fsync(file.fileno())
-        new.replace(state_dir / FILE)
+        _save(state_dir, [ack for ack in merged.values() if ack.for_good or ack.time >= kept_since])
+
+
+def rewrite(state_dir: Path, change: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
+    """Replace each acknowledgement by what `change` makes of its fields. None deletes it."""
+    with _locked(state_dir):
+        old = [msgspec.to_builtins(ack) for ack in read(state_dir).values()]
+        if (new := list(filter(None, map(change, old)))) != old:
+            _save(state_dir, msgspec.convert(new, list[Ack]))
+
+
+@contextlib.contextmanager
+def _locked(state_dir: Path) -> Iterator[None]:
+    folder = os.open(state_dir, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _save(state_dir: Path, acks: list[Ack]) -> None:
+    state_files.replace(state_dir / FILE, msgspec.json.encode(acks))
 
 
 class Accepted:

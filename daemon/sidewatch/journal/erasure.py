@@ -1,143 +1,239 @@
 """Remove content from the journal so that its bytes are in none of the files."""
 
-import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from sidewatch.errors import SidewatchError
-from sidewatch.findings.records import Finding
-from sidewatch.findings.rules import losses
-from sidewatch.journal import database, formats, tables
+from sidewatch.journal import acks, database, formats, privacy
 from sidewatch.journal.memory import MemoryReader
 
-_FILL_BYTES = 16 * 1024 * 1024
+Body = dict[str, Any]
+"""A record as it is stored, with any field that this version does not know."""
+RewriteBody = Callable[[str, Body], Body | None]
+"""Given a table's name and a record, returns what to keep of it, or None to delete it."""
+RewritePayload = Callable[[bytes], tuple[bytes, int] | None]
+"""Given an OTLP request, returns its replacement and how many spans that has lost, or None."""
+
+PATIENCE_SECONDS = 30
+"""How long to wait for the daemon's write, or for another command's read."""
+_RECORDS = {
+    formats.SPANS: {"runs": "seq", "work_items": "seq", "findings": "seq"},
+    formats.MEMORY: {"findings": "seq", "changes": "seq", "mounts": "id"},
+}
+"""The tables that hold records, each with its key. Mounts go last: a second run finds by them."""
 
 
-class ErasedCopies(NamedTuple):
-    erased: int
-    kept: list[Finding]
-    """The findings of the lost files whose copies were chosen too, and were left."""
+class Copy(NamedTuple):
+    sha256: str
+    store: str
+    """The folder of the first store that had this content. Equal content is kept once."""
+    data: bytes
 
 
-def erase_copies(state_dir: Path, store: str | None, lost_files: bool) -> ErasedCopies:
-    """Erase the copies of one store's files, or of every store's. Safe beside a running daemon.
-
-    The copy of a file that never reached the server goes only with `lost_files`.
-    """
-    with _erasing(state_dir, formats.MEMORY) as db:
-        names, hashes = (set(), set()) if store is None else _names_and_hashes(db, store)
-        copies = db.execute("SELECT sha256, store FROM contents")
-        chosen = {h for h, name in copies if store is None or name in names or h in hashes}
-        return _erase(db, chosen, lost_files)
+class MountedFile(NamedTuple):
+    mount_id: str
+    path: str
+    sha256: str | None
 
 
-def erase_copies_that(
-    state_dir: Path, must_go: Callable[[str, str, bytes], bool], lost_files: bool
-) -> ErasedCopies:
-    """As `erase_copies`, for those that `must_go` chooses by their hash, store and bytes."""
-    with _erasing(state_dir, formats.MEMORY) as db:
-        copies = db.execute("SELECT sha256, store, data FROM contents")
-        chosen = {sha256 for sha256, store, data in copies if must_go(sha256.hex(), store, data)}
-        return _erase(db, chosen, lost_files)
+class Storage(ABC):
+    """The rows of a journal or of a fleet's database, for a purge to go through and change."""
+
+    place: str
+    """For messages: "the journal", or "the fleet's database"."""
+
+    @abstractmethod
+    def bodies(self) -> Iterator[tuple[str, Body]]:
+        """Yield every record with the name of its table, also withdrawn and replaced ones."""
+
+    @abstractmethod
+    def copies(self) -> Iterator[Copy]: ...
+
+    @abstractmethod
+    def payloads(self) -> Iterator[bytes]:
+        """Yield every stored OTLP request."""
+
+    def mounted_files(self) -> Iterator[MountedFile]:
+        """Yield the files of the mounts that have not ended, where they are known."""
+        return iter(())
+
+    @abstractmethod
+    def rewrite_bodies(self, rewrite: RewriteBody) -> None: ...
+
+    @abstractmethod
+    def rewrite_payloads(self, rewrite: RewritePayload) -> None: ...
+
+    @abstractmethod
+    def erase_copies(self, hashes: Collection[str]) -> int:
+        """Delete these copies, and return how many there were."""
+
+    @abstractmethod
+    def hand_over_copies(self, stores: Mapping[str, str]) -> None:
+        """File each of these copies, by its hash, under another store."""
+
+    @abstractmethod
+    def erase_history(self, keys: Collection[str]) -> None:
+        """Delete what is kept about stores beside their records, by their ids and folders."""
+
+    @abstractmethod
+    def erase_spans(self) -> int:
+        """Delete all spans, and return how many there were."""
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Write anew what was changed, so that no deleted row leaves bytes behind."""
+
+    @abstractmethod
+    def close(self) -> None: ...
 
 
-def _names_and_hashes(db: sqlite3.Connection, store: str) -> tuple[set[str], set[bytes]]:
-    """The folders that a store was mounted in, and the hashes of its files.
+class JournalStorage(Storage):
+    """Safe beside a running daemon. The format stays, since that daemon may be an older one."""
 
-    Both are needed, since equal content is kept once, under whichever store had it first.
-    """
-    named = "SELECT id, store FROM mounts WHERE ?1 IN (store, json_extract(body, '$.store_id'))"
-    if not (mounts := db.execute(named, (store,)).fetchall()):
-        raise SidewatchError(f"the journal knows no store {store}; `sidewatch stores` lists them")
-    hashes = {e.sha256 for key, _ in mounts for e in MemoryReader(db).files(key).values()}
-    names = {name for _, name in mounts}
-    cited = (
-        "SELECT json_extract(body, '$.before_sha256', '$.after_sha256')"
-        " FROM findings WHERE store = ?"
-    )
-    for name in names:
-        for [pair] in db.execute(cited, (name,)):
-            hashes.update(map(bytes.fromhex, filter(None, json.loads(pair))))
-    return names, hashes
+    place = "the journal"
 
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._databases: dict[database.Format, sqlite3.Connection] = {}
+        for format in _RECORDS:
+            database.open_reader(state_dir, format).close()  # A writer would create it.
+            db = self._databases[format] = database.open_writer(state_dir, format, migrate=False)
+            db.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000}")
+        self._spans, self._memory = self._databases[formats.SPANS], self._databases[formats.MEMORY]
+        self._to_compact: set[database.Format] = set()
 
-def _erase(db: sqlite3.Connection, chosen: set[bytes], lost_files: bool) -> ErasedCopies:
-    with database.transaction(db):
-        lost = {} if lost_files else _lost_files(db)
-        doomed = zip(chosen - lost.keys())
-        erased = db.executemany("DELETE FROM contents WHERE sha256 = ?", doomed).rowcount
-    database.rewrite_table(db, "contents")
-    return ErasedCopies(erased, [finding for sha256, finding in lost.items() if sha256 in chosen])
+    def bodies(self) -> Iterator[tuple[str, Body]]:
+        for format, keys in _RECORDS.items():
+            for table in keys:
+                for [text] in _rows(self._databases[format], table, "body"):
+                    yield table, json.loads(text)
+        for change_id, text in _rows(self._spans, "links", "change_id, body"):
+            yield "links", json.loads(text) | {"id": change_id}
 
+    def copies(self) -> Iterator[Copy]:
+        for sha256, store, data in _rows(self._memory, "contents", "sha256, store, data"):
+            yield Copy(sha256.hex(), store, data)
 
-def _lost_files(db: sqlite3.Connection) -> dict[bytes, Finding]:
-    """By hash, the finding of each file that was lost, or that its mount's teardown will lose."""
-    reader = MemoryReader(db)
-    mounted = {e.sha256 for key in reader.live_mounts() for e in reader.files(key).values()}
-    query = "SELECT body FROM findings WHERE rule IN (?, ?, ?) ORDER BY seq"
-    rules = losses.FILE_LOST.name, losses.FILE_UNSYNCABLE.name, losses.UPLOAD_REFUSED.name
-    lost = {}
-    for finding in tables.records(db, Finding, query, *rules):
-        sha256 = bytes.fromhex(finding.after_sha256 or "")
-        if finding.rule == losses.FILE_LOST.name or sha256 in mounted:
-            lost[sha256] = finding
-    return lost
+    def payloads(self) -> Iterator[bytes]:
+        return (payload for _, payload in self._batches())
 
+    def mounted_files(self) -> Iterator[MountedFile]:
+        reader = MemoryReader(self._memory)
+        for mount_id in reader.live_mounts():
+            for path, entry in reader.files(mount_id).items():
+                yield MountedFile(mount_id, path, entry.sha256.hex())
+        for mount_id, path in _rows(self._memory, "histories", "mount_id, path"):
+            yield MountedFile(mount_id, path, None)
 
-def rewrite_batches(
-    state_dir: Path, batch_ids: Iterable[int], rewritten: Callable[[bytes], bytes | None]
-) -> None:
-    """A transaction for each, so that a running daemon never waits long to write."""
-    with _erasing(state_dir, formats.SPANS) as db:
-        for batch_id in batch_ids:
-            rows = db.execute("SELECT payload FROM batches WHERE id = ?", (batch_id,)).fetchall()
-            if rows and (payload := rewritten(rows[0][0])) is not None:
-                db.execute("UPDATE batches SET payload = ? WHERE id = ?", (payload, batch_id))
-        _overwrite_free_pages(db)
+    def rewrite_bodies(self, rewrite: RewriteBody) -> None:
+        self._to_compact.update(_RECORDS)  # Also with nothing to do, as after an interrupted run.
+        acks.rewrite(self._state_dir, lambda ack: rewrite("acks", ack))
+        for format, keys in _RECORDS.items():
+            for table, key in keys.items():
+                _rewrite_table(self._databases[format], table, key, rewrite)
+        with database.transaction(self._spans):  # A run's task has a column too.
+            task = "json_extract(body, '$.task_id')"
+            self._spans.execute(f"UPDATE runs SET task_id = {task} WHERE task_id IS NOT {task}")
 
+    def rewrite_payloads(self, rewrite: RewritePayload) -> None:
+        self._to_compact.add(formats.SPANS)
+        update = "UPDATE batches SET payload = ?, spans = spans - ? WHERE id = ?"
+        for batch_id, payload in self._batches():
+            if new := rewrite(payload):
+                self._spans.execute(update, (*new, batch_id))
 
-def _overwrite_free_pages(db: sqlite3.Connection) -> None:
-    """Spans that retention dropped are still in them. A VACUUM would rewrite the whole file."""
-    with database.transaction(db):
-        db.execute("CREATE TABLE filler (zeroes BLOB)")
-        [page] = db.execute("PRAGMA page_size").fetchone()
-        while free := db.execute("PRAGMA freelist_count").fetchone()[0]:
-            db.execute("INSERT INTO filler VALUES (zeroblob(?))", (min(free * page, _FILL_BYTES),))
-        db.execute("DROP TABLE filler")
+    def erase_copies(self, hashes: Collection[str]) -> int:
+        self._to_compact.add(formats.MEMORY)
+        db, doomed = self._memory, zip(map(bytes.fromhex, hashes))
+        with database.transaction(db):
+            return max(0, db.executemany("DELETE FROM contents WHERE sha256 = ?", doomed).rowcount)
 
+    def hand_over_copies(self, stores: Mapping[str, str]) -> None:
+        rows = [(store, bytes.fromhex(sha256)) for sha256, store in stores.items()]
+        with database.transaction(self._memory):
+            self._memory.executemany("UPDATE contents SET store = ? WHERE sha256 = ?", rows)
 
-def erase_spans(state_dir: Path) -> int:
-    """Refused while a daemon has the journal."""
-    with _erasing(state_dir, formats.SPANS) as db:
-        lock = database.claim(state_dir)
+    def erase_history(self, keys: Collection[str]) -> None:
+        db = self._memory
+        with database.transaction(db):
+            db.executemany("DELETE FROM growth WHERE store = ?", zip(keys))
+            if _has_table(db, "accesses"):
+                db.executemany("DELETE FROM accesses WHERE store_id = ?", zip(keys))
+            if _has_table(db, "roots"):  # A root may be named after its one customer.
+                named = "instr(path || '/', '/' || ? || '/')"
+                db.executemany(f"DELETE FROM roots WHERE {named}", zip(keys))
+
+    def erase_spans(self) -> int:
+        """Refused while a daemon has the journal."""
+        self._to_compact.add(formats.SPANS)
+        lock = database.claim(self._state_dir)
         try:
-            [count] = db.execute("SELECT total(spans) FROM batches").fetchone()
-            # Spans that retention dropped are still in the free pages, hence the VACUUM.
-            db.executescript(
-                "BEGIN; DELETE FROM batches; DELETE FROM trace_batches; DELETE FROM open_traces;"
-                " COMMIT; VACUUM"
-            )
+            [count] = self._spans.execute("SELECT total(spans) FROM batches").fetchone()
+            with database.transaction(self._spans):
+                for table in ("batches", "trace_batches", "open_traces"):
+                    self._spans.execute(f"DELETE FROM {table}")
         finally:
             os.close(lock)
-    return int(count)
+        return int(count)
+
+    def compact(self) -> None:
+        """`secure_delete` would not do: it misses free pages, and places that a row has left."""
+        for format in self._to_compact:
+            db, deadline = self._databases[format], time.monotonic() + PATIENCE_SECONDS
+            again = f"so {format.file} may still hold erased bytes. Run this again"
+            try:
+                db.execute("VACUUM")
+            except sqlite3.OperationalError as error:
+                raise SidewatchError(
+                    f"the journal could not be written anew ({error}), {again}, with as much free"
+                    " space as that file takes, in state_dir and in $SQLITE_TMPDIR or /var/tmp"
+                ) from error
+            while not privacy.empty_log(db):
+                if time.monotonic() > deadline:
+                    raise SidewatchError(f"another command is reading the journal, {again}")
+                time.sleep(0.05)
+
+    def close(self) -> None:
+        for db in self._databases.values():
+            db.close()
+
+    def _batches(self) -> Iterator[tuple[int, bytes]]:
+        """One at a time, so that a running daemon never waits long to write."""
+        for [batch_id] in self._spans.execute("SELECT id FROM batches").fetchall():
+            query = "SELECT id, payload FROM batches WHERE id = ?"
+            yield from self._spans.execute(query, (batch_id,)).fetchall()
 
 
-@contextlib.contextmanager
-def _erasing(state_dir: Path, format: database.Format) -> Iterator[sqlite3.Connection]:
-    """Open a database so that what is deleted is overwritten.
+def _has_table(db: sqlite3.Connection, table: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchall())
 
-    It keeps its format, as an older daemon may be running. Use only tables that every format has.
-    """
-    database.open_reader(state_dir, format).close()
-    with contextlib.closing(database.open_writer(state_dir, format, migrate=False)) as db:
-        db.execute("PRAGMA secure_delete = ON")
-        yield db
-        [busy, _, _] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        if busy:
-            raise SidewatchError(
-                f"{format.file}-wal is in use and may still hold a copy; try again"
-            )
+
+def _rows(db: sqlite3.Connection, table: str, columns: str) -> Iterator[Any]:
+    """Yield all rows of a table, or none if the journal's format has no such table."""
+    if _has_table(db, table):
+        yield from db.execute(f"SELECT {columns} FROM {table}")
+
+
+def _rewrite_table(db: sqlite3.Connection, table: str, key: str, rewrite: RewriteBody) -> None:
+    changed = [
+        value
+        for value, text in _rows(db, table, f"{key}, body")
+        if rewrite(table, body := json.loads(text)) != body
+    ]
+    with database.transaction(db):  # Each is read again, since the daemon may have amended it.
+        for value in changed:
+            row = f"WHERE {key} = ?"
+            for [text] in db.execute(f"SELECT body FROM {table} {row}", (value,)).fetchall():
+                if (body := rewrite(table, json.loads(text))) is None:
+                    db.execute(f"DELETE FROM {table} {row}", (value,))
+                else:
+                    new = msgspec.json.encode(body).decode()
+                    db.execute(f"UPDATE {table} SET body = ? {row}", (new, value))

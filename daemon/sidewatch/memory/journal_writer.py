@@ -13,12 +13,21 @@ from sidewatch.findings.records import Change, Finding, stable_id
 from sidewatch.memory.contents.conclusions import Results
 from sidewatch.memory.verdicts import messages
 from sidewatch.memory.verdicts.mount import Mount
-from sidewatch.memory.verdicts.outcomes import Amendment, Copy, Notice, Outcome, Report
+from sidewatch.memory.verdicts.outcomes import (
+    Amendment,
+    Copy,
+    FilesRead,
+    Notice,
+    Outcome,
+    Report,
+    VersionSeen,
+)
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.stores.checked import Checked, Sighting
 from sidewatch.stores.files import WEIGHT
 from sidewatch.stores.mounts import MountRecord
+from sidewatch.stores.path_notes import PathNotes
 from sidewatch.stores.saving import StoreJournal, Table, Update
 
 log = structlog.get_logger()
@@ -46,7 +55,7 @@ class JournalWriter:
         self._metrics, self._reporter = metrics, reporter
         self.writable = True
         self.update = Update()
-        self._erasing = False
+        self._erasing, self._path_notes = False, PathNotes()
         self._copied_bytes = self._untrimmed = 0
         self._live: dict[str, MountRecord] = {}
         """Each mount that has not ended, as it was last noted."""
@@ -74,6 +83,11 @@ class JournalWriter:
                     self._take_amendment(record, each)
                 case Copy():
                     self._keep(record, each)
+                case VersionSeen():
+                    self._path_notes.note(record, each.path)
+                case FilesRead():
+                    for path, _ in each.files:
+                        self._path_notes.note(record, path, was_read=True)
                 case Notice():
                     self._cite(each.keep_sha256)
                     place = {"store": record.store} | ({"path": each.path} if each.path else {})
@@ -126,6 +140,7 @@ class JournalWriter:
                 update.relisted.add(record.id)
         last, wall = self._live.get(record.id), time.time()
         record.holdings = last.holdings if last else record.holdings
+        record.max_files = self.settings.memory.max_files
         if last != record or wall // 3600 != record.updated // 3600:  # Growth is sampled hourly.
             record.updated = wall
             self._put(msgspec.structs.replace(record))

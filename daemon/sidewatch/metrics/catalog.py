@@ -1,7 +1,7 @@
 """Every metric. Each is declared once, and docs/metrics.md is generated from that."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 from prometheus_client.core import Metric
@@ -41,6 +41,13 @@ class Catalog(SpanMetrics, FindingMetrics, StoreMetrics, DeliveryMetrics, Health
         self.clock.set((), time.time())
         self.series_overflows.replace(((f.name,), 1) for f in self.families if f.overflows)
         return (family.collect() for family in self.families)
+
+    def forget_customer(self, is_their_store: Callable[[str], bool], findings: Set[str]) -> None:
+        """Drop at once the series that name a purged store or finding."""
+        self.content_alerts.withdraw(findings)
+        for family in self.families:
+            family.drop_series("store", is_their_store)
+            family.drop_series("finding", findings.__contains__)
 
     def forget_stores(self, mounted: set[str], after: float = STORE_MEMORY_SECONDS) -> None:
         labels = set(map(label_value, mounted))

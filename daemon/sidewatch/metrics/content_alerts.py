@@ -69,6 +69,10 @@ class ContentAlerts:
         is_open = not finding.change_id and finding.id not in self._answers
         return is_open and time.monotonic() < since + self._wait_seconds
 
+    def withdraw(self, ids: Iterable[str]) -> None:
+        with self._lock:
+            self._withdraw(ids)
+
     def publish(self) -> None:
         """Bring the gauges up to date, as before a scrape."""
         now, too_old = time.monotonic(), time.time() - LONGEST_ALERT_SECONDS

@@ -59,6 +59,16 @@ class Family(Generic[V]):
                 elif self._touched.setdefault(key, now) < idle_since:
                     del self._series[key], self._touched[key]
 
+    def drop_series(self, label: str, is_doomed: Callable[[str], bool]) -> None:
+        """Drop each series whose value for `label` is doomed, if the family has that label."""
+        if label not in self.labels:
+            return
+        with self._lock:
+            position = self.labels.index(label)
+            for key in [key for key in self._series if is_doomed(key[position])]:
+                del self._series[key]
+                self._touched.pop(key, None)
+
     def collect(self) -> Metric:
         raise NotImplementedError
 

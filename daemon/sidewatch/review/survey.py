@@ -52,6 +52,8 @@ class StoreFacts(msgspec.Struct, kw_only=True):
     """None, like `bytes`, if the folder cannot be read."""
     bytes: int | None
     max_files: int
+    on_disk: bool = False
+    """Its folder was read for this answer."""
     last_seen: float | None = None
     stuck: str | None = None
     files_per_day: float | None = None
@@ -67,7 +69,11 @@ class StoreFacts(msgspec.Struct, kw_only=True):
 
 
 class Survey:
-    def __init__(self, settings: Memory, journal: MemoryReader | None, watched: bool) -> None:
+    def __init__(
+        self, settings: Memory, journal: MemoryReader | None, watched: bool, host: str | None = None
+    ) -> None:
+        """With this `host`'s name, a mount that another host sent to a hub keeps its own limit."""
+        self._host = host
         self._settings, self._journal, self._watched = settings, journal, watched
         live = journal.live_mounts().values() if journal else ()
         self._live = {record.folder_identity: record for record in live}
@@ -105,6 +111,7 @@ class Survey:
             if not _is_called(record, name):
                 return None
             facts = self._facts(record, mounted=True)
+            facts.on_disk = True
             self._measure(facts, record, dict(_read(folder, facts.unreadable)), prefix)
             return facts
         finally:
@@ -138,7 +145,9 @@ class Survey:
 
     def _facts(self, record: MountRecord, mounted: bool) -> StoreFacts:
         watched = mounted and self._watched and bool(record.id)
-        return _recorded(record, mounted, watched, self._settings.max_files, self._journal)
+        theirs = record.max_files if self._host and record.host != self._host else None
+        max_files = theirs or self._settings.max_files
+        return _recorded(record, mounted, watched, max_files, self._journal)
 
     def _measure(
         self, facts: StoreFacts, record: MountRecord, entries: dict[str, Entry], prefix: str
@@ -174,7 +183,13 @@ class Survey:
 def of_fleet(settings: Memory, records: Records, name: str | None = None) -> list[StoreFacts]:
     """Each store as its last mount was recorded. No folder is read, so the lists are empty."""
     return [
-        _recorded(record, not record.ended, not record.ended, settings.max_files, records)
+        _recorded(
+            record,
+            not record.ended,
+            not record.ended,
+            record.max_files or settings.max_files,
+            records,
+        )
         for record in records.latest_mounts()
         if not record.is_canary and _is_called(record, name)
     ]

@@ -89,6 +89,10 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     instructions: int = 0
     session_stores: int = 0
     holdings: Holdings = Holdings()
+    paths: tuple[str, ...] = ()
+    """Some of its files: those that no other mount on this host has named that day."""
+    max_files: int | None = None
+    """The host's `memory.max_files`."""
 
     def take_hooks_word(self, claimed: "MountRecord") -> None:
         for name in _FROM_THE_HOOK:

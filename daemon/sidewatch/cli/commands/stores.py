@@ -59,17 +59,30 @@ def stores(
     except SidewatchError as error:
         output.note(f"Going by the folders alone: {error}")
         journal = None
-    view = Survey(settings.memory, journal, bool(daemon_runs(state)))
+    view = Survey(settings.memory, journal, bool(daemon_runs(state)), settings.host)
     folder = survey.folder_of(name or "")
     if folder and os.path.join(*folder) in map(os.path.realpath, view.roots):
         folder = name = None
     found = [*filter(None, [view.at(*folder, prefix)])] if folder else view.stores(name, prefix)
     for root in view.unreadable_roots:
         output.note(f"Cannot read {root}. Run as the worker's user, or as root.")
+    if prefix != "/":
+        found = _on_disk(found)
     where = f"under {', '.join(view.roots or settings.memory.roots)} or in the journal"
     _print(found, name, path_prefix and prefix, where, as_json)
     if not found:
         output.note("--memory-root names another root.")
+
+
+def _on_disk(found: list[StoreFacts]) -> list[StoreFacts]:
+    """Return the stores whose folders were read. The journal has only the others' totals."""
+    why = "--path-prefix reads a store's folder, and there is none here for"
+    if unread := [facts.store for facts in found if not facts.on_disk]:
+        names = ", ".join(unread[:5]) + f" and {len(unread) - 5:,} more" * (len(unread) > 5)
+        if len(unread) == len(found):
+            raise SidewatchError(f"{why} {names}. `sidewatch memory pull` makes one")
+        output.note(f"Left out: {why} {names}.")
+    return [facts for facts in found if facts.on_disk]
 
 
 def _print(
