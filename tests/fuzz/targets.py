@@ -23,7 +23,7 @@ from sidewatch.traces import convention, own_values, shapes
 from sidewatch.traces.shapes import Status
 from sidewatch.worker import messages
 from sidewatch.worker.events import EventStream
-from sidewatch.worker.progress import Progress
+from sidewatch.worker.session_log import SessionLog
 from sidewatch.worker.tool_calls import ToolCalls
 from spans.pipeline import Pipeline
 
@@ -116,7 +116,7 @@ def _hear(pipeline, line):
     if message := wire.decode(line):
         assert wire.decode(msgspec.json.encode(message)) == message
     if isinstance(message, wire.Session):
-        pipeline.recorder.work_items.note(message.report)
+        pipeline.recorder.hook_reports.add(message.report)
         pipeline.after(0)
 
 
@@ -125,14 +125,14 @@ def events(data):
     whole, stream, size = list(EventStream().feed(data)), EventStream(), len(data) % 50 + 1
     pieces = (data[at : at + size] for at in range(0, len(data), size))
     assert repr([event for piece in pieces for event in stream.feed(piece)]) == repr(whole)
-    progress, calls = Progress("s", "w", 1e9, None), ToolCalls("s", "/nonexistent")
+    log, calls = SessionLog("s", "w", 1e9, None), ToolCalls("s", "/nonexistent")
     told = []
     for event in whole:
-        progress.read_event(event)
-        told += progress.news() + calls.read_event(event)
-    progress.stop()
+        log.read_event(event)
+        told += log.news() + calls.read_event(event)
+    log.stop(None)
     with _assembling() as pipeline:
-        for line in messages.lines(told + progress.news()).splitlines():
+        for line in messages.lines(told + log.news()).splitlines():
             _hear(pipeline, line)
     assert len(pipeline.runs()) == 1
 
@@ -147,7 +147,7 @@ class Target(NamedTuple):
 
 
 _RUNS = ("otlp/reader.py", "otlp/attributes.py", "pipeline/admission.py", "traces/*")
-_SESSIONS = ("pipeline/work_items.py", "traces/work_items.py")
+_SESSIONS = ("pipeline/work_items.py", "traces/work_items.py", "traces/assembly.py")
 TARGETS = {
     "protobuf": Target(
         protobuf,
@@ -171,6 +171,6 @@ TARGETS = {
         events,
         lambda _: seeds.event_streams(),
         mutations.json_lines,
-        ("worker/events.py", "worker/progress.py", *_SESSIONS),
+        ("worker/events.py", "worker/session_log.py", *_SESSIONS),
     ),
 }

@@ -31,6 +31,7 @@ class Pipeline:
     """Keyword arguments are tables of the settings file."""
 
     def __init__(self, folder, **settings):
+        settings = {"state_dir": str(folder)} | settings
         self.folder, self.settings = folder, toml_files.convert(settings, Settings, "settings")
         self.findings = []
         self._open()
@@ -70,6 +71,8 @@ class Pipeline:
         return response
 
     def after(self, seconds):
+        while self.recorder.hook_reports.has_work:  # They came before the wait.
+            self.recorder.close_due(time.monotonic())
         while self.recorder.close_due(time.monotonic() + seconds):
             pass
         return self.runs()

@@ -45,6 +45,7 @@ class Forward(Remote, frozen=True, kw_only=True):
     protocol: Literal["grpc", "http/protobuf"] = "grpc"
     compression: Literal["none", "gzip"] = "none"
     max_request_bytes: MessageSize = 4_000_000
+    excerpts: bool = False
 
     @property
     def label(self) -> str:

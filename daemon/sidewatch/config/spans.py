@@ -51,3 +51,4 @@ class Runs(Table, frozen=True):
     abandon_seconds: Interval = 3600
     max_open: Count = 100_000
     loop_calls: Annotated[int, Meta(ge=2, le=100)] = 8
+    excerpts: bool = True

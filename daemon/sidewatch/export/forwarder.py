@@ -10,7 +10,7 @@ from sidewatch.export import senders
 from sidewatch.export.courier import Courier
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.otlp import messages
+from sidewatch.otlp import messages, new_spans
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.text import plural
 
@@ -44,6 +44,7 @@ class Forwarder(Courier):
         self.patience += settings.timeout_seconds
         self._journal, self._reporter = journal, reporter
         self._limit, self._timeout = settings.max_request_bytes, settings.timeout_seconds
+        self._takes_excerpts = settings.excerpts
         self._fit = self._limit
         """The size of request that the back end has lately been able to take in time."""
         self._sender = senders.sender(settings)
@@ -113,12 +114,15 @@ class Forwarder(Courier):
         unsent = self._journal.unsent(self.position, self._fit)
         self._metrics.forward_oldest.set((self.label,), unsent.oldest)
         self.taken = unsent.last_id
-        if unsent.spans:
-            # Serialized requests, joined end to end, are one valid request.
-            self._pieces = [_Piece(b"".join(unsent.payloads), unsent.spans)]
+        # Serialized requests, joined end to end, are one valid request.
+        piece = _Piece(b"".join(unsent.payloads), unsent.spans)
+        if not self._takes_excerpts:
+            piece = _Piece(*new_spans.without_excerpts(*piece))
+        if piece.spans:
+            self._pieces = [piece]
         else:
             self.position = self.taken
-            if self._news.wait(IDLE_SECONDS):
+            if not unsent.spans and self._news.wait(IDLE_SECONDS):
                 self.stopping.wait(LINGER_SECONDS)
 
     def _send(self, piece: _Piece) -> None:

@@ -157,9 +157,6 @@ class Archive(Records):
     def open_traces(self) -> list[bytes]:
         return [trace_id for _, trace_id in sorted(self.spans.open_traces())]
 
-    def running_sessions(self) -> Iterator[Run]:
-        return self.spans.running_sessions() if self.hosts() else iter(())
-
     def hosts(self) -> list[Host]:
         own = Host(
             name=self._own_host,

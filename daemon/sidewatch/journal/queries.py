@@ -159,10 +159,6 @@ class Records(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def running_sessions(self) -> Iterator[Run]:
-        """Work items that only a hook has told of so far."""
-        return iter(())
-
     def runs_named(self, name: str) -> list[Run]:
         """By task, work or session id, or else by the start of a session, trace or run id."""
         by_task, by_session = list(self.runs(Filter(task=name))), self.runs(Filter(session=name))

@@ -103,11 +103,6 @@ class SpanReader:
     def open_traces(self) -> list[tuple[int, bytes]]:
         return self.db.execute("SELECT first_batch, trace_id FROM open_traces").fetchall()
 
-    def running_sessions(self) -> Iterator[Run]:
-        """The Anthropic work items that a hook has told of, and that are not runs yet."""
-        query = "SELECT running FROM work_items WHERE due IS NOT NULL ORDER BY due DESC"
-        return tables.records(self.db, Run, query)
-
     def last_revision(self) -> int:
         return int(self.db.execute("SELECT number FROM last_revision").fetchone()[0])
 

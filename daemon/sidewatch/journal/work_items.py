@@ -1,13 +1,10 @@
 """The table of spans.db that holds what is known of each Anthropic work item."""
 
-import math
 import sqlite3
 
 import msgspec
 
 from sidewatch.journal import tables
-from sidewatch.stores.sessions import Usage
-from sidewatch.traces.runs import Run
 from sidewatch.traces.work_items import WorkItem
 
 MAX_ITEMS_SEARCHED = 20
@@ -15,11 +12,9 @@ MAX_ITEMS_SEARCHED = 20
 
 
 class Row(msgspec.Struct):
-    seq: int
-    """0 until it is saved."""
     item: WorkItem
-    due: float | None
-    """When it becomes a run, if nothing more is heard of it. None once it has."""
+    seq: int = 0
+    """0 until it is saved."""
 
 
 class WorkItemTable:
@@ -27,34 +22,26 @@ class WorkItemTable:
         self._db = db
 
     def of_session(self, session_id: str) -> list[Row]:
-        """The latest first."""
+        """Return a session's latest work items, the newest first."""
         return self._rows(
             "session_id = ? ORDER BY began DESC LIMIT ?", session_id, MAX_ITEMS_SEARCHED
         )
 
-    def due(self, now: float) -> list[Row]:
-        return self._rows("due <= ? ORDER BY due LIMIT 1000", now)
+    def of_hook(self, trace_id: str) -> Row | None:
+        """Return the work item for which a hook chose this trace id."""
+        return next(iter(self._rows("hook_trace_id = ?", trace_id)), None)
 
-    def next_due(self) -> float:
-        [due] = self._db.execute("SELECT min(due) FROM work_items WHERE due IS NOT NULL").fetchone()
-        return math.inf if due is None else float(due)
+    def latest_of_hooks(self, most: int) -> list[Row]:
+        """Return the last work items that hooks reported, the oldest first."""
+        return self._rows("hook_trace_id IS NOT NULL ORDER BY seq DESC LIMIT ?", most)[::-1]
 
-    def usage_before(self, row: Row) -> Usage | None:
-        """The session's totals at the end of the last work item before this one that has any."""
-        if not row.item.report:
-            return None
-        earlier = "session_id = ? AND began < ? ORDER BY began DESC LIMIT ?"
-        rows = self._rows(earlier, row.item.session_id, row.item.period[0], MAX_ITEMS_SEARCHED)
-        reports = (each.item.report for each in rows if each.seq != row.seq)
-        return next((report.usage for report in reports if report and report.usage), None)
-
-    def save(self, row: Row, now: float, running: Run | None = None) -> None:
+    def save(self, row: Row, now: float) -> None:
         item = row.item
-        keys = row.seq or None, item.session_id, item.period[0], now, row.due
-        bodies = tables.body(item), tables.body(running) if running else None
-        query = "INSERT OR REPLACE INTO work_items VALUES (?,?,?,?,?,?,?)"
-        row.seq = self._db.execute(query, keys + bodies).lastrowid or row.seq
+        trace_id = item.assembly.report.trace_id if item.assembly else None
+        values = row.seq or None, item.session_id, item.period[0], now, tables.body(item), trace_id
+        query = "INSERT OR REPLACE INTO work_items VALUES (?,?,?,?,?,?)"
+        row.seq = self._db.execute(query, values).lastrowid or row.seq
 
     def _rows(self, where: str, *values: object) -> list[Row]:
-        rows = self._db.execute(f"SELECT seq, body, due FROM work_items WHERE {where}", values)
-        return [Row(seq, msgspec.json.decode(body, type=WorkItem), due) for seq, body, due in rows]
+        rows = self._db.execute(f"SELECT seq, body FROM work_items WHERE {where}", values)
+        return [Row(msgspec.json.decode(body, type=WorkItem), seq) for seq, body in rows]

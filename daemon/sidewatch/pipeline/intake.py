@@ -95,9 +95,9 @@ class Intake(Loop):
         self._reloaded = settings, convention
         self.wake()
 
-    def note_session(self, report: SessionReport) -> None:
-        """From any thread."""
-        self._recorder.work_items.note(report)
+    def note_session(self, report: SessionReport, worker_uid: int | None = None) -> None:
+        """Queue a hook's report of a work item. Any thread may call this."""
+        self._recorder.hook_reports.add(report, worker_uid)
         self.wake()
 
     def wind_down(self) -> None:
@@ -230,11 +230,8 @@ class Intake(Loop):
 
     def _wind_down(self, now: float) -> None:
         self._recorder.linking.patience = 0
-        # A daemon that reports to a fleet, or waits for a last scrape, may have no next start at
-        # which its runs could settle.
-        settings, early = self._settings, 0.0
-        if settings.fleet or settings.metrics.last_scrape_seconds:
-            early = settings.runs.settle_seconds + SPAN_DELAY_SECONDS + TICK_SECONDS
+        # There may be no next start at which the runs that have ended could settle.
+        early = self._settings.runs.settle_seconds + SPAN_DELAY_SECONDS + TICK_SECONDS
         if not self._recorder.close_due(now + early):
             self._publish()
             self.wound_down.set()

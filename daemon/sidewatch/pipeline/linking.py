@@ -59,7 +59,7 @@ class Linking:
         for seq, finding in self._unsent:
             known = self._spans.link(finding.change_id)
             waited = abs(wall - max(finding.time, self._began)) >= self.patience
-            if finding.change_id and not (known or waited):
+            if finding.change_id and not (finding.span_id or known or waited):
                 break
             ready.append((seq, finding.linked(known)))
         return ready

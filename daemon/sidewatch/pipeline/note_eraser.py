@@ -1,7 +1,8 @@
 """Take ended sessions' notes out of the stored spans, where an agent's shell can read them.
 
 A tool's arguments and results quote notes, and so do prompts and exception texts. A span loses
-all of those, and keeps its place in its run. The call that a finding names stays whole.
+all of those, and keeps its place in its run. The call that a finding names stays whole, and so does
+the excerpt of an error that a hook sent.
 """
 
 import time
@@ -14,6 +15,7 @@ from sidewatch.otlp.extracts import strip_content
 from sidewatch.otlp.messages import Request, spans_of
 from sidewatch.otlp.reader import Reader
 from sidewatch.stores.mounts import MountRecord
+from sidewatch.traces import hook_spans
 from sidewatch.traces.convention import Convention
 
 CURSOR = "notes erased"
@@ -108,7 +110,8 @@ class NoteEraser:
         request.DiscardUnknownFields()  # Among them the padding of an earlier pass.
         size = request.ByteSize()
         for span in spans:
-            if span.trace_id not in running and span.span_id.hex() not in named:
+            is_error_text = any(pair.key == hook_spans.ERROR for pair in span.attributes[:1])
+            if not (span.trace_id in running or span.span_id.hex() in named or is_error_text):
                 strip_content(span, self._reader.vocabulary)
         if request.ByteSize() != size:
             self._spans.overwrite(batch_id, _padded(request.SerializeToString(), len(payload)))

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import structlog
@@ -14,20 +14,22 @@ from sidewatch.findings.rules.spans import TOOL_LOOP
 from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SavedRuns, SpanJournal
-from sidewatch.journal.work_items import WorkItemTable
+from sidewatch.journal.work_items import Row, WorkItemTable
 from sidewatch.metrics.catalog import Catalog
-from sidewatch.otlp import finding_spans
+from sidewatch.otlp import decoding, finding_spans
 from sidewatch.otlp.reader import Reader, by_trace
-from sidewatch.pipeline import arrivals
+from sidewatch.pipeline import arrivals, work_items
 from sidewatch.pipeline.admission import Admission
 from sidewatch.pipeline.counting import Counting, by_shape
+from sidewatch.pipeline.excerpts import Excerpts
+from sidewatch.pipeline.hook_reports import HookReports
+from sidewatch.pipeline.hooked_sessions import HookedSessions, Leases
 from sidewatch.pipeline.linking import Linking
 from sidewatch.pipeline.tool_health import RUNS_RECALLED, ToolHealth
-from sidewatch.pipeline.work_items import WorkItems
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces.attribution import Attribution
-from sidewatch.traces.calls import COUNTS, Twins
-from sidewatch.traces.convention import Convention
+from sidewatch.traces.calls import Twins
+from sidewatch.traces.convention import Convention, matcher
 from sidewatch.traces.loops import SessionWatch
 from sidewatch.traces.open_traces import Closed, OpenTraces
 from sidewatch.traces.run_rules import disproved, span_finding
@@ -39,6 +41,8 @@ log = structlog.get_logger()
 CLOSE_SECONDS = 0.1
 """Closing runs gives way to waiting requests after this long."""
 MAX_FINDINGS_PER_COMMIT = 10_000
+SESSIONS_RECALLED = 1000
+"""How many of the work items that hooks reported are read back at a start."""
 _NO_RUN = (Role.FOREIGN, Role.POLL)
 
 
@@ -70,7 +74,12 @@ class Recorder:
         )
         self.traces = OpenTraces(settings.runs, convention, self._load)
         self.linking = Linking(Attribution(self.traces.by_id), memory, journal)
-        self.work_items = WorkItems(WorkItemTable(journal.db), settings.runs, convention)
+        self._work_items, self._excerpts = WorkItemTable(journal.db), Excerpts(settings, memory)
+        self.hook_reports = HookReports(self._work_items, self._excerpts)
+        self._hooked, self._leases = HookedSessions(self.traces.known), Leases()
+        for row in self._work_items.latest_of_hooks(SESSIONS_RECALLED):
+            if assembly := row.item.assembly:
+                self._hooked.add(assembly.report)
         self.configure(settings, convention)
         for first_batch, trace_id in journal.open_traces():
             self.traces.open(trace_id, first_batch, partial=True, now=time.monotonic())
@@ -78,13 +87,16 @@ class Recorder:
     def configure(self, settings: Settings, convention: Convention) -> None:
         self._mode, self._reader = settings.conventions.mode, Reader(convention)
         self.traces.settings, self.traces.convention = settings.runs, convention
-        self.work_items.settings, self.work_items.convention = settings.runs, convention
+        self._excerpts.configure(settings)
+        globs = settings.conventions.redact
+        self._redacted = matcher(globs) if globs else None
         self._host = settings.host
 
     def admission(self) -> Admission:
         return Admission(self._reader, self._mode, self.traces.known, self._journal.span_ids)
 
-    def commit(self, admission: Admission) -> None:
+    def commit(self, admission: Admission, rows: Sequence[Row] = ()) -> None:
+        """Save the admitted spans, and with them the work items that they were made from."""
         journal, now, wall = self._journal, time.monotonic(), time.time()
         groups = by_shape(chain.from_iterable(map(dict.values, admission.fresh.values())))
         opening = [
@@ -95,8 +107,10 @@ class Recorder:
         ]
         findings, unlisted = _findings(groups, wall)
         forwarded = _forwarded(admission, groups, wall)
-        if admission.accepted.count or admission.held.count:
+        if admission.accepted.count or admission.held.count or rows:
             with journal.transaction():
+                for row in rows:
+                    self._work_items.save(row, wall)
                 for pile in (admission.accepted, admission.held):
                     if pile.count:
                         payload, held = b"".join(pile.payloads), pile is admission.held
@@ -120,14 +134,17 @@ class Recorder:
         now, linking = time.monotonic(), self.linking
         if self._unsaved or self._loops or linking.has_work or linking.attribution.is_waiting:
             return now
-        work_item_due = now + self.work_items.next_due - time.time()
-        return min(self.traces.next_due, self._held_calls.next_due, work_item_due)
+        if self.hook_reports.has_work:
+            return now
+        return min(self.traces.next_due, self._held_calls.next_due)
 
     def close_due(self, now: float) -> bool:
         """Close runs and link changes. Returns True if there is more to do at once."""
         wall, deadline = time.time(), time.monotonic() + CLOSE_SECONDS
+        if self.hook_reports.has_work:
+            self._record_reports()
         self.linking.follow(now)
-        self._counting.tool_calls(self._held_calls.due(now))
+        self._counting.tool_calls(self._hooked.unreported(self._held_calls.due(now)))
         more = False
         if not self._unsaved:
             due = self.traces.due(now, wall)
@@ -136,29 +153,53 @@ class Recorder:
                 more = time.monotonic() > deadline
         if not more:
             self._parsed.cache_clear()
-        as_of = wall + now - time.monotonic()
-        if self._unsaved or self._loops or self.linking.has_work or self.work_items.has_work(as_of):
-            self._save_closed(wall, as_of)
+        if self._unsaved or self._loops or self.linking.has_work:
+            self._save_closed(wall)
         self._metrics.open_traces.set((), len(self.traces.by_id))
         self._metrics.dropped.add(("link",), self.linking.attribution.dropped)
         self.linking.attribution.dropped = 0
-        if dropped := self.work_items.dropped:
-            self.work_items.dropped -= dropped
+        if dropped := self.hook_reports.dropped:
+            self.hook_reports.dropped -= dropped
             self._metrics.dropped.add(("session_report",), dropped)
-        return more
+        return more or self.hook_reports.has_work
 
-    def _save_closed(self, wall: float, as_of: float) -> None:
+    def _record_reports(self) -> None:
+        """Make spans of what hooks have reported, and take them in like those of a request."""
+        assembled, admission = self.hook_reports.assemble(self._host), self.admission()
+        if payload := assembled.payload:
+            admission.admit(decoding.decode(decoding.Body(payload), 2**31, self._redacted).payload)
+        self.commit(admission, assembled.rows)
+        self.hook_reports.done(assembled)
+        for report in (row.item.assembly.report for row in assembled.rows if row.item.assembly):
+            self._hooked.add(report)
+            self._keep_open(
+                [bytes.fromhex(report.trace_id), self._leases.traces.get(report.work_id)]
+            )
+        if assembled.lost:
+            self._metrics.dropped.add(("session_event",), assembled.lost)
+        if assembled.unreadable:
+            self._metrics.dropped.add(("unreadable_event",), assembled.unreadable)
+
+    def _keep_open(self, trace_ids: Iterable[bytes | None]) -> None:
+        """Begin anew the wait after which these traces are abandoned."""
+        for trace_id in trace_ids:
+            if trace := self.traces.by_id.get(trace_id or b""):
+                self.traces.add(trace, {}, time.monotonic())
+
+    def _save_closed(self, wall: float) -> None:
         journal, outcomes = self._journal, [closed.outcome for closed in self._unsaved]
         with journal.transaction():
-            saved = self._save_runs(self.work_items.merge(outcomes, as_of), wall)
+            patience = self.traces.settings.abandon_seconds
+            merged = work_items.merge(outcomes, self._work_items, self._hooked, patience, wall)
+            saved = self._save_runs(merged.runs, wall)
             if saved.replaced:
                 journal.withdraw_findings(disproved(saved.replaced, outcomes))
             journal.mark_closed([(c.first_batch, c.trace_id) for c in self._unsaved if c.finished])
-            findings = self._save(self._loops + [f for o in outcomes for f in o.findings], wall)
+            findings = self._save(self._loops + merged.findings, wall)
             from_memory = self.linking.save(wall)
             self._send([finding for _, finding in from_memory], wall)
         self.linking.saved(from_memory)
-        self.work_items.saved()
+        self._excerpts.note([*findings, *(finding for _, finding in from_memory)])
         lone_calls = {
             c.trace_id: c.outcome.lone_calls for c in self._unsaved if c.outcome.lone_calls
         }
@@ -178,7 +219,7 @@ class Recorder:
         self._counting.runs(saved, derived_cycles, wall)
         self._tool_health.add(saved.written)
         for trace_id, calls in lone_calls.items():
-            unmetered = [c for c in calls if c.text("session_id") not in self.work_items.metered]
+            unmetered = [c for c in calls if c.text("session_id") not in self._hooked]
             self._counting.lone_calls(trace_id.hex(), unmetered, self.traces.convention.price_list)
 
     def _save_runs(self, runs: list[Run], wall: float) -> SavedRuns:
@@ -215,12 +256,11 @@ class Recorder:
         arrived = arrivals.sort_out(fresh, groups, known, self._twins)
         if arrived.repeats or any(shape.outcome_below for shape in groups):  # Some may have failed.
             groups = by_shape(chain.from_iterable(groups.values()))
-        self._counting.tool_calls(self._held_calls.exchange(arrived, now))
-        repeats = arrived.repeats
-        if metered := self.work_items.metered:
-            calls = (s for shape in groups if shape.role is Role.MODEL for s in groups[shape])
-            repeats |= {id(call): COUNTS for call in calls if call.text("session_id") in metered}
-        self._counting.spans(groups, repeats)
+        decided = self._held_calls.exchange(arrived, now)
+        self._counting.tool_calls(self._hooked.unreported(decided))
+        self._keep_open(self._leases.renewed_by(groups))
+        groups = self._hooked.without_repeats(groups)
+        self._counting.spans(groups, arrived.repeats)
         self._offer(groups)
         limit = self.traces.settings.loop_calls
         found = arrivals.loops(fresh, groups, known, self._sessions, limit)
@@ -244,8 +284,8 @@ class Recorder:
     def _offer(self, groups: dict[Shape, list[Span]]) -> None:
         attribution, calls = self.linking.attribution, []
         for shape, spans in groups.items():
-            if shape.role is Role.TOOL and not shape.bad_time:
-                calls += spans
+            if shape.role is Role.TOOL and not shape.bad_time and shape.tool_kind != "service":
+                calls += spans if shape.from_hook else self._hooked.unreported(spans)
             elif shape.role is Role.STORE:
                 for span in spans:
                     attribution.saw_store(span)

@@ -120,7 +120,9 @@ def _write(
     lines = diff.lines[2 * (1 + (finding.path or "").count("\n")) :]
     added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
     shown = lines[:MAX_DIFF_LINES] if content else []
-    arguments = stories.arguments(finding) if content and may_quote(records, finding) else None
+    arguments = (
+        stories.call_content(finding).sent if content and may_quote(records, finding) else None
+    )
     return Write(finding, added, removed, shown, len(lines) - len(shown), diff.note, arguments)
 
 

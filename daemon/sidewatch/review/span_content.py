@@ -1,5 +1,7 @@
 """The prompts, arguments, results and exceptions in a span, with secrets masked."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +11,8 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from sidewatch.content import Scanner
 from sidewatch.otlp.messages import to_value
 from sidewatch.otlp.reader import Reader, event_pairs
-from sidewatch.traces import dialects
+from sidewatch.traces import dialects, hook_spans
+from sidewatch.traces.run_rules import is_session_call
 from sidewatch.traces.spans import Role, Span
 
 _FIELDS = {Role.MODEL: ("context", "response"), Role.TOOL: ("arguments", "result")}
@@ -20,6 +23,37 @@ class Content(NamedTuple):
     received: str | None
     exception: str | None
     stacktrace: str | None
+
+
+class CallContents:
+    """The content of the calls that a hook reported, whose own spans hold none.
+
+    It is in the excerpt spans below them, or whole in a worker's span of the same call.
+    """
+
+    def __init__(self, reader: Reader, scanner: Scanner) -> None:
+        self._scanner, self._reader = scanner, ContentReader(reader, scanner)
+        self._excerpts: defaultdict[bytes, dict[str, str]] = defaultdict(dict)
+        self._exported: dict[str | None, tuple[Span, Any]] = {}
+
+    def add(self, spans: Iterable[Span], encoded: Mapping[bytes, Any]) -> None:
+        """Take in spans. `encoded` has each as `by_trace` gives it, by its id."""
+        for span in spans:
+            if span.shape.name == hook_spans.EXCERPT:
+                for pair in map(KeyValue.FromString, encoded[span.span_id].attributes[:]):
+                    self._excerpts[span.parent_id][pair.key] = pair.value.string_value
+            elif is_session_call(span) and (call_id := span.text("call_id")):
+                self._exported[call_id] = span, encoded[span.span_id]
+
+    def of(self, span_id: bytes, call_id: str | None) -> Content:
+        pieces = {key: self._scanner.mask(text) for key, text in self._excerpts[span_id].items()}
+        whole = Content(None, None, None, None)
+        if call_id in self._exported:
+            whole = self._reader.read(*self._exported[call_id])
+        return whole._replace(
+            sent=whole.sent or pieces.get(hook_spans.ARGUMENTS),
+            exception=pieces.get(hook_spans.ERROR) or whole.exception,
+        )
 
 
 class ContentReader:

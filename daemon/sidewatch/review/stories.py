@@ -1,5 +1,6 @@
 """One run as a tree of steps, read back from its spans."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
@@ -12,8 +13,8 @@ from sidewatch.findings.records import Change, Finding
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.otlp import finding_spans
 from sidewatch.otlp.reader import Reader, by_trace
-from sidewatch.review.span_content import ContentReader
-from sidewatch.traces import convention, grouping, run_rules, runs, usage
+from sidewatch.review.span_content import CallContents, Content, ContentReader
+from sidewatch.traces import convention, grouping, hook_spans, run_rules, runs
 from sidewatch.traces.dialects import anthropic
 from sidewatch.traces.grouping import Group
 from sidewatch.traces.open_traces import bounded
@@ -26,8 +27,8 @@ MAX_OPEN_TRACES = 1000
 TEARDOWN_SECONDS = 60
 """How long after a run's end a finding in its session still belongs to it."""
 NO_ARGUMENTS = (
-    "not recorded; an Anthropic worker records them with"
-    " ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
+    "not recorded. The hook's are kept where the agent's shell cannot read the journal, and a"
+    " worker exports its own with ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
 )
 
 Kind = Literal["run", "cycle", "model", "tool", "other"]
@@ -50,6 +51,10 @@ class Step(msgspec.Struct, kw_only=True, omit_defaults=True):
     action: str | None = None
     tool: str | None = None
     tool_call_id: str | None = None
+    thread_id: str | None = None
+    """Of the sub-agent that made a call in a Managed Agents session."""
+    not_seen: str | None = None
+    """What the hook missed of this step, in words."""
     input_tokens: int = 0
     output_tokens: int = 0
     exception: str | None = None
@@ -84,48 +89,72 @@ class Story(msgspec.Struct, kw_only=True):
 class Stories:
     def __init__(self, records: Records, settings: Settings) -> None:
         self._records, self._reader = records, Reader(convention.load(settings.conventions))
-        self._content = ContentReader(self._reader, settings.content.scanner())
+        self._scanner = settings.content.scanner()
+        self._content = ContentReader(self._reader, self._scanner)
 
     def open_runs(self, every: bool = False) -> Iterator[tuple[Run, bool]]:
         """The runs that have not closed, as they stand, and whether each is still going.
 
         Only the newest open traces are read, unless `every` is set.
         """
-        sessions = {run.session_id: run for run in self._records.running_sessions()}
         traces = self._records.open_traces()[0 if every else -MAX_OPEN_TRACES :]
         parts = (traces[i : i + MAX_OPEN_TRACES] for i in range(0, len(traces), MAX_OPEN_TRACES))
+        found = []
         for encoded in (each for part in parts for each in self._encoded(part).values()):
             spans = bounded(self._reader.read_encoded(encoded))[0]
             for group in grouping.group(spans)[0]:
                 run = runs.summarize(Parts.of(group, spans), self._reader.convention)
-                if run.dialect == anthropic.NAME and (told := sessions.pop(run.session_id, None)):
-                    run = replace(run, models=told.models, **usage.fields(told.usage))
-                yield run, group.root is None or group.tentative
-        yield from ((run, run.status == "unknown") for run in sessions.values())
+                found.append((run, group.root is None or group.tentative))
+        hooked = {run.work_id for run, _ in found if _is_from_hook(run)}
+        for run, is_going in found:
+            is_exported = run.dialect == anthropic.NAME and run.work_id
+            if not (is_exported and (run.work_id in hooked or self._has_hook_record(run))):
+                yield run, is_going
+
+    def _has_hook_record(self, run: Run) -> bool:
+        """True if the hook's run of this work item has closed, just before the worker's own."""
+        return any(
+            map(_is_from_hook, self._records.runs(Filter(task=run.work_id, since=run.started)))
+        )
 
     def tell(self, run: Run, is_open: bool = False) -> Story:
         trace_ids = [run.trace_id, *run.call_traces]
-        found = self._encoded(map(bytes.fromhex, trace_ids))
-        encoded = [pair for pairs in found.values() for pair in pairs]
-        spans = bounded(self._reader.read_encoded(encoded))[0]
+        spans, messages = self._read(map(bytes.fromhex, trace_ids))
         groups, loose = grouping.group(spans)
         own = next((group for group in groups if group.run_id.hex() == run.run_id), None)
-        if own is None and run.dialect == anthropic.NAME:
-            own = _session(run, groups, loose)
-        nested = [group for group in groups if group is not own]
+        if _is_from_hook(run):  # Its record may have the ids of the worker's span.
+            own = next((g for g in groups if any(s.shape.from_hook for s in g.members)), own)
+        elif run.dialect == anthropic.NAME:
+            own = _with_lone_calls(run, own, groups, loose)
+        nested = [group for group in groups if group is not own and not _is_from_hook(run)]
         others = {s.span_id.hex() for group in nested for s in (*group.members, *group.layers)}
         others -= {span.span_id.hex() for span in own.members} if own else set()
-        messages = {message.span_id: message for _, message in encoded}
         findings = {f.id: f for each in trace_ids for f in self._records.findings_in(each)}
         findings |= {f.id: f for f in self._of_session(run, is_open)}
         changes = {c.id: c for each in trace_ids for c in self._records.changes_in(each)}
+        root = self._tree(run, own, spans, messages) if own else None
+        if root and _is_from_hook(run):
+            self._add_call_contents(root, spans, messages, is_open)
         return Story(
             run=run,
             is_open=is_open,
-            root=self._tree(run, own, spans, messages) if own else None,
+            root=root,
             findings=[finding for finding in findings.values() if finding.span_id not in others],
             changes=[change for change in changes.values() if change.span_id not in others],
         )
+
+    def _add_call_contents(
+        self, root: Step, spans: Spans, messages: dict[bytes, Any], is_open: bool
+    ) -> None:
+        contents = CallContents(self._reader, self._scanner)
+        contents.add(spans.values(), messages)
+        if is_open:  # The worker's own trace is not tied to the run yet.
+            contents.add(*self._open_spans)
+        for step in root.walk():
+            if step.tool_call_id:
+                content = contents.of(bytes.fromhex(step.span_id), step.tool_call_id)
+                step.sent, step.received = content.sent, content.received
+                step.exception = content.exception if step.failed else None
 
     def _of_session(self, run: Run, is_open: bool) -> Iterable[Finding]:
         """Return the findings that name no trace, from a run's session while it ran."""
@@ -135,15 +164,34 @@ class Stories:
         during = Filter(session=run.session_id, since=run.started, until=until)
         return (finding for finding in self._records.findings(during) if not finding.trace_id)
 
-    def arguments(self, finding: Finding) -> str | None:
-        """Of its tool call, with secrets masked. `NO_ARGUMENTS` says how to get missing ones."""
-        if finding.link != "tool_call" or not finding.trace_id:
-            return None
-        for pair in self._encoded([trace_id := bytes.fromhex(finding.trace_id)]).get(trace_id, ()):
-            if pair[1].span_id.hex() == finding.span_id:
-                for span in self._reader.read_encoded([pair]):
-                    return self._content.read(span, pair[1]).sent
-        return None
+    def call_content(self, finding: Finding) -> Content:
+        """Return what is kept of the tool call that a finding names, with secrets masked."""
+        if not (finding.trace_id and finding.span_id and finding.tool):
+            return Content(None, None, None, None)
+        spans, messages = self._read([bytes.fromhex(finding.trace_id)])
+        span_id = bytes.fromhex(finding.span_id)
+        if (span := spans.get(span_id)) and not span.shape.from_hook:
+            return self._content.read(span, messages[span_id])
+        contents = CallContents(self._reader, self._scanner)
+        contents.add(spans.values(), messages)
+        if finding.session_id and not contents.of(span_id, None).sent:
+            later = self._records.runs(Filter(session=finding.session_id, since=finding.time))
+            exported = (each for run in later for each in (run.trace_id, *run.call_traces))
+            spans, messages = self._read(map(bytes.fromhex, exported))
+            contents.add(spans.values(), messages)
+            contents.add(*self._open_spans)
+        return contents.of(span_id, finding.tool_call_id)
+
+    @functools.cached_property
+    def _open_spans(self) -> tuple[list[Span], dict[bytes, Any]]:
+        spans, messages = self._read(self._records.open_traces()[-MAX_OPEN_TRACES:])
+        return list(spans.values()), messages
+
+    def _read(self, trace_ids: Iterable[bytes]) -> tuple[Spans, dict[bytes, Any]]:
+        """Return the spans of some traces by their ids, both decoded and as they are stored."""
+        encoded = [pair for pairs in self._encoded(trace_ids).values() for pair in pairs]
+        messages = {message.span_id: message for _, message in encoded}
+        return bounded(self._reader.read_encoded(encoded))[0], messages
 
     def _encoded(self, trace_ids: Iterable[bytes]) -> dict[bytes, list[tuple[Service, Any]]]:
         """Traces share their batches, so each batch is read once for all of them."""
@@ -181,6 +229,9 @@ class Stories:
             (parent if parent and len(above) < MAX_DEPTH else root).steps.append(
                 steps[span.span_id]
             )
+        for step in (steps[cycle.span_id] for cycle in cycles.all if cycle.shape.from_hook):
+            if not any(each.kind == "model" for each in step.steps):
+                step.not_seen = "its model request"
         _add_up_tokens(root)
         root.input_tokens, root.output_tokens = run.input_tokens, run.output_tokens
         return root
@@ -203,7 +254,7 @@ class Stories:
         step = Step(
             span_id=span.span_id.hex(),
             kind=kind,
-            label=f"tool {shape.tool}" if kind == "tool" else shape.name.removeprefix("agent."),
+            label=_label(span),
             started=(span.end_ns if shape.bad_time == "start" else span.start_ns) / 1e9,
             seconds=span.seconds,
             failed=shape.failed,
@@ -211,6 +262,8 @@ class Stories:
             action=shape.action or ("terminated" if shape.terminated else None),
             tool=shape.tool or None,
             tool_call_id=span.text("call_id"),
+            thread_id=span.text("thread_id"),
+            not_seen=shape.not_seen or None,
             input_tokens=span.count("input"),
             output_tokens=span.count("output"),
         )
@@ -220,12 +273,29 @@ class Stories:
         return step
 
 
-def _session(run: Run, groups: list[Group], loose: list[Span]) -> Group | None:
-    """A work item whose record is not named after a span: it has none, or that came late."""
-    spans = loose + [span for group in groups for span in group.members]
-    calls = [s for s in spans if run_rules.is_session_call(s)]
+def _is_from_hook(run: Run) -> bool:
+    return run.dialect == OWN and bool(run.work_id)
+
+
+def _with_lone_calls(
+    run: Run, own: Group | None, groups: list[Group], loose: list[Span]
+) -> Group | None:
+    """Return a work item's spans with the calls of its session that lie in other traces."""
+    elsewhere = loose + [span for group in groups if group is not own for span in group.members]
+    calls = [span for span in elsewhere if run_rules.is_session_call(span)]
     calls = [call for call in calls if call.text("session_id") == run.session_id]
+    if own:
+        return replace(own, members=own.members + calls) if run.call_traces else own
     return Group(bytes.fromhex(run.run_id), None, calls) if calls else None
+
+
+def _label(span: Span) -> str:
+    shape = span.shape
+    if shape.tool:
+        return f"tool {shape.tool}"
+    if shape.name == hook_spans.UNSEEN_REQUESTS:
+        return "model requests that were not seen"
+    return shape.name.removeprefix("agent.")
 
 
 def _worth_showing(members: list[Span], spans: Spans) -> list[Span]:
@@ -241,7 +311,7 @@ def _worth_showing(members: list[Span], spans: Spans) -> list[Span]:
         span
         for span in members
         if span.shape.role in _KINDS
-        or span.shape.dialect == OWN
+        or (span.shape.dialect == OWN and span.shape.role is not Role.LEASE)
         or (
             span.shape.failed
             and span.span_id not in passed_on

@@ -39,7 +39,8 @@ def _ending(story: Story) -> str:
             f" in {plural(run.cycles, 'cycle')}" if run.cycles else ""
         )
     if run.status == "unknown":
-        why = "is not visible from the worker" if run.dialect == "anthropic" else "was not recorded"
+        is_work_item = run.dialect == "anthropic" or run.work_id
+        why = "is not visible from the worker" if is_work_item else "was not recorded"
         return f"Run {run.name} ended, but its outcome {why}"
     cause = f"{run.failure_class} ({run.disposition})"
     if run.failure_class == "cycle_budget_exceeded":
@@ -66,6 +67,8 @@ def advice(story: Story) -> str:
         and not (story.is_open or run.stop_reason)
     ):
         return "With the Python hook or `sidewatch wrap`, sidewatch sees how a session ends."
+    if run.failure_class == "result_refused":
+        return "The API refused the tool's result, so the session still waits for one."
     if run.failure_class == "unclassified" and run.cause and run.dialect != "agent":
         return f"No failure class is known for {run.cause}, so it counts as a bug."
     if run.failure_class == "unclassified":

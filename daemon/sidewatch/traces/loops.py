@@ -41,6 +41,7 @@ class Loop(NamedTuple):
             reason=self.reason,
             tool=call.shape.tool,
             tool_call_id=call.text("call_id"),
+            cycle_index=(call.own or {}).get("cycle"),
             session_id=session_id,
             trace_id=call.trace_id.hex(),
             span_id=call.span_id.hex(),

@@ -89,7 +89,7 @@ class Run(Record, frozen=True, kw_only=True):
     usage_from_totals: bool = False
     """No model call told its tokens, but the run, its cycles or its session did."""
     call_traces: tuple[str, ...] = ()
-    """Further traces that hold its calls, from a worker that makes no span for a work item."""
+    """Further traces of the same work item, which its worker exported."""
 
     @property
     def name(self) -> str:
@@ -135,11 +135,11 @@ def summarize(parts: Parts, convention: Convention, loops: tuple[str, ...] = ())
         task_id=_first(named, "task_id"),
         task_kind=next((span.shape.task_kind for span in named if span.shape.task_kind), None),
         session_id=_first(named, "session_id"),
-        work_id=lead.text("work_id"),
+        work_id=_first(named, "work_id"),
         store_ids=tuple(sorted(calls.store_ids)[:MAX_STORES]) if calls.store_ids else (),
         last_cycle=cycles.number(cycles.all[-1]) if cycles.all else None,
         loops=loops,
-        tool_errors=_tool_errors(calls.tools),
+        tool_errors=tool_errors(calls.tools),
         **_agent(named, lead.service),
         **times(timed),
         **_outcome(parts, convention),
@@ -188,7 +188,8 @@ def tool_fields(use: dict[str, ToolUse]) -> dict[str, Any]:
     }
 
 
-def _tool_errors(calls: list[Span]) -> dict[str, dict[str, int]]:
+def tool_errors(calls: list[Span]) -> dict[str, dict[str, int]]:
+    """Return the commonest types of error of each tool, with their counts."""
     errors: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for call in calls:
         shape = call.shape

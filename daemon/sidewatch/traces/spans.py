@@ -96,6 +96,12 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     """A run whose span shows that it returned an answer to its caller."""
     agent_by_name: bool = False
     """A run that may be marked as one only for its name. With no call below it, it is a step."""
+    from_hook: bool = False
+    """sidewatch made the span from a hook's log."""
+    tool_kind: str = ""
+    """Of a call in a hook's log: `file`, `worker` or `service`."""
+    not_seen: str = ""
+    """What a hook missed of the span's subject, in words."""
     action: str = ""
     terminated: bool = False
     cycle_index: int | None = None

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 
-from sidewatch.traces import checks, dialects
+from sidewatch.traces import checks, dialects, hook_spans
 from sidewatch.traces.convention import AttributeRule, Convention, Fields
 from sidewatch.traces.dialects import anthropic, genai
 from sidewatch.traces.spans import Value
@@ -28,10 +28,12 @@ _FIELDS_BY_VALUE = (
 class Vocabulary:
     def __init__(self, convention: Convention) -> None:
         self.keys = {genai.CONVERSATION, genai.CACHE_WRITE_1H, VIOLATIONS_KEY, *anthropic.IDS}
-        self.keys.update(genai.ANSWERS)
+        self.keys.update(
+            genai.ANSWERS, hook_spans.HASHES, [hook_spans.THREAD, hook_spans.CALL_CYCLE]
+        )
         self.by_value = {EXCEPTION_TYPE}
         """A shape depends on their values. Of the other keys, only the type of the value counts."""
-        self.unique: set[str] = set()
+        self.unique: set[str] = set(hook_spans.HASHES)
         """Their values differ on every span."""
         content = set(genai.ANSWERS)
         self.excerpts: dict[str, Callable[[str], str]] = {}

@@ -1,163 +1,145 @@
-"""An Anthropic work item as one run, from its spans and from what the hook saw of its session."""
+"""One Anthropic work item as one run, though a hook, a poller and a worker may each tell of it."""
 
+import math
+from collections import Counter
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from sidewatch.findings.failure_classes import CYCLE_BUDGET_EXCEEDED, UNCLASSIFIED
 from sidewatch.findings.records import stable_id
-from sidewatch.stores import sessions
-from sidewatch.stores.sessions import SessionReport
-from sidewatch.text import cut
-from sidewatch.traces import endings, runs, usage
-from sidewatch.traces.convention import Convention
+from sidewatch.traces import runs
+from sidewatch.traces.assembly import Assembly
 from sidewatch.traces.dialects import anthropic
 from sidewatch.traces.runs import Run
-from sidewatch.traces.shapes import UNKNOWN
-from sidewatch.traces.spans import MAX_TEXT, Span
+from sidewatch.traces.spans import Span
 
 MAX_CALL_TRACES = 1000
-
-_EVALUATIONS = {
-    "max_iterations_reached": CYCLE_BUDGET_EXCEEDED,
-    "failed": "outcome_failed",
-    "interrupted": "cancelled",
-}
+_OUTCOME = ("status", "failure_class", "disposition", "cause")
+_CALLS = ("tools", "tool_calls", "failed_tool_calls", "tool_use", "tool_errors", "loops")
 
 
 class WorkItem(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """Either source may come first, or alone. Stored as JSON."""
+    """What each source has said of a work item. They come in any order. Stored as JSON."""
 
     session_id: str
-    report: SessionReport | None = None
+    assembly: Assembly | None = None
+    """Present once a hook has reported it."""
+    from_hook: Run | None = None
+    """The run that the hook's spans came to."""
     from_spans: Run | None = None
+    """The run of the SDK's span for the work item, which a worker or a poller makes."""
     has_own_span: bool = False
+    """That span has come. Otherwise `from_spans` is only what was below it."""
+    from_calls: Run | None = None
+    """The calls that were each a trace by itself, as those of `handle_item()` are."""
     saved_as: tuple[str, str] | None = None
     """The trace id and run id of its record, which stay once it has one."""
 
     @property
     def work_id(self) -> str | None:
-        reported = self.report.work_id if self.report else None
-        return reported or (self.from_spans.work_id if self.from_spans else None)
+        if self.assembly:
+            return self.assembly.report.work_id
+        return next((run.work_id for run in self._runs() if run.work_id), None)
 
     @property
     def period(self) -> tuple[float, float]:
-        times = [self.report.began, self.report.time] if self.report else []
-        if self.from_spans and self.from_spans.ended:
-            times += [self.from_spans.started, self.from_spans.ended]
+        """The first and the last time at which it is known to have gone on."""
+        times = [each for run in self._runs() if run.ended for each in (run.started, run.ended)]
+        if self.assembly:
+            times += [self.assembly.report.began, self.assembly.report.time]
         return min(times, default=0), max(times, default=0)
 
     @property
     def is_over(self) -> bool:
-        return self.has_own_span or bool(self.report and self.report.stopped)
+        if self.assembly:
+            return self.assembly.report.stopped
+        if not (self.has_own_span and self.from_spans):
+            return False
+        # A poller that only hands the item on ends its span before the first call.
+        first_call = self.from_calls.started if self.from_calls else math.inf
+        return bool(self.from_spans.tool_calls) or first_call <= self.from_spans.ended
 
-    def may_be(self, work_id: str | None, start: float, end: float, patience: float) -> bool:
+    def overlaps(self, start: float, end: float, patience: float = 0) -> bool:
         """`patience` is how long an item that is not known to be over may have been silent."""
-        if work_id and self.work_id:
-            return work_id == self.work_id
         first, last = self.period
         return end >= first and start <= last + (0 if self.is_over else patience)
 
     def add_calls(self, calls: list[Span]) -> None:
-        """Of one trace, from a worker that makes no span for the work item."""
-        first, run = calls[0], self.from_spans
-        trace_id, times = first.trace_id.hex(), runs.times(calls)
-        use = runs.tool_use(calls)
-        if run is None:
-            service, version = first.service
-            run = replace(self._bare(), trace_id=trace_id, service=service, service_version=version)
-        elif trace_id == run.trace_id or trace_id in run.call_traces:
-            return
-        else:
-            for tool, (count, failed, took) in run.tool_use.items():
-                more = use.get(tool, (0, 0, 0))
-                use[tool] = count + more[0], failed + more[1], took + more[2]
-            times = {
-                "started": min(run.started, times["started"] or run.started),
-                "ended": max(run.ended, times["ended"]),
-            }
-            run = replace(run, call_traces=(*run.call_traces, trace_id)[-MAX_CALL_TRACES:])
-        self.from_spans = replace(run, **times, **runs.tool_fields(use))
+        """Add the calls of one trace, unless they were added before."""
+        new, known = _run_of_calls(self.session_id, calls), self.from_calls
+        if not any(new.trace_id in (run.trace_id, *run.call_traces) for run in self._runs()):
+            self.from_calls = _joined(known, new) if known else new
 
-    def as_run(self, earlier: sessions.Usage | None, convention: Convention) -> Run:
-        """`earlier` is the session's usage at the end of the last work item that was seen."""
-        run, report = self.from_spans or self._bare(), self.report
-        if self.saved_as and self.saved_as != (run.trace_id, run.run_id):
+    def as_run(self) -> Run | None:
+        """Return its one record, or None while the hook's run has yet to close."""
+        exported = self.from_spans or self.from_calls
+        if self.from_spans and self.from_calls:
+            exported = _joined(self.from_spans, self.from_calls)
+        run = None if self.assembly else exported
+        if self.from_hook:
+            run = _with_detail(self.from_hook, exported) if exported else self.from_hook
+        if run and self.saved_as and self.saved_as != (run.trace_id, run.run_id):
             trace_id, run_id = self.saved_as
-            more = () if trace_id == run.trace_id else (run.trace_id,)
-            run = replace(run, trace_id=trace_id, run_id=run_id, call_traces=more + run.call_traces)
-        if not report:
-            return run
-        fields = _usage(report, earlier or report.usage_before, convention)
-        # A worker that failed or died says more than a session that was last seen going well.
-        outcome = _outcome(report, convention)
-        if run.status == "unknown" or outcome["status"] == "failure":
-            fields |= outcome
-        if not self.has_own_span:
-            fields["started"], fields["ended"] = self.period
-        return replace(run, work_id=self.work_id, **fields)
+            others = tuple(each for each in (run.trace_id, *run.call_traces) if each != trace_id)
+            return replace(run, trace_id=trace_id, run_id=run_id, call_traces=others)
+        return run
 
-    def _bare(self) -> Run:
-        started, ended = self.period
-        run_id = stable_id(self.session_id, started)
-        return Run(
-            trace_id=run_id + stable_id(run_id),
-            run_id=run_id,
-            dialect=anthropic.NAME,
-            status="unknown",
-            started=started,
-            ended=ended,
-            cycles=0,
-            session_id=self.session_id,
-        )
+    def _runs(self) -> list[Run]:
+        return [run for run in (self.from_hook, self.from_spans, self.from_calls) if run]
 
 
-def _outcome(report: SessionReport, convention: Convention) -> dict[str, Any]:
-    reason = report.stop_reason
-    failure_class, cause = endings.failure_class(reason or ""), report.refusal_category or reason
-    gave_up = report.retry_status in ("exhausted", "terminal") and reason is None
-    if gave_up or reason == "retries_exhausted" or report.retry_status == "terminal":
-        failure_class = report.error_type or failure_class or UNCLASSIFIED
-        cause = report.error_type or reason
-    elif reason == "end_turn" and report.evaluation in _EVALUATIONS:
-        failure_class, cause = _EVALUATIONS[report.evaluation], report.evaluation
-    if report.mount_failure:
-        failure_class, cause = "mount_failed", str(report.mount_failure)
-    if not failure_class:
-        return {"status": "success" if reason == "end_turn" else "unknown", "stop_reason": reason}
-    return {
-        "status": "failure",
-        "stop_reason": reason,
-        "failure_class": cut(failure_class, MAX_TEXT),
-        "disposition": convention.disposition(failure_class),
-        "cause": cause,
+def _run_of_calls(session_id: str, calls: list[Span]) -> Run:
+    service, times = calls[0].service, runs.times(calls)
+    return Run(
+        trace_id=calls[0].trace_id.hex(),
+        run_id=stable_id(session_id, times["started"]),
+        dialect=anthropic.NAME,
+        status="unknown",
+        cycles=0,
+        session_id=session_id,
+        service=service.name,
+        service_version=service.version,
+        agent=service.name,
+        agent_version=service.version,
+        tool_errors=runs.tool_errors(calls),
+        **times,
+        **runs.tool_fields(runs.tool_use(calls)),
+    )
+
+
+def _joined(run: Run, more: Run) -> Run:
+    """Return `run` with the tool calls of `more` added, and lasting as long as both."""
+    use, errors = dict(run.tool_use), dict(run.tool_errors)
+    for tool, (count, failed, took) in more.tool_use.items():
+        known = use.get(tool, (0, 0, 0))
+        use[tool] = known[0] + count, known[1] + failed, known[2] + took
+    fields = runs.tool_fields(use)
+    for tool in more.tool_errors.keys() & fields["tool_use"].keys():
+        both = Counter(errors.get(tool)) + Counter(more.tool_errors[tool])
+        errors[tool] = dict(both.most_common(runs.MAX_ERRORS_OF_A_TOOL))
+    return replace(
+        run,
+        started=min(run.started or more.started, more.started or run.started),
+        ended=max(run.ended, more.ended),
+        call_traces=(*run.call_traces, more.trace_id, *more.call_traces)[-MAX_CALL_TRACES:],
+        tool_errors=errors,
+        **fields,
+    )
+
+
+def _with_detail(run: Run, exported: Run) -> Run:
+    """Return the hook's run with what only the worker's own spans know."""
+    fields: dict[str, Any] = {
+        "service": exported.service or run.service,
+        "service_version": exported.service_version,
+        "store_ids": exported.store_ids,
+        "call_traces": (exported.trace_id, *exported.call_traces),
     }
-
-
-def _usage(
-    report: SessionReport, before: sessions.Usage | None, convention: Convention
-) -> dict[str, Any]:
-    """The API's counts are the session's so far, and only what is new belongs to this item."""
-    fields: dict[str, Any] = {"models": (report.model,)} if report.model else {}
-    if (now := report.usage) is None:
-        return fields
-    then = before or sessions.Usage()
-
-    def new(name: str) -> int:
-        return max(0, (getattr(now, name) or 0) - (getattr(then, name) or 0))
-
-    read, written, model = new("cache_read_tokens"), new("cache_write_tokens"), report.model
-    counts = {
-        "input": new("input_tokens") + read + written,
-        "output": new("output_tokens"),
-        "cache_read": read,
-        "cache_write": written,
-    }
-    if not any(counts.values()) and now.cost_cents is None:
-        return fields
-    by_model = usage.by_model([(model or UNKNOWN, counts)], convention.price_list, per_call=False)
-    # A total of the service's is usable only if the one before is known too, or nothing was spent.
-    if now.cost_cents is not None and (then.cost_cents is not None or then == sessions.Usage()):
-        by_model[model or UNKNOWN].cost_usd = new("cost_cents") / 100
-    return fields | usage.fields(by_model) | {"usage_from_totals": True}
+    taken: tuple[str, ...] = () if run.tool_calls else _CALLS
+    # A worker that failed says more than a session that was last seen going well.
+    has_failed = exported.status == "failure" and run.status != "failure"
+    lost_its_hook = run.status == "abandoned" and exported.work_id and exported.ended > run.ended
+    if has_failed or lost_its_hook:
+        taken += (*_OUTCOME, "ended")
+    return replace(run, **fields, **{name: getattr(exported, name) for name in taken})

@@ -65,7 +65,7 @@ def show(story: Story, cycle: int | None = None) -> None:
     output.line()
     top = story.root if cycle is None else story.cycle(cycle)
     if top is None:
-        hook_only = run.dialect == "anthropic" and not run.tool_calls
+        hook_only = run.dialect == "anthropic" and not run.tool_calls  # From journal format 2.
         output.line("It has no spans." if hook_only else "Its spans are no longer in the journal.")
     else:
         for text, color in _tree(top, _notes(story), "", "", whole=cycle is not None):
@@ -133,6 +133,8 @@ def _tree(
         step.action if step.action != "tool_call" else None,
         step.tool_call_id,
         step.run_id,
+        step.thread_id and f"by sub-agent {step.thread_id}",
+        step.not_seen and f"not seen: {step.not_seen}",
         f"FAILED {step.error_type or ''}".strip() if step.failed else None,
     )
     label, took = lead + shorten(step.label, 80), words.duration(step.seconds)
@@ -141,12 +143,18 @@ def _tree(
     said = notes.get(step.span_id, [])
     for note in [*said[:5], *[f"and {len(said) - 5:,} more"] * (len(said) > 5)]:
         yield f"{indent}{'│' if step.steps else ' '} ! {note}", "yellow"
-    if said and step.kind == "tool":
+    is_failed_call = step.kind == "tool" and step.failed
+    if (said and step.kind == "tool") or (is_failed_call and step.sent):
         arguments = shorten(step.sent, MAX_ARGUMENTS) if step.sent else NO_ARGUMENTS
         yield f"{indent}{'│' if step.steps else ' '}   arguments: {arguments}", None
+    if is_failed_call and step.exception:
+        yield f"{indent}{'│' if step.steps else ' '}   error: {_one_line(step.exception)}", None
     skipped = 0
+    failing = [child for child in step.steps if any(each.failed for each in child.walk())]
+    first_failing = {child.span_id for child in failing[:FIRST_STEPS]}
     for position, child in enumerate(step.steps):
         in_middle = FIRST_STEPS <= position < len(step.steps) - LAST_STEPS
+        in_middle = in_middle and child.span_id not in first_failing
         if in_middle and not (whole or (notes and any(s.span_id in notes for s in child.walk()))):
             skipped += 1
             continue
@@ -155,6 +163,14 @@ def _tree(
             skipped = 0
         first, rest = ("└─ ", "   ") if child is step.steps[-1] else ("├─ ", "│  ")
         yield from _tree(child, notes, indent + first, indent + rest, whole)
+
+
+def _one_line(error: str) -> str:
+    """Return an error's start and its end, which is where a command's output says what failed."""
+    text = " ".join(error.split())
+    if len(text) <= MAX_ARGUMENTS:
+        return text
+    return f"{text[: MAX_ARGUMENTS // 3]} … {text[-MAX_ARGUMENTS * 2 // 3 :]}"
 
 
 def _details(story: Story, top: Step, whole: bool) -> None:

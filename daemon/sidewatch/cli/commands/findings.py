@@ -135,13 +135,15 @@ def _print_one(
 ) -> None:
     scanner = settings.content.scanner()
     diff, acks = diffs.diff(finding, records, scanner, reveal), records.acks()
-    call = finding.link == "tool_call" and finding.trace_id and finding.span_id
-    arguments, commands = stories.Stories(records, settings).arguments(finding), remedies(finding)
+    call = finding.tool and finding.trace_id and finding.span_id
+    arguments, _, error, _ = stories.Stories(records, settings).call_content(finding)
+    commands = remedies(finding)
     if as_json:
         extra: dict[str, Any] = {
             "diff": "\n".join(diff.lines),
             "diff_note": diff.note,
             "arguments": arguments,
+            "error": error,
         }
         extra["commands"] = [remedy.command for remedy in commands]
         output.record(_fields(finding, acks) | {k: v for k, v in extra.items() if v})
@@ -150,7 +152,8 @@ def _print_one(
     if call:
         also = ", and fleet.content = true sends them" * records.is_fleet
         more = {
-            "arguments": shorten(arguments or stories.NO_ARGUMENTS + also, MAX_ARGUMENTS)
+            "arguments": shorten(arguments or stories.NO_ARGUMENTS + also, MAX_ARGUMENTS),
+            "error": error and shorten(" ".join(error.split()), MAX_ARGUMENTS),
         } | more
     if ack := acks.get(finding.id):
         said = f"{words.moment(ack.time)}, by {ack.by}" + (f": {ack.note}" if ack.note else "")

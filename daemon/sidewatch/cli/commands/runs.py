@@ -55,9 +55,8 @@ def runs(
     still_open = len(records.open_traces())
     if running and still_open > MAX_OPEN_TRACES:
         output.note(f"Only the newest {MAX_OPEN_TRACES:,} of {still_open:,} open traces were read.")
-    elif not running and (still_open or any(records.running_sessions())):
-        what = plural(still_open, "trace") if still_open else "sessions"
-        output.note(f"Not listed: {what} still open; see --running.")
+    elif not running and still_open:
+        output.note(f"Not listed: {plural(still_open, 'trace')} still open; see --running.")
 
 
 def _running(stories: Stories, records: Records, wanted: Filter) -> Iterator[Run]:

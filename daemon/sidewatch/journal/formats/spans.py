@@ -76,5 +76,37 @@ _SPANS_2 += (
     + "UPDATE links SET body = body"
 )
 
+_SPANS_3 = """
+-- A work item that a hook of the earlier wire had yet to end becomes a run, as it stood.
+UPDATE work_items
+    SET body = json_set(body, '$.saved_as', json_extract(running, '$.trace_id', '$.run_id'))
+    WHERE running IS NOT NULL;
+INSERT INTO runs (trace_id, run_id, closed, ended, status, session_id, body, revision)
+    SELECT json_extract(running, '$.trace_id'), json_extract(running, '$.run_id'), updated,
+        json_extract(running, '$.ended'), json_extract(running, '$.status'), session_id, running,
+        (SELECT number FROM last_revision) + row_number() OVER (ORDER BY seq)
+    FROM work_items WHERE running IS NOT NULL;
+UPDATE last_revision SET number = max(number, coalesce((SELECT max(revision) FROM runs), 0));
+-- What the hook and the spans have said of an Anthropic work item. The report of a hook of the
+-- earlier wire gives way to the run that it came to.
+CREATE TABLE work_items_3 (
+    seq INTEGER PRIMARY KEY, session_id TEXT NOT NULL, began REAL NOT NULL, updated REAL NOT NULL,
+    body TEXT NOT NULL, hook_trace_id TEXT
+);
+INSERT INTO work_items_3
+    SELECT item.seq, item.session_id, began, updated,
+        iif(runs.body IS NULL, item.body, json_set(
+            json_remove(item.body, '$.report', '$.from_spans'), '$.from_hook', json(runs.body)
+        )), NULL
+    FROM work_items AS item LEFT JOIN runs
+        ON json_extract(item.body, '$.report') IS NOT NULL
+        AND runs.trace_id = json_extract(item.body, '$.saved_as[0]')
+        AND runs.run_id = json_extract(item.body, '$.saved_as[1]');
+DROP TABLE work_items;
+ALTER TABLE work_items_3 RENAME TO work_items;
+CREATE INDEX work_items_by_session ON work_items (session_id, began);
+CREATE INDEX work_items_by_hook ON work_items (hook_trace_id) WHERE hook_trace_id IS NOT NULL
+"""
+
 # Spans are acknowledged, so they must survive a power cut.
-SPANS = Format("spans.db", (_SPANS_1 + FINDINGS_1, _SPANS_2), durability="FULL")
+SPANS = Format("spans.db", (_SPANS_1 + FINDINGS_1, _SPANS_2, _SPANS_3), durability="FULL")

@@ -7,6 +7,7 @@ from sidewatch.traces.spans import Role, Shape
 
 NAME = "anthropic"
 WORK_ITEM = "anthropic.environment.work"
+ACK = "anthropic.environments.work.ack"
 
 _SIDE_CALLS = ("anthropic.compaction", "anthropic.session.outcome_evaluation")
 _ROLES = {
@@ -18,7 +19,7 @@ _ROLES = {
     "anthropic.custom_tool_use": Role.TOOL,
     "anthropic.mcp_tool_use": Role.TOOL,
     "anthropic.environments.work.poll": Role.POLL,
-    "anthropic.environments.work.ack": Role.LEASE,
+    ACK: Role.LEASE,
     "anthropic.environments.work.heartbeat": Role.LEASE,
     "anthropic.sessions.retrieve": Role.STEP,
     "anthropic.memory_stores.memories.list": Role.STORE,
@@ -37,6 +38,8 @@ def _adjust(shape: Shape, values: Attributes) -> None:
     shape.side_call = shape.name in _SIDE_CALLS
     if shape.name == WORK_ITEM:
         shape.succeeded = False  # Its span ends well even when the session failed.
+        _keep(shape, values, "work_id", "anthropic.environment.work.id")
+    elif shape.role is Role.LEASE:
         _keep(shape, values, "work_id", "anthropic.environment.work.id")
     elif shape.role is Role.STORE:
         _keep(shape, values, "store_id", "gen_ai.memory.store.id")

@@ -1,7 +1,11 @@
 """sidewatch's own convention, whose requirements are in convention.toml."""
 
+from collections.abc import Callable
+
 from sidewatch.findings.failure_classes import UNCLASSIFIED
+from sidewatch.findings.rules.spans import ATTRIBUTE_MISSING
 from sidewatch.text import cut
+from sidewatch.traces import hook_spans
 from sidewatch.traces.checks import FAILURE_CLASS
 from sidewatch.traces.convention import Fields
 from sidewatch.traces.dialects.dialect import Attributes, Dialect
@@ -13,6 +17,18 @@ _ROLES = {
     "agent.plan": Role.MODEL,
     "agent.tool_call": Role.TOOL,
     "agent.observe": Role.STEP,
+    hook_spans.START: Role.LEASE,
+    hook_spans.UNSEEN_REQUESTS: Role.MODEL,
+    hook_spans.UNANSWERED_CALL: Role.STEP,
+}
+_OWN_KEYS_FROM_HOOK = {
+    "session_id": "anthropic.session.id",
+    "work_id": hook_spans.WORK_ID,
+    "call_id": "gen_ai.tool.call.id",
+    "thread_id": hook_spans.THREAD,
+    "cycle": hook_spans.CALL_CYCLE,
+    "arguments": hook_spans.ARGUMENTS_HASH,
+    "result": hook_spans.RESULT_HASH,
 }
 
 
@@ -33,6 +49,23 @@ def _adjust(shape: Shape, values: Attributes) -> None:
     elif shape.role is Role.CYCLE:
         shape.cycle_index, shape.action = number("cycle.index"), text("cycle.action_type")
         shape.terminated = values.get("cycle.terminated") is True
+    if values.get(hook_spans.FROM_HOOK) is True:
+        _adjust_from_hook(shape, text)
+        shape.own_keys |= {own: key for own, key in _OWN_KEYS_FROM_HOOK.items() if key in values}
+
+
+def _adjust_from_hook(shape: Shape, text: Callable[[str], str]) -> None:
+    """Read what is particular to a span that sidewatch made from a hook's log."""
+    shape.from_hook, shape.side_call = True, shape.name == hook_spans.UNSEEN_REQUESTS
+    shape.tool_kind, shape.not_seen = text(hook_spans.TOOL_KIND), text(hook_spans.NOT_SEEN)
+    if shape.name == hook_spans.START:
+        shape.task_kind, shape.agent_version = text("task.kind"), text("gen_ai.agent.version")
+    elif shape.name == hook_spans.UNANSWERED_CALL:
+        shape.tool = text("tool.name")
+    # What it lacks was not to be seen from the worker, so nobody can mend that.
+    shape.violations = tuple(p for p in shape.violations if p.rule is not ATTRIBUTE_MISSING)
+    shape.advice = tuple(p for p in shape.advice if p.rule is not ATTRIBUTE_MISSING)
+    shape.unmet = ()
 
 
 DIALECT = Dialect(
@@ -57,6 +90,9 @@ DIALECT = Dialect(
         "cycle.index",
         "cycle.action_type",
         "cycle.terminated",
+        hook_spans.FROM_HOOK,
+        hook_spans.TOOL_KIND,
+        hook_spans.NOT_SEEN,
     ),
     adjust=_adjust,
 )

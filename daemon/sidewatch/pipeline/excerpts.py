@@ -1,0 +1,110 @@
+"""Keep a masked piece of the arguments and the error of a call that failed or that a finding names.
+
+A hook sends the arguments of every call, since a finding may come later. They stay in memory.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from sidewatch.config.settings import Settings
+from sidewatch.findings.records import Finding
+from sidewatch.journal import privacy
+from sidewatch.journal.memory import MemoryReader
+from sidewatch.stores import sessions
+from sidewatch.stores.sessions import SessionReport
+from sidewatch.traces import hook_spans
+from sidewatch.traces.hook_spans import NewSpan
+
+MAX_CALLS = 2000
+"""How many of the latest calls, of all sessions, a finding can still get the arguments of."""
+HEAD_CHARACTERS, TAIL_CHARACTERS = 400, 600
+"""What is kept of a long text. A command's error is usually at the end of its output."""
+
+
+class _Arguments(NamedTuple):
+    report: SessionReport
+    call: sessions.ToolCall
+
+
+class Excerpts:
+    """Decides which pieces are stored, and makes their spans."""
+
+    def __init__(self, settings: Settings, memory: MemoryReader) -> None:
+        self._memory = memory
+        self._recent: OrderedDict[str, _Arguments] = OrderedDict()
+        self._named: OrderedDict[str, None] = OrderedDict()
+        """The ids of the calls that findings name. A call's report may still be on its way."""
+        self._due: list[_Arguments] = []
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._settings, self._scanner = settings, settings.content.scanner()
+        if not settings.runs.excerpts:
+            self._recent.clear()
+            self._due.clear()
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._due)
+
+    def read(
+        self, report: SessionReport, entries: Iterable[sessions.Entry], worker_uid: int | None
+    ) -> list[NewSpan]:
+        """Take in a report's new entries, and return the spans of the pieces to store now."""
+        if not self._settings.runs.excerpts:
+            return []
+        spans = []
+        for entry in entries:
+            match entry:
+                case sessions.ToolCall() if entry.text and self._may_keep_arguments(worker_uid):
+                    self._recent[entry.id] = arguments = _Arguments(report.without_entries(), entry)
+                    if entry.id in self._named:
+                        spans.append(self._arguments_span(arguments))
+                case sessions.ToolResult(error=str()) | sessions.Refusal():
+                    if entry.id in self._recent and entry.id not in self._named:
+                        spans.append(self._arguments_span(self._recent[entry.id]))
+                    if text := self._piece(entry.text):
+                        where = report.trace_id, entry.id, hook_spans.ERROR
+                        spans.append(hook_spans.excerpt(*where, text, entry.time))
+        while len(self._recent) > MAX_CALLS:
+            self._recent.popitem(last=False)
+        return spans
+
+    def note(self, findings: Iterable[Finding]) -> None:
+        """Have the arguments stored of the calls that these findings name."""
+        for finding in findings:
+            if (call_id := finding.tool_call_id) and call_id not in self._named:
+                self._named[call_id] = None
+                if call_id in self._recent:
+                    self._due.append(self._recent[call_id])
+        while len(self._named) > MAX_CALLS:
+            self._named.popitem(last=False)
+
+    def for_findings(self) -> list[tuple[str | None, NewSpan]]:
+        """Return the spans that findings have asked for since `saved`, each with its service."""
+        return [(each.report.service, self._arguments_span(each)) for each in self._due]
+
+    def saved(self) -> None:
+        self._due.clear()
+
+    def _may_keep_arguments(self, worker_uid: int | None) -> bool:
+        """Arguments quote notes, which a later session's shell must not find in the journal."""
+        if self._settings.journal.keep_notes:
+            return True
+        uids = [] if worker_uid is None else [worker_uid]
+        is_open = privacy.shell_can_read(Path(self._settings.state_dir), uids)
+        return not (is_open or self._memory.shell_can_read())
+
+    def _arguments_span(self, arguments: _Arguments) -> NewSpan:
+        report, call = arguments
+        where = report.trace_id, call.id, hook_spans.ARGUMENTS
+        return hook_spans.excerpt(*where, self._piece(call.text), call.time)
+
+    def _piece(self, text: str) -> str:
+        """Mask a text, and only then cut it: half of a secret would not be recognised."""
+        text = self._scanner.mask(text).strip()
+        if len(text) <= HEAD_CHARACTERS + TAIL_CHARACTERS:
+            return text
+        return f"{text[:HEAD_CHARACTERS]} […] {text[-TAIL_CHARACTERS:]}"

@@ -1,0 +1,291 @@
+"""The hook's log of one work item: a short entry for each event that matters to its run.
+
+The daemon makes spans of the entries. `stores/sessions.py` declares them.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from sidewatch.worker.calls import Json
+from sidewatch.worker.connection import log
+from sidewatch.worker.cycle_numbers import CycleNumbers
+from sidewatch.worker.event_fields import call_id, result_text, usage, word
+from sidewatch.worker.event_order import EventOrder, Seen, ends_turn
+from sidewatch.worker.messages import Message, short
+
+MAX_ENTRIES, MAX_TEXT_CHARACTERS = 8192, 512 * 1024
+"""What is kept for a daemon that was away. The oldest go first, and an entry outlasts its text."""
+MAX_OPEN_CALLS = 1024
+EXCERPT_END_CHARACTERS = 4096
+"""Of each end of a long text. The daemon keeps less, but needs a whole secret to recognise it."""
+ENTRIES_PER_LINE = 16
+QUIET_SECONDS = 60.0
+"""A report goes out this often at least, by which the daemon knows that the work item lives."""
+
+_FILE_TOOLS = ("read", "write", "edit", "glob", "grep")
+
+
+@dataclass
+class OpenCall:
+    """A tool call that has no result yet."""
+
+    id: str
+    tool: str
+    kind: str
+    """`file` for the worker's file tools, `worker` for its others, or `service`."""
+    cycle: int
+    lane: tuple[str | None, str] | None
+    """A worker runs the calls of one lane in turn. None if it is not expected to run this one."""
+    started: float
+    is_unconfirmed: bool = False
+    ended: float | None = None
+
+
+class SessionLog:
+    """Follows one work item. Call `news` after each other method, and send what it returns."""
+
+    def __init__(self, session_id: str, work_id: str, began: float, queued: float | None) -> None:
+        self.trace_id = secrets.token_hex(16)
+        self.calls: dict[str, OpenCall] = {}
+        self.unreadable = 0
+        self._report: Json = {
+            "trace_id": self.trace_id,
+            "session_id": short(session_id),
+            "work_id": short(work_id),
+            "began": began,
+            "time": began,
+            "service": short(os.environ.get("OTEL_SERVICE_NAME", "")),
+        }
+        self._order, self._cycles = EventOrder(queued or began), CycleNumbers()
+        self._hash_key = secrets.token_bytes(16)
+        """Never sent, so that a hash cannot be used to test a guess at the content."""
+        self._entries: deque[Json] = deque(maxlen=MAX_ENTRIES)
+        self._texts: deque[Json] = deque()
+        self._written = self._sent = self._text_characters = 0
+        self._is_due, self._sent_at = False, 0.0
+        self._sub_threads: deque[str | None] = deque(maxlen=MAX_OPEN_CALLS)
+        self._has_async_tools = self._was_interrupted = False
+
+    def news(self) -> list[Message]:
+        """Return the messages that are due. A call's entries wait until it has its result."""
+        is_quiet = time.monotonic() - self._sent_at > QUIET_SECONDS
+        if not (self._is_due or is_quiet or self._written - self._sent >= ENTRIES_PER_LINE):
+            return []
+        self._report["time"] = time.time()
+        messages = list(self._messages(self._written - self._sent))
+        self._sent, self._is_due, self._sent_at = self._written, False, time.monotonic()
+        return messages
+
+    def replay(self) -> Iterator[Message]:
+        """Yield all that is kept, for a new connection."""
+        return self._messages(len(self._entries))
+
+    def read_session(self, session: Json) -> None:
+        if "usage_before" not in self._report:
+            self._report |= {
+                "agent": word(session, "agent", "name") or word(session, "agent", "id"),
+                "agent_version": word(session, "agent", "version"),
+                "model": word(session, "agent", "model", "id") or word(session, "agent", "model"),
+                "usage_before": usage(session.get("usage")),
+            }
+            self._is_due = True
+        self._has_async_tools = word(session, "async_tools", "type") == "enabled"
+        self._add_usage(session.get("usage"))
+
+    def stream_opened(self) -> None:
+        self._order.stream_opened()
+
+    def read_history(self, events: list[Json], is_last_page: bool) -> None:
+        self._read(self._order.listed(events, is_last_page))
+
+    def read_event(self, event: Json) -> None:
+        self._read(self._order.streamed(event))
+
+    def tool_ended(self, result: Json) -> None:
+        """Note the time of a result that the worker is about to post."""
+        if call_id(result) not in self.calls:
+            self._read(self._order.release())
+        if (call := self.calls.get(call_id(result))) and call.ended is None:
+            call.ended = time.time()
+
+    def result_taken(self, result: Json) -> None:
+        self._read_result(result, time.time())
+
+    def result_refused(self, result: Json, reason: str) -> None:
+        """Note that the service will not take a result. The call stays open for another."""
+        if call := self.calls.get(call_id(result)):
+            times = {"started": call.started, "time": call.ended or time.time()}
+            self._write("refusal", id=call.id, text=reason, **times)
+            self._leave_lane(call)
+            self._is_due = True
+
+    def stop(self, mount_failure: Message | None) -> None:
+        self._read(self._order.release())
+        self._report |= {"stopped": True, "mount_failure": mount_failure}
+        self._is_due = True
+
+    def running(self) -> list[OpenCall]:
+        """Return the calls that the worker may be running now: the first of each lane."""
+        first: dict[object, OpenCall] = {}
+        for call in self.calls.values():
+            if call.lane:
+                first.setdefault(call.lane, call)
+        return [call for call in first.values() if not call.is_unconfirmed]
+
+    def _read(self, events: Iterable[Seen]) -> None:
+        for seen in events:
+            try:
+                self._read_one(seen)
+            except Exception:  # Whatever is wrong with one event, the others still count.
+                self.unreadable += 1
+                log.warning("the sidewatch memory hook skipped a %s", seen.kind, exc_info=True)
+
+    def _read_one(self, seen: Seen) -> None:
+        event, at = seen.event, seen.at
+        match seen.kind:
+            case "span.model_request_start":
+                cycle = self._cycles.request_started(short(event.get("id")), at)
+                self._write("request_start", cycle=cycle, time=seen.time)
+            case "span.model_request_end":
+                cycle = self._cycles.request_ended(word(event, "model_request_start_id"), at)
+                used, failed = usage(event.get("model_usage")), event.get("is_error") is True
+                self._write("request_end", cycle=cycle, time=seen.time, usage=used, failed=failed)
+            case "agent.tool_use" | "agent.custom_tool_use" | "agent.mcp_tool_use":
+                self._read_call(seen)
+            case kind if kind.endswith("tool_result"):
+                if seen.is_live:
+                    self._cycles.answered()
+                else:
+                    self._cycles.paused(at)
+                self._read_result(event, seen.time)
+            case "user.tool_confirmation":
+                self._read_confirmation(seen)
+            case "user.interrupt" if word(event, "session_thread_id") not in self._sub_threads:
+                self._was_interrupted = True
+                self._write("interrupt", at=at)
+            case "session.thread_created":
+                self._sub_threads.append(short(event.get("session_thread_id")))
+            case "session.status_running" | "session.status_idle":
+                self._read_status(seen)
+            case "session.usage":
+                self._add_usage(event.get("usage"))
+            case "session.error":
+                retry = word(event, "error", "retry_status", "type")
+                self._write("error", at=at, name=word(event, "error", "type"), retry_status=retry)
+            case "span.outcome_evaluation_end":
+                self._write("evaluation", at=at, result=word(event, "result"))
+
+    def _read_call(self, seen: Seen) -> None:
+        event, thread = seen.event, word(seen.event, "session_thread_id")
+        key, tool = word(event, "id"), word(event, "name") or "unknown"
+        if not key:
+            self.unreadable += 1
+            return
+        kind, group = "worker", key
+        if seen.kind != "agent.custom_tool_use":
+            group = "write" if tool == "edit" else tool
+            kind = "file" if tool in _FILE_TOOLS else "worker" if tool == "bash" else "service"
+        if seen.kind == "agent.mcp_tool_use":
+            kind = "service"
+        cycle = self._cycles.called(seen.at, by_sub_agent=bool(thread))
+        arguments = json.dumps(event.get("input", {}), ensure_ascii=False, sort_keys=True)
+        facts = {"id": key, "tool": tool, "kind": kind, "thread": thread, "cycle": cycle}
+        self._write("call", **facts, time=seen.time, hash=self._hash(arguments), text=arguments)
+        call = self.calls[key] = OpenCall(key, tool, kind, cycle, None, seen.time)
+        if kind != "service":
+            call.lane, call.started = (thread, group if self._has_async_tools else ""), time.time()
+        if len(self.calls) > MAX_OPEN_CALLS:
+            del self.calls[next(iter(self.calls))]
+        call.is_unconfirmed = event.get("evaluated_permission") == "ask"
+        if event.get("evaluated_permission") == "deny":
+            self._close(call, seen.time, error="permission_denied")
+
+    def _read_confirmation(self, seen: Seen) -> None:
+        if (call := self.calls.get(call_id(seen.event))) and call.is_unconfirmed:
+            call.is_unconfirmed, call.started = False, max(call.started, seen.time)
+            if seen.event.get("result") != "allow":
+                self._close(call, seen.time, error="permission_denied")
+
+    def _read_result(self, result: Json, when: float) -> None:
+        if call := self.calls.get(call_id(result)):
+            digest = self._hash(json.dumps(result.get("content"), default=str))
+            if result.get("is_error"):
+                self._close(call, when, hash=digest, error="tool_error", text=result_text(result))
+            else:
+                self._close(call, when, hash=digest)
+
+    def _close(self, call: OpenCall, when: float, **outcome: str) -> None:
+        call.ended = call.ended or when
+        self._write("result", id=call.id, started=call.started, time=call.ended, **outcome)
+        self._leave_lane(call)
+        del self.calls[call.id]
+        self._is_due = True
+
+    def _leave_lane(self, call: OpenCall) -> None:
+        """Let the next call of a lane begin where this one ended."""
+        lane, call.lane = call.lane, None
+        queue = [each for each in self.calls.values() if lane and each.lane == lane]
+        if queue and queue[0].ended is None and call.ended:
+            queue[0].started = max(queue[0].started, call.ended)
+
+    def _read_status(self, seen: Seen) -> None:
+        event, cycle = seen.event, None
+        reason = word(event, "stop_reason", "type")
+        if ends_turn(event):
+            with_answer = reason == "end_turn" and not self._was_interrupted
+            cycle = self._cycles.turn_ended(seen.at, with_answer)
+            self._was_interrupted, self._is_due = False, True
+            for call in self.calls.values():
+                call.lane = None
+        elif reason:
+            self._cycles.paused(seen.at)
+        facts: Json = {"stop_reason": reason, "category": word(event, "stop_details", "category")}
+        self._write("status", at=seen.at, time=seen.time, cycle=cycle, **facts)
+
+    def _add_usage(self, given: object) -> None:
+        """Merge in a session's totals. They only grow, so the larger count is the later one."""
+        known = self._report.get("usage", {})
+        larger = {name: max(count, known.get(name, 0)) for name, count in usage(given).items()}
+        self._report["usage"] = known | larger
+
+    def _hash(self, text: str) -> str:
+        data = text.encode(errors="replace")
+        return hashlib.blake2b(data, digest_size=8, key=self._hash_key).hexdigest()
+
+    def _write(self, type: str, text: str = "", **fields: object) -> None:
+        entry: Json = {name: value for name, value in fields.items() if value is not None}
+        entry["type"] = type
+        self._entries.append(entry)
+        self._written += 1
+        if text:
+            entry["text"] = _excerpt(text)
+            self._texts.append(entry)
+            self._text_characters += len(entry["text"])
+        while self._text_characters > MAX_TEXT_CHARACTERS or len(self._texts) > MAX_ENTRIES:
+            self._text_characters -= len(self._texts.popleft().pop("text"))
+
+    def _messages(self, count: int) -> Iterator[Message]:
+        """Yield reports with the last `count` entries. Only the last one can say `stopped`."""
+        entries = [entry.copy() for entry in islice(reversed(self._entries), count)][::-1]
+        report = self._report | {"earlier_work": self._order.earlier_work}
+        report["unreadable"] = self.unreadable
+        for start in range(0, len(entries) or 1, ENTRIES_PER_LINE):
+            end = start + ENTRIES_PER_LINE
+            part = {"first": self._written - len(entries) + start, "entries": entries[start:end]}
+            if end < len(entries):
+                part["stopped"] = False
+            yield {"type": "session", "report": report | part}
+
+
+def _excerpt(text: str) -> str:
+    """Return both ends of a text, as valid Unicode."""
+    if len(text) > 2 * EXCERPT_END_CHARACTERS:
+        text = f"{text[:EXCERPT_END_CHARACTERS]}\n{text[-EXCERPT_END_CHARACTERS:]}"
+    return text.encode(errors="replace").decode()
