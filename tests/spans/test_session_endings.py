@@ -19,7 +19,7 @@ def test_explain_tells_the_budget_and_the_cost(daemon, way):
         daemon.wait_value("runs_total", 1, failure_class="budget_reached")
 
     told = daemon.cli("explain", session.id)
-    assert told.startswith(f"Run {session.id} ended on its budget, having cost $1.30")
+    assert told.startswith(f"Run {session.id} ended on its budget after cycle 1, having cost $1.30")
     assert "tool bash" in told
     assert daemon.value("cost_usd_total") == pytest.approx(1.3)
     assert len(daemon.records("runs")) == 1

@@ -105,17 +105,19 @@ class Stories:
             for group in grouping.group(spans)[0]:
                 run = runs.summarize(Parts.of(group, spans), self._reader.convention)
                 found.append((run, group.root is None or group.tentative))
-        hooked = {run.work_id for run, _ in found if _is_from_hook(run)}
+        hooked = [run for run, _ in found if _is_from_hook(run)]
+        names = {name for run in hooked for name in (run.work_id, run.session_id)}
         for run, is_going in found:
-            is_exported = run.dialect == anthropic.NAME and run.work_id
-            if not (is_exported and (run.work_id in hooked or self._has_hook_record(run))):
+            is_hooked = (run.work_id or run.session_id) in names
+            if run.dialect != anthropic.NAME or not (is_hooked or self._has_hook_record(run)):
                 yield run, is_going
 
     def _has_hook_record(self, run: Run) -> bool:
         """True if the hook's run of this work item has closed, just before the worker's own."""
-        return any(
-            map(_is_from_hook, self._records.runs(Filter(task=run.work_id, since=run.started)))
-        )
+        if not run.work_id or run.status == "abandoned":
+            return False
+        closed = self._records.runs(Filter(task=run.work_id, since=run.started))
+        return any(map(_is_from_hook, closed))
 
     def tell(self, run: Run, is_open: bool = False) -> Story:
         trace_ids = [run.trace_id, *run.call_traces]

@@ -76,13 +76,13 @@ def advice(story: Story) -> str:
     return WHAT_TO_DO.get(run.disposition or "", "")
 
 
-def failing_tool(tool: FailingTool, content: bool = True) -> tuple[str, str]:
-    """Return which tool fails in which version, and how. Only `content` quotes an error's text."""
+def failing_tool(tool: FailingTool) -> tuple[str, str]:
+    """Return which tool fails in which version, and how."""
     places = [f"version {tool.agent_version}" if tool.agent_version else "", tool.agent]
     place = " of ".join(filter(None, places))
     title = f"The tool {tool.tool} is failing" + (f" in {place}" if place else "")
     detail = f"{tool.failed:,} of {tool.calls:,} calls have failed since {moment(tool.since)}"
-    if content and tool.error_text:
+    if tool.error_text:
         text = shorten(" ".join(tool.error_text.split()), MAX_ERROR)
         return title, f'{detail}, most often with "{text}".'
     return title, detail + (f", most often with {tool.error_type}." if tool.error_type else ".")

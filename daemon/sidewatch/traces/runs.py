@@ -75,8 +75,6 @@ class Run(Record, frozen=True, kw_only=True):
     tool_use: dict[str, ToolUse] = {}
     tool_errors: dict[str, dict[str, int]] = {}
     """For each tool, the commonest types of error among its failed calls, with their counts."""
-    error_texts: dict[str, dict[str, int]] = {}
-    """As `tool_errors`, by the masked text of the error. This is content."""
     loops: tuple[str, ...] = ()
     """The tools that it looped in."""
     models: tuple[str, ...] = ()

@@ -95,9 +95,9 @@ CREATE TABLE work_items_3 (
 );
 INSERT INTO work_items_3
     SELECT item.seq, item.session_id, began, updated,
-        iif(runs.body IS NULL, item.body, json_set(
+        CASE WHEN runs.body IS NULL THEN item.body ELSE json_set(
             json_remove(item.body, '$.report', '$.from_spans'), '$.from_hook', json(runs.body)
-        )), NULL
+        ) END, NULL
     FROM work_items AS item LEFT JOIN runs
         ON json_extract(item.body, '$.report') IS NOT NULL
         AND runs.trace_id = json_extract(item.body, '$.saved_as[0]')
