@@ -125,7 +125,9 @@ def events(data):
     whole, stream, size = list(EventStream().feed(data)), EventStream(), len(data) % 50 + 1
     pieces = (data[at : at + size] for at in range(0, len(data), size))
     assert repr([event for piece in pieces for event in stream.feed(piece)]) == repr(whole)
-    log, calls = SessionLog("s", "w", 1e9, None), ToolCalls("s", "/nonexistent")
+    log = SessionLog("s")
+    log.claim("w", 1e9, None)
+    calls = ToolCalls("s", "/nonexistent", log)
     told = []
     for event in whole:
         log.read_event(event)

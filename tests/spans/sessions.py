@@ -40,7 +40,8 @@ class Session:
 
     def claim(self, pipeline):
         queued = seconds(self.api.work[self.work_id]["created_at"])
-        self.pipeline, self.log = pipeline, SessionLog(self.id, self.work_id, time.time(), queued)
+        self.pipeline, self.log = pipeline, SessionLog(self.id)
+        self.log.claim(self.work_id, time.time(), queued)
         self.log.read_session(self.api.sessions[self.id])
         self.connect()
 
@@ -85,6 +86,7 @@ class Session:
         content = [{"type": "text", "text": text}]
         result = {"tool_use_id": call_id, "content": content, "is_error": is_error}
         self.log.tool_ended(result)
+        self.log.result_sent(result)
         self.api.emit(self.api.thread_of_call.get(call_id, self.id), "user.tool_result", **result)
         self.log.result_taken(result)
         self.read_stream()

@@ -56,6 +56,10 @@ class Listener:
         messages += self._read()
         return [message for message in messages if not kinds or message["type"] in kinds]
 
+    def entries(self):
+        """The entries of work items' logs that were sent since the last call."""
+        return [entry for each in self.heard("session") for entry in each["report"]["entries"]]
+
     @property
     def is_called(self):
         return bool(self._link or select.select([self._socket], [], [], 0)[0])
@@ -103,7 +107,7 @@ class Worker:
             exchange.answered(status, answer)
         return exchange
 
-    def start(self, memories, access="read_only", session_id="sesn_1", **session):
+    def start(self, memories, access="read_only", session_id="sesn_1", history=(), **session):
         self.server, self.session_id, self.synced = dict(memories), session_id, {}
         self.work = f"environments/env/work/work_{next(self._numbers)}"
         store = {"type": "memory_store", "memory_store_id": "memstore", "access": access}
@@ -117,6 +121,7 @@ class Worker:
             for _ in self.writing(path):
                 pass
         self.stream = self.call("GET", f"sessions/{session_id}/events/stream")
+        self.call("GET", f"sessions/{session_id}/events", {"data": list(history)})
         return self
 
     def stop(self):

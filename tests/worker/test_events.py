@@ -27,24 +27,24 @@ def test_events_are_read_however_the_stream_is_cut(line_end, size, monkeypatch):
         'data: {"type": "agent.tool_use", "n": 2}\nid: 7\nevent: agent.tool_use',
     ]
     data = "".join(f"{frame}\n\n" for frame in frames).replace("\n", line_end).encode()
-    stream = events.EventStream(counts := events.FrameCounts())
+    stream = events.EventStream()
 
     chunks = [data[at : at + size] for at in range(0, len(data), size)]
     assert [event["n"] for chunk in chunks for event in stream.feed(chunk)] == [1, "é", 2]
-    assert counts == events.FrameCounts(understood=3, unreadable=2)
+    assert stream.counts == events.FrameCounts(understood=3, unreadable=2)
 
 
 @pytest.mark.parametrize(("first", "warnings"), [(b"", 1), (GOOD, 0)])
 def test_a_stream_of_which_nothing_is_understood_is_logged_once(first, warnings, caplog):
-    stream = events.EventStream(counts := events.FrameCounts())
+    stream = events.EventStream()
     list(stream.feed(first + b"".join(b"data: %s\n\n" % data for data in BAD)))
 
-    assert counts.unreadable == len(BAD)
+    assert stream.counts.unreadable == len(BAD)
     assert caplog.text.count("understood none") == warnings
     assert [event["id"] for event in stream.feed(GOOD)] == ["sevt_1"]
 
 
-def test_the_hook_and_the_sdk_both_read_a_compressed_stream_and_close_it(hooked):
+def test_the_hook_and_the_sdk_both_read_a_compressed_stream_and_close_it(hooked, listener):
     class Body(httpx2.AsyncByteStream):
         is_closed = False
 
@@ -72,4 +72,15 @@ def test_the_hook_and_the_sdk_both_read_a_compressed_stream_and_close_it(hooked)
     worker, body = hooked().start({}), Body()
 
     assert asyncio.run(first_event()).id == "sevt_1"
-    assert worker.hook._state.frames == events.FrameCounts(understood=1)
+    worker.call("GET", "sessions/sesn_1/events", {"data": []})
+    worker.stop()
+    assert [entry["type"] for entry in listener.entries()] == ["status"]
+
+
+def test_frames_that_cannot_be_read_are_reported_and_cost_no_other(hooked, listener):
+    worker = hooked().start({})
+    worker.stream.streamed(b"".join(b"data: %s\n\n" % data for data in BAD))
+    assert listener.heard("session")[-1]["report"]["unreadable"] == len(BAD)
+
+    worker.tool()
+    assert [entry["type"] for entry in listener.entries()] == ["call", "result"]

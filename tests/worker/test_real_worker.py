@@ -102,8 +102,9 @@ def test_a_session_without_a_store_reports_how_it_ended(rig, heard):
 
     assert heard.of("attach", session) == []
     first, *_, last = heard.reports(session)
-    assert (first["status"], first["work_id"]) == ("running", session.work_id)
-    assert (last["status"], last["stop_reason"]) == ("idle", "budget_reached")
+    entries = [entry for report in heard.reports(session) for entry in report["entries"]]
+    assert (first["work_id"], last["stopped"]) == (session.work_id, True)
+    assert entries[-1]["stop_reason"] == "budget_reached"
     assert last["usage"] == {
         "input_tokens": 20,
         "output_tokens": 40,

@@ -55,7 +55,7 @@ def test_results_are_hashed_once_whoever_ran_the_tool(hooked, listener):
         ("bash", own),
     ]
     assert {base64.b64decode(m["hashes"]) for m in outputs} == {passages.hashes_of(PAGE)}
-    assert "example.net" not in str(heard)
+    assert "example.net" not in str(outputs) and PAGE not in str(heard)
     assert worker.posted.ran_shell == "sesn_1"
 
 
@@ -136,49 +136,35 @@ def idle(reason, when=None):
 
 
 @pytest.mark.parametrize("earlier", ["requires_action", "budget_reached"])
-def test_a_work_item_reports_its_own_outcome_and_usage(hooked, listener, earlier):
+def test_a_work_item_reports_its_own_events_and_usage(hooked, listener, earlier):
     agent = {"model": {"id": "claude-x"}, "system": "private"}
-    worker = hooked().start({}, status="idle", usage=usage(10, 1), agent=agent)
-    history = [idle(earlier, datetime(2020, 1, 1, tzinfo=UTC))]
-    worker.call("GET", "sessions/sesn_1/events", {"data": history})
-    assert "stop_reason" not in listener.heard("session")[-1]["report"]
-
-    history.append(idle("requires_action"))
+    long_ago = datetime(2020, 1, 1, tzinfo=UTC)
+    history = [idle(earlier, long_ago) | {"id": "sevt_0"}]
+    worker = hooked().start({}, history=history, usage=usage(10, 1), agent=agent)
     error = {"type": "billing_error", "message": "private", "retry_status": {"type": "exhausted"}}
     worker.event("session.error", error=error)
     worker.event("session.usage", usage=usage(50, 130))
     worker.event("session.status_idle", **idle("retries_exhausted"))
-    worker.call(
-        "GET", "sessions/sesn_1", {"status": "idle", "usage": usage(40, 99), "agent": agent}
-    )
+    worker.call("GET", "sessions/sesn_1", {"usage": usage(40, 99), "agent": agent})
     worker.call("GET", "sessions/sesn_1/events", {"data": history})
     worker.stop()
 
-    *_, last = heard = listener.heard("session")
-    report = last["report"]
-    assert report.pop("began") <= report.pop("time")
-    before = {"usage_before": {"input_tokens": 10, "cost_cents": 1}}
-    assert report == {
-        "session_id": "sesn_1",
-        "work_id": "work_1",
-        "stopped": True,
-        "status": "idle",
-        "stop_reason": "retries_exhausted",
-        "error_type": "billing_error",
-        "retry_status": "exhausted",
-        "model": "claude-x",
-        "usage": {"input_tokens": 50, "cost_cents": 130},
-        **(before if earlier == "budget_reached" else {}),
-    }
-    assert "private" not in str(heard)
+    *_, last = reports = [message["report"] for message in listener.heard("session")]
+    said = [e.get("stop_reason") or e["name"] for report in reports for e in report["entries"]]
+    is_first = earlier == "requires_action"
+    assert said == [earlier] * is_first + ["billing_error", "retries_exhausted"]
+    assert last["earlier_work"] == (0 if is_first else long_ago.timestamp())
+    assert last["usage"] == {"input_tokens": 50, "cost_cents": 130}
+    assert last["usage_before"] == {"input_tokens": 10, "cost_cents": 1}
+    assert last["stopped"] and "private" not in str(reports)
 
 
-def test_a_session_that_runs_again_has_no_outcome(hooked, listener):
+def test_a_stopped_work_item_is_repeated_to_a_daemon_that_was_away(hooked, listener):
     worker = hooked().start({})
-    worker.event("session.error", error={"type": "unknown_error"})
-    worker.event("session.status_idle", **idle("refusal"), stop_details={"category": "cyber"})
-    assert listener.heard("session")[-1]["report"]["refusal_category"] == "cyber"
+    worker.tool(command="true")
+    worker.stop()
+    first = listener.entries()
+    listener.drop()
 
-    worker.event("session.status_running")
-    [message] = listener.heard("session")
-    assert not {"stop_reason", "refusal_category", "error_type"} & set(message["report"])
+    assert first[0].pop("text") == '{"command": "true"}'
+    assert listener.entries() == first

@@ -41,7 +41,12 @@ def test_a_session_of_two_work_items(tmp_path, listener, frames):
     assert (ended.status, ended.agent.version, ended.usage.list_cost.amount) == ("idle", 7, "7")
     assert "user.tool_result" in types(rig, thread_id)
     assert types(rig, session.id)[-5:] == ["span.model_request_end", "user.interrupt", *TURN_ENDS]
-    reports = {m["report"]["work_id"]: m["report"] for m in listener.heard("session")}
-    first, second = reports[first_work_id], reports[session.work_id]
-    assert (first["model"], first["error_type"]) == ("claude-x", "billing_error")
+    reports = [message["report"] for message in listener.heard("session")]
+    last = {report["work_id"]: report for report in reports}
+    first, second = last[first_work_id], last[session.work_id]
     assert (first["usage"]["cost_cents"], second["usage"]["cost_cents"]) == (5, 7)
+    entries = [entry for report in reports for entry in report["entries"]]
+    calls = [(entry["tool"], entry["cycle"]) for entry in entries if entry["type"] == "call"]
+    assert calls == [("bash", 0), ("web_fetch", 0), ("lookup", 0), ("bash", 1), ("bash", 0)]
+    assert (first["model"], first["agent_version"]) == ("claude-x", "7")
+    assert "billing_error" in [entry.get("name") for entry in entries]

@@ -54,7 +54,7 @@ class Monitor(Loop):
         journal: StoreJournal,
         metrics: Catalog,
         reporter: Reporter,
-        on_session: Callable[[SessionReport], None] = lambda _: None,
+        on_session: Callable[[SessionReport, int], None] = lambda *_: None,
     ) -> None:
         super().__init__("memory", metrics)
         self.ready = False

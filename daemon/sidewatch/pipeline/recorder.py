@@ -179,6 +179,11 @@ class Recorder:
             self._metrics.dropped.add(("session_event",), assembled.lost)
         if assembled.unreadable:
             self._metrics.dropped.add(("unreadable_event",), assembled.unreadable)
+            message = (
+                "a hook could not read some of a session's events, so its run may lack calls or"
+                " an outcome. Check whether a gateway rewrites the event stream"
+            )
+            self._reporter.notice("events_unreadable", message, "hook", count=assembled.unreadable)
 
     def _keep_open(self, trace_ids: Iterable[bytes | None]) -> None:
         """Begin anew the wait after which these traces are abandoned."""

@@ -62,6 +62,8 @@ class Written(msgspec.Struct, gc=False, omit_defaults=True):
     size: int = 0
     on_server: bool = False
     problem: Problem | None = None
+    call: dict[str, str | int | None] | None = None
+    """The fields that name the tool call behind that change."""
 
     @property
     def is_unsent(self) -> bool:

@@ -167,12 +167,14 @@ class Attribution:
         earliest, latest = change.window
         start, end = span.start_ns / 1e9, span.end_ns / 1e9
         if change.tool_call_id:  # The hook has named the call, so only its span is wanted.
-            if is_named := span.text("call_id") == change.tool_call_id:
+            is_named = span.text("call_id") == change.tool_call_id
+            if is_named := is_named and change.span_id in (None, span.span_id.hex()):
                 waiting.running[span.span_id] = span
             return is_named
         if start > latest or not self._may_reach(span, change):
             return False
-        guarded = change.verdict != "local" and span.shape.name in _GUARDED_TOOLS
+        is_file_tool = span.shape.name in _GUARDED_TOOLS or span.shape.tool_kind == "file"
+        guarded = change.verdict != "local" and is_file_tool
         # A process older than a shell command is not that command. Start times are whole ticks.
         started = change.writer and change.writer.started
         outlived = span.shape.tool == "bash" and (started or start) + 0.02 < start
@@ -207,7 +209,9 @@ class Attribution:
 
     def _call(self, waiting: _Waiting, span: Span) -> Call:
         trace = self._traces.get(span.trace_id)
-        if trace and (cycle := ancestor(span, trace.spans, Role.CYCLE)):
+        if span.shape.from_hook:
+            waiting.cycles[span.span_id] = span.count("cycle")
+        elif trace and (cycle := ancestor(span, trace.spans, Role.CYCLE)):
             waiting.cycles[span.span_id] = cycle.shape.cycle_index
         return Call(
             tool=span.shape.tool,

@@ -34,7 +34,9 @@ class EventOrder:
     def __init__(self, queued: float) -> None:
         self.earlier_work: float | None = None
         """When a worker last served the session before: 0 if never, None until that is known."""
-        self._queued, self._last_earlier = queued, 0.0
+        self.queued = queued
+        """When the work item was made. A turn that ended before that is an earlier one's."""
+        self._last_earlier = 0.0
         self._ids: OrderedDict[str, float] = OrderedDict()
         self._forgotten_until = 0.0
         self._first_history: deque[Seen] = deque(maxlen=MAX_WAITING)
@@ -71,7 +73,7 @@ class EventOrder:
 
     def _add_to_first_history(self, seen: Seen) -> None:
         """Keep only what follows the last sign of an earlier work item, and its open calls."""
-        history, is_old = self._first_history, seen.at < self._queued
+        history, is_old = self._first_history, seen.at < self.queued
         history.append(seen)
         if is_old and ends_turn(seen.event):
             history.clear()

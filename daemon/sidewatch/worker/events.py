@@ -34,13 +34,10 @@ class FrameCounts:
 
 
 class EventStream:
-    """The reader of one connection. A frame that it cannot read costs only that frame.
+    """The reader of one connection. A frame that it cannot read costs only that frame."""
 
-    It adds its frames to `totals`, which the streams of one hook share.
-    """
-
-    def __init__(self, totals: FrameCounts | None = None) -> None:
-        self._counts, self._totals = FrameCounts(), totals or FrameCounts()
+    def __init__(self) -> None:
+        self.counts = FrameCounts()
         self._line = bytearray()
         self._name = b""
         self._data: list[bytes] = []
@@ -93,12 +90,10 @@ class EventStream:
             case {"type": "ping"}:
                 return None
             case {"type": str(kind)} if _KNOWN_TYPE.match(kind):
-                self._counts.understood += 1
-                self._totals.understood += 1
+                self.counts.understood += 1
                 return event
-        self._counts.unreadable += 1
-        self._totals.unreadable += 1
-        if self._counts == FrameCounts(understood=0, unreadable=FRAMES_BEFORE_WARNING):
+        self.counts.unreadable += 1
+        if self.counts == FrameCounts(understood=0, unreadable=FRAMES_BEFORE_WARNING):
             log.warning(
                 "the sidewatch memory hook understood none of the first %d frames of a session's "
                 "event stream, so it may miss tool calls, costs and how the session ends. Check "

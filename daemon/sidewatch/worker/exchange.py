@@ -1,22 +1,23 @@
 """One request and its answer, and what the hook does at each step of them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection, log
-from sidewatch.worker.events import EventStream, FrameCounts
+from sidewatch.worker.event_fields import call_id, word
+from sidewatch.worker.events import EventStream
 from sidewatch.worker.hold import guard as hold
 from sidewatch.worker.hold.secrets import without_secrets
 from sidewatch.worker.messages import Message, quoted
 from sidewatch.worker.mounts import Guards
 from sidewatch.worker.served import encoded
 from sidewatch.worker.sessions import Session, Sessions
-from sidewatch.worker.tool_calls import call_id
 from sidewatch.worker.undo.repair import take_note
 
 MAX_UNPOSTED_NOTES = 64
+_TRIED_AGAIN = (408, 409, 429)
 
 
 class Starting(NamedTuple):
@@ -34,8 +35,6 @@ class State:
         self.connection = Connection(sockets, self._known)
         self.sessions = Sessions(self.connection, guards, workdir)
         self.holds_secrets = guards.hold_secrets
-        self.frames = FrameCounts()
-        """Of all event streams. With frames and none understood, the hook is blind to events."""
         self.notes: dict[str, str] = {}
         """For the agent, by tool call. A request that is tried again needs its note again."""
 
@@ -82,23 +81,35 @@ class Exchange:
         self.wants_answer = False
         """`answered` needs the parsed body, and must return before the worker gets any of it."""
         self.wants_stream = False
-        self._state, self._events = state, EventStream(state.frames)
+        self._state, self._events = state, EventStream()
         self._call: Call | None = None
+        self._results: list[Json] = []
 
     def begin(self, call: Call) -> None:
         self._call, self.wants_answer = call, call.wants_answer
         self._state.sessions.before(call)
         if session := self._session():
             self.wants_stream = call.is_event_stream
-            if call.is_event_stream and not session.has_started:
-                self._start(session)
+            if call.is_event_stream:
+                session.log.stream_opened()
+                if not session.has_started:
+                    self._start(session)
             if results := call.results:
+                self._results = results
                 self._before_results(session, call, results)
         if self._state.holds_secrets and call.route[0] == "memory_stores":
             with _optional("check an upload for secrets"):
                 self._hold(call)
 
+    def answer_begins(self, status: int) -> None:
+        """Take an answer's status, on which `wants_answer` can depend."""
+        self.wants_answer |= bool(self._results) and status >= 400
+
     def answered(self, status: int, answer: Any) -> None:
+        if self._results:
+            with self._state.guarded():
+                if session := self._session():
+                    self._after_results(session, status, answer)
         if (call := self._call) is None or (status < 400 and not self.wants_answer):
             return
         with self._state.guarded(call):
@@ -116,10 +127,16 @@ class Exchange:
                 self._state.sessions.failed(self._call, None, None)
 
     def streamed(self, chunk: bytes) -> None:
+        known = self._events.counts.unreadable
         for event in self._events.feed(chunk):
             with self._state.guarded(), _optional("read a session's event"):
                 if session := self._session():
                     self._read_event(session, event)
+        if unreadable := self._events.counts.unreadable - known:
+            with self._state.guarded():
+                if session := self._session():
+                    session.log.count_unreadable(unreadable)
+                    self._tell_news(session)
 
     def _session(self) -> Session | None:
         match self._call and self._call.route:
@@ -139,29 +156,40 @@ class Exchange:
                 mount.check([])
 
     def _read_event(self, session: Session, event: Json) -> None:
-        tell = self._state.connection.tell
-        if session.progress:
-            session.progress.read_event(event)
-            tell(*session.progress.news())
-        if session.mounts:
-            tell(*session.tool_calls.read_event(event), *session.tool_calls.running_news())
+        session.log.read_event(event)
+        self._tell_news(session, session.tool_calls.read_event(event) if session.mounts else [])
         if str(event.get("type")).endswith("tool_use"):
-            _tool_begins(session, session.tool_calls.is_first_in_its_thread(event))
+            running = (call["tool_call_id"] for call in session.log.running)
+            _tool_begins(session, event.get("id") in running)
 
     def _read_history(self, session: Session, page: Json) -> None:
-        tell = self._state.connection.tell
-        if session.progress:
-            session.progress.read_history(page["data"], not page.get("next_page"))
-            tell(*session.progress.news())
-        if session.mounts:
-            tell(*session.tool_calls.read_history(page["data"]), *session.tool_calls.running_news())
-        if running := session.tool_calls.running:
+        events = [event for event in page["data"] if isinstance(event, dict)]
+        session.log.count_unreadable(len(page["data"]) - len(events))
+        session.log.read_history(events, not page.get("next_page"))
+        self._tell_news(session, session.tool_calls.read_history(events) if session.mounts else [])
+        if running := session.log.running:
             _tool_begins(session, len(running) == 1)
+
+    def _after_results(self, session: Session, status: int, answer: Any) -> None:
+        for result in self._results:
+            if status < 400:
+                session.log.result_taken(result)
+            elif status < 500 and status not in _TRIED_AGAIN:
+                said = word(answer, "error", "message")
+                session.log.result_refused(result, f"HTTP {status}" + (f": {said}" if said else ""))
+        self._tell_news(session)
+
+    def _tell_news(self, session: Session, outputs: Iterable[Message] = ()) -> None:
+        self._state.connection.tell(*session.log.news(), *outputs)
+        if session.mounts:
+            self._state.connection.tell(*session.tool_calls.running_news())
 
     def _before_results(self, session: Session, call: Call, results: list[Json]) -> None:
         mounts, notes = session.mounts.values(), self._state.notes
         result, key = results[0], call_id(results[0])
-        calls = session.tool_calls.finishing(key)
+        for each in results:
+            session.log.tool_ended(each)
+        calls = session.log.running
         if mounts:
             for each in results:
                 with _optional("read a tool's result"):
@@ -171,7 +199,9 @@ class Exchange:
         for mount in session.followed_mounts:
             with _optional("compare a store"):
                 mount.before_result(calls)
-        self._state.connection.tell(*session.tool_calls.running_news())
+        for each in results:
+            session.log.result_sent(each)
+        self._tell_news(session)
         if note := take_note([mount.observer.undo for mount in mounts if mount.observer.undo]):
             session.for_agent.append(note)
         if session.for_agent:

@@ -26,9 +26,10 @@ def memory_hook(
 ) -> "MemoryHook":
     """Use as `AsyncAnthropic(middleware=[memory_hook()])`.
 
-    With no guard it only observes. It sends ids, access modes, paths and hashes; never a
-    credential, and content only of a change that the daemon cannot read itself. It never raises,
-    and a daemon that is absent, stopped or slow holds a request up for 50 ms at the most.
+    With no guard it only observes. It sends ids, access modes, paths and hashes, and never a
+    credential. Of content it sends pieces of tool calls' arguments and errors, and a change that
+    the daemon cannot read itself. It never raises, and a daemon that is absent, stopped or slow
+    holds a request up for 50 ms at the most.
 
     Args:
         socket: The daemon's. By default SIDEWATCH_HOOK_SOCKET, or else the daemon's own default.
@@ -107,12 +108,13 @@ class MemoryHook:
         return exchange
 
     async def _read(self, exchange: Exchange, response: Any) -> None:
-        answer = None
+        answer, status = None, getattr(response, "status_code", 200)
+        exchange.answer_begins(status)
         if exchange.wants_answer:
             # An empty poll, a proxy's error page, or a body that the worker cannot read either.
             with contextlib.suppress(Exception):
                 answer = await response.json()
-        exchange.answered(getattr(response, "status_code", 200), answer)
+        exchange.answered(status, answer)
         if exchange.wants_stream and response.status_code == 200:
             with self._state.guarded():
                 from sidewatch.worker import sdk

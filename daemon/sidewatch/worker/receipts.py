@@ -1,11 +1,15 @@
-"""What the hook knows of mounts that are over, until a daemon says that it has saved them."""
+"""What the hook keeps of mounts and work items that are over, for a daemon that was away."""
 
+import time
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sidewatch.worker.messages import Message, lines
 
 MAX_MOUNTS = 1024
 MAX_BYTES = 8 * 1024 * 1024
+MAX_LOGS, LOG_SECONDS = 256, 24 * 3600
 _NEWS = ("changed", "blocked", "held", "refused", "unanswered")
 
 
@@ -55,3 +59,23 @@ class EndedMounts:
         while self._bytes > MAX_BYTES or len(mounts) > MAX_MOUNTS:
             self.forgotten += 1
             self.taken(min(mounts, key=lambda number: mounts[number].has_news))
+
+
+class StoppedLogs:
+    """The logs of the last work items. They need no receipt, as a daemon knows a repeat."""
+
+    def __init__(self) -> None:
+        self._logs: deque[tuple[list[Message], int]] = deque()
+        """The messages of each, and their size."""
+        self._bytes = 0
+
+    def keep(self, messages: list[Message]) -> None:
+        self._logs.append((messages, size := len(lines(messages))))
+        self._bytes += size
+        while self._bytes > MAX_BYTES or len(self._logs) > MAX_LOGS:
+            self._bytes -= self._logs.popleft()[1]
+
+    def replay(self) -> Iterator[Message]:
+        for messages, _ in self._logs:
+            if messages[-1]["report"]["time"] > time.time() - LOG_SECONDS:
+                yield from messages

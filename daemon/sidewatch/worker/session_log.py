@@ -5,13 +5,14 @@ The daemon makes spans of the entries. `stores/sessions.py` declares them.
 
 import hashlib
 import json
+import math
 import os
 import secrets
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from sidewatch.worker.calls import Json
 from sidewatch.worker.connection import log
@@ -22,18 +23,19 @@ from sidewatch.worker.messages import Message, short
 
 MAX_ENTRIES, MAX_TEXT_CHARACTERS = 8192, 512 * 1024
 """What is kept for a daemon that was away. The oldest go first, and an entry outlasts its text."""
-MAX_OPEN_CALLS = 1024
+MAX_OPEN_CALLS, MAX_RUNNING = 1024, 64
 EXCERPT_END_CHARACTERS = 4096
 """Of each end of a long text. The daemon keeps less, but needs a whole secret to recognise it."""
 ENTRIES_PER_LINE = 16
 QUIET_SECONDS = 60.0
 """A report goes out this often at least, by which the daemon knows that the work item lives."""
 
-_FILE_TOOLS = ("read", "write", "edit", "glob", "grep")
+FILE_TOOLS = ("read", "write", "edit", "glob", "grep")
+_SERVICE_TOOLS = ("web_fetch", "web_search")
 
 
 @dataclass
-class OpenCall:
+class _OpenCall:
     """A tool call that has no result yet."""
 
     id: str
@@ -41,9 +43,9 @@ class OpenCall:
     kind: str
     """`file` for the worker's file tools, `worker` for its others, or `service`."""
     cycle: int
-    lane: tuple[str | None, str] | None
-    """A worker runs the calls of one lane in turn. None if it is not expected to run this one."""
     started: float
+    lane: tuple[str | None, str] | None = None
+    """Its thread and group, whose calls a worker runs in turn. None if it will not run this one."""
     is_unconfirmed: bool = False
     ended: float | None = None
 
@@ -51,19 +53,18 @@ class OpenCall:
 class SessionLog:
     """Follows one work item. Call `news` after each other method, and send what it returns."""
 
-    def __init__(self, session_id: str, work_id: str, began: float, queued: float | None) -> None:
-        self.trace_id = secrets.token_hex(16)
-        self.calls: dict[str, OpenCall] = {}
-        self.unreadable = 0
+    def __init__(self, session_id: str) -> None:
+        now = time.time()
         self._report: Json = {
-            "trace_id": self.trace_id,
+            "trace_id": secrets.token_hex(16),
             "session_id": short(session_id),
-            "work_id": short(work_id),
-            "began": began,
-            "time": began,
+            "began": now,
+            "time": now,
             "service": short(os.environ.get("OTEL_SERVICE_NAME", "")),
+            "unreadable": 0,
         }
-        self._order, self._cycles = EventOrder(queued or began), CycleNumbers()
+        self._calls: dict[str, _OpenCall] = {}
+        self._order, self._cycles = EventOrder(now), CycleNumbers()
         self._hash_key = secrets.token_bytes(16)
         """Never sent, so that a hash cannot be used to test a guess at the content."""
         self._entries: deque[Json] = deque(maxlen=MAX_ENTRIES)
@@ -73,10 +74,16 @@ class SessionLog:
         self._sub_threads: deque[str | None] = deque(maxlen=MAX_OPEN_CALLS)
         self._has_async_tools = self._was_interrupted = False
 
+    def claim(self, work_id: str, began: float, queued: float | None) -> None:
+        """Name the work item. Until then nothing is sent: a session that is only read is no run."""
+        self._report |= {"work_id": short(work_id), "began": began}
+        self._order.queued = queued or began
+
     def news(self) -> list[Message]:
         """Return the messages that are due. A call's entries wait until it has its result."""
         is_quiet = time.monotonic() - self._sent_at > QUIET_SECONDS
-        if not (self._is_due or is_quiet or self._written - self._sent >= ENTRIES_PER_LINE):
+        is_due = self._is_due or is_quiet or self._written - self._sent >= ENTRIES_PER_LINE
+        if not (is_due and self._is_claimed):
             return []
         self._report["time"] = time.time()
         messages = list(self._messages(self._written - self._sent))
@@ -85,7 +92,13 @@ class SessionLog:
 
     def replay(self) -> Iterator[Message]:
         """Yield all that is kept, for a new connection."""
-        return self._messages(len(self._entries))
+        if self._is_claimed:
+            yield from self._messages(len(self._entries))
+
+    def forget_texts(self, keep: int = 0) -> None:
+        """Drop the oldest arguments and errors, until no more than `keep` characters are left."""
+        while self._text_characters > keep or len(self._texts) > MAX_ENTRIES:
+            self._text_characters -= len(self._texts.popleft().pop("text"))
 
     def read_session(self, session: Json) -> None:
         if "usage_before" not in self._report:
@@ -109,21 +122,26 @@ class SessionLog:
         self._read(self._order.streamed(event))
 
     def tool_ended(self, result: Json) -> None:
-        """Note the time of a result that the worker is about to post."""
-        if call_id(result) not in self.calls:
+        """Note that the worker has a result. Earlier calls in its lane are not the worker's."""
+        if call_id(result) not in self._calls:
             self._read(self._order.release())
-        if (call := self.calls.get(call_id(result))) and call.ended is None:
+        if (call := self._calls.get(call_id(result))) and call.ended is None:
             call.ended = time.time()
+            for earlier in takewhile(lambda each: each is not call, self._calls.values()):
+                earlier.lane = None if earlier.lane == call.lane else earlier.lane
+
+    def result_sent(self, result: Json) -> None:
+        if call := self._calls.get(call_id(result)):
+            self._leave_lane(call)
 
     def result_taken(self, result: Json) -> None:
         self._read_result(result, time.time())
 
     def result_refused(self, result: Json, reason: str) -> None:
         """Note that the service will not take a result. The call stays open for another."""
-        if call := self.calls.get(call_id(result)):
+        if call := self._calls.get(call_id(result)):
             times = {"started": call.started, "time": call.ended or time.time()}
             self._write("refusal", id=call.id, text=reason, **times)
-            self._leave_lane(call)
             self._is_due = True
 
     def stop(self, mount_failure: Message | None) -> None:
@@ -131,20 +149,35 @@ class SessionLog:
         self._report |= {"stopped": True, "mount_failure": mount_failure}
         self._is_due = True
 
-    def running(self) -> list[OpenCall]:
-        """Return the calls that the worker may be running now: the first of each lane."""
-        first: dict[object, OpenCall] = {}
-        for call in self.calls.values():
-            if call.lane:
-                first.setdefault(call.lane, call)
-        return [call for call in first.values() if not call.is_unconfirmed]
+    def count_unreadable(self, events: int) -> None:
+        self._report["unreadable"] += events
+        self._is_due |= events > 0
+
+    @property
+    def running(self) -> list[Message]:
+        """The calls that the worker may be running, as findings name them: each lane's first."""
+        first = {call.lane: call for call in reversed(self._calls.values()) if call.lane}
+        ready = [call for call in first.values() if not call.is_unconfirmed]
+        return [self.describe(call.id) for call in ready[:MAX_RUNNING]]
+
+    def describe(self, key: str) -> Message:
+        """Return the fields by which a message names an open call, or none for any other id."""
+        if (call := self._calls.get(key)) is None:
+            return {}
+        fields = {"tool": call.tool, "tool_call_id": key, "time": call.started}
+        fields |= {"is_guarded": call.kind == "file", "cycle_index": call.cycle}
+        return fields | {"trace_id": self._report["trace_id"] if self._is_claimed else None}
+
+    @property
+    def _is_claimed(self) -> bool:
+        return "work_id" in self._report
 
     def _read(self, events: Iterable[Seen]) -> None:
         for seen in events:
             try:
                 self._read_one(seen)
             except Exception:  # Whatever is wrong with one event, the others still count.
-                self.unreadable += 1
+                self.count_unreadable(1)
                 log.warning("the sidewatch memory hook skipped a %s", seen.kind, exc_info=True)
 
     def _read_one(self, seen: Seen) -> None:
@@ -153,6 +186,8 @@ class SessionLog:
             case "span.model_request_start":
                 cycle = self._cycles.request_started(short(event.get("id")), at)
                 self._write("request_start", cycle=cycle, time=seen.time)
+                if not self._has_async_tools:
+                    self._clear_lanes(None, before=cycle)
             case "span.model_request_end":
                 cycle = self._cycles.request_ended(word(event, "model_request_start_id"), at)
                 used, failed = usage(event.get("model_usage")), event.get("is_error") is True
@@ -172,6 +207,9 @@ class SessionLog:
                 self._write("interrupt", at=at)
             case "session.thread_created":
                 self._sub_threads.append(short(event.get("session_thread_id")))
+            case "session.thread_status_idle" | "session.thread_status_terminated":
+                if word(event, "stop_reason", "type") != "requires_action":
+                    self._clear_lanes(short(event.get("session_thread_id")), before=math.inf)
             case "session.status_running" | "session.status_idle":
                 self._read_status(seen)
             case "session.usage":
@@ -186,54 +224,61 @@ class SessionLog:
         event, thread = seen.event, word(seen.event, "session_thread_id")
         key, tool = word(event, "id"), word(event, "name") or "unknown"
         if not key:
-            self.unreadable += 1
+            self.count_unreadable(1)
             return
-        kind, group = "worker", key
-        if seen.kind != "agent.custom_tool_use":
-            group = "write" if tool == "edit" else tool
-            kind = "file" if tool in _FILE_TOOLS else "worker" if tool == "bash" else "service"
-        if seen.kind == "agent.mcp_tool_use":
+        kind, group = "worker", "write" if tool == "edit" else tool
+        if seen.kind == "agent.custom_tool_use":
+            group = key
+        elif seen.kind == "agent.mcp_tool_use" or tool in _SERVICE_TOOLS:
             kind = "service"
+        elif tool in FILE_TOOLS:
+            kind = "file"
         cycle = self._cycles.called(seen.at, by_sub_agent=bool(thread))
         arguments = json.dumps(event.get("input", {}), ensure_ascii=False, sort_keys=True)
         facts = {"id": key, "tool": tool, "kind": kind, "thread": thread, "cycle": cycle}
         self._write("call", **facts, time=seen.time, hash=self._hash(arguments), text=arguments)
-        call = self.calls[key] = OpenCall(key, tool, kind, cycle, None, seen.time)
+        call = self._calls[key] = _OpenCall(key, tool, kind, cycle, seen.time)
         if kind != "service":
             call.lane, call.started = (thread, group if self._has_async_tools else ""), time.time()
-        if len(self.calls) > MAX_OPEN_CALLS:
-            del self.calls[next(iter(self.calls))]
+        if len(self._calls) > MAX_OPEN_CALLS:
+            del self._calls[next(iter(self._calls))]
         call.is_unconfirmed = event.get("evaluated_permission") == "ask"
         if event.get("evaluated_permission") == "deny":
             self._close(call, seen.time, error="permission_denied")
 
     def _read_confirmation(self, seen: Seen) -> None:
-        if (call := self.calls.get(call_id(seen.event))) and call.is_unconfirmed:
+        if (call := self._calls.get(call_id(seen.event))) and call.is_unconfirmed:
             call.is_unconfirmed, call.started = False, max(call.started, seen.time)
             if seen.event.get("result") != "allow":
                 self._close(call, seen.time, error="permission_denied")
 
     def _read_result(self, result: Json, when: float) -> None:
-        if call := self.calls.get(call_id(result)):
+        if call := self._calls.get(call_id(result)):
             digest = self._hash(json.dumps(result.get("content"), default=str))
             if result.get("is_error"):
                 self._close(call, when, hash=digest, error="tool_error", text=result_text(result))
             else:
                 self._close(call, when, hash=digest)
 
-    def _close(self, call: OpenCall, when: float, **outcome: str) -> None:
+    def _close(self, call: _OpenCall, when: float, **outcome: str) -> None:
         call.ended = call.ended or when
         self._write("result", id=call.id, started=call.started, time=call.ended, **outcome)
         self._leave_lane(call)
-        del self.calls[call.id]
+        del self._calls[call.id]
         self._is_due = True
 
-    def _leave_lane(self, call: OpenCall) -> None:
+    def _leave_lane(self, call: _OpenCall) -> None:
         """Let the next call of a lane begin where this one ended."""
         lane, call.lane = call.lane, None
-        queue = [each for each in self.calls.values() if lane and each.lane == lane]
+        queue = [each for each in self._calls.values() if lane and each.lane == lane]
         if queue and queue[0].ended is None and call.ended:
             queue[0].started = max(queue[0].started, call.ended)
+
+    def _clear_lanes(self, thread: str | None, before: float) -> None:
+        """Note that a thread has gone on, so the worker runs none of its calls before a cycle."""
+        for call in self._calls.values():
+            if call.lane and call.lane[0] == thread and call.cycle < before:
+                call.lane = None
 
     def _read_status(self, seen: Seen) -> None:
         event, cycle = seen.event, None
@@ -242,8 +287,7 @@ class SessionLog:
             with_answer = reason == "end_turn" and not self._was_interrupted
             cycle = self._cycles.turn_ended(seen.at, with_answer)
             self._was_interrupted, self._is_due = False, True
-            for call in self.calls.values():
-                call.lane = None
+            self._clear_lanes(None, before=math.inf)
         elif reason:
             self._cycles.paused(seen.at)
         facts: Json = {"stop_reason": reason, "category": word(event, "stop_details", "category")}
@@ -268,14 +312,12 @@ class SessionLog:
             entry["text"] = _excerpt(text)
             self._texts.append(entry)
             self._text_characters += len(entry["text"])
-        while self._text_characters > MAX_TEXT_CHARACTERS or len(self._texts) > MAX_ENTRIES:
-            self._text_characters -= len(self._texts.popleft().pop("text"))
+            self.forget_texts(keep=MAX_TEXT_CHARACTERS)
 
     def _messages(self, count: int) -> Iterator[Message]:
         """Yield reports with the last `count` entries. Only the last one can say `stopped`."""
         entries = [entry.copy() for entry in islice(reversed(self._entries), count)][::-1]
         report = self._report | {"earlier_work": self._order.earlier_work}
-        report["unreadable"] = self.unreadable
         for start in range(0, len(entries) or 1, ENTRIES_PER_LINE):
             end = start + ENTRIES_PER_LINE
             part = {"first": self._written - len(entries) + start, "entries": entries[start:end]}

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,11 +9,13 @@ from functools import partial
 from sidewatch.worker import mount_failures
 from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection, log
+from sidewatch.worker.event_fields import seconds
 from sidewatch.worker.folder import StoreFolder
 from sidewatch.worker.hold import guard as hold
 from sidewatch.worker.messages import Message, quoted, spelt
 from sidewatch.worker.mounts import Guards, Mount
-from sidewatch.worker.progress import Progress, seconds
+from sidewatch.worker.receipts import StoppedLogs
+from sidewatch.worker.session_log import SessionLog
 from sidewatch.worker.tool_calls import ToolCalls
 from sidewatch.worker.undo import leftovers
 
@@ -22,8 +23,6 @@ MAX_IDLE = 64
 """The most that are kept of sessions with no work item or mount, and of items with no session."""
 MAX_WITHOUT_MOUNT = 1024
 MAX_FOR_AGENT = 20
-MAX_STOPPED, STOPPED_SECONDS = 256, 24 * 3600
-"""The last reports of work items are kept so long, for a daemon that was away."""
 REFUSALS = (400, 403, 413, 422)
 LEASE_LOST = (401, 403, 404, 412)
 SILENT_SECONDS = 900
@@ -54,9 +53,9 @@ class Session:
 
     id: str
     stores: dict[str, Json]
+    log: SessionLog
     tool_calls: ToolCalls
     work: _Work | None = None
-    progress: Progress | None = None
     mounts: dict[str, Mount] = field(default_factory=dict)
     confinement: str | None = None
     has_started: bool = False
@@ -96,7 +95,7 @@ class Sessions:
         self._connection, self._guards, self._workdir = connection, guards, workdir or ""
         self._sessions: dict[str, Session] = {}
         self._work: dict[str, _Work] = {}
-        self._stopped: deque[Message] = deque(maxlen=MAX_STOPPED)
+        self._stopped = StoppedLogs()
 
     def get(self, session_id: str) -> Session | None:
         return self._sessions.get(session_id)
@@ -116,11 +115,9 @@ class Sessions:
                 mount.lose_track()
 
     def known(self) -> Iterator[Message]:
-        since = time.time() - STOPPED_SECONDS
-        yield from (each for each in self._stopped if each["report"]["time"] > since)
+        yield from self._stopped.replay()
         for session in self._sessions.values():
-            if session.progress:
-                yield session.progress.message
+            yield from session.log.replay()
             for mount in session.mounts.values():
                 yield from mount.known()
             if session.mounts:
@@ -135,6 +132,8 @@ class Sessions:
                 if work_id not in self._work:
                     self._began(_Work(work_id, call.caller))
                 self._work[work_id].heard = time.monotonic()
+                if held := self.get(self._work[work_id].session_id or ""):
+                    self._connection.tell(*held.log.news())
             case "POST", ["environments", _, "work", work_id, "stop"]:
                 work = self._work.pop(work_id, None)
                 if work and (held := self.get(work.session_id or "")) and held.work in (work, None):
@@ -151,7 +150,7 @@ class Sessions:
                 self._listed(call, answer)
             case "GET", ["memory_stores", _, "memories", _]:
                 for session, mount in self.mounts(call):
-                    mount.retrieved(answer, session.tool_calls.running)
+                    mount.retrieved(answer, session.log.running)
             case "POST", ["memory_stores", _, "memories", *_]:
                 for _, mount in self.mounts(call):
                     mount.uploaded(answer, (call.body or {}).get("content"))
@@ -201,8 +200,11 @@ class Sessions:
                 r for r in answer.get("resources") or [] if r.get("type") == "memory_store"
             ]
             stores = {resource["memory_store_id"]: resource for resource in resources}
-            tool_calls = ToolCalls(session_id, os.path.abspath(self._workdir))
-            session = self._sessions[session_id] = Session(session_id, stores, tool_calls)
+            session_log = SessionLog(session_id)
+            tool_calls = ToolCalls(session_id, os.path.abspath(self._workdir), session_log)
+            session = self._sessions[session_id] = Session(
+                session_id, stores, session_log, tool_calls
+            )
             if self._guards.undo:
                 self._clear_leftovers(session)
         session.callers.add(call.caller)
@@ -210,10 +212,9 @@ class Sessions:
             session.has_started = False
         if work and not session.work:
             session.work = work
-            session.progress = Progress(session_id, work.id, work.began, work.queued)
-        if session.progress:
-            session.progress.read_session(answer)
-            self._connection.tell(*session.progress.news())
+            session.log.claim(work.id, work.began, work.queued)
+        session.log.read_session(answer)
+        self._connection.tell(*session.log.news())
         bare = [each for each in self._sessions.values() if not each.mounts]
         for each in [*[s for s in bare if not s.work][:-MAX_IDLE], *bare[:-MAX_WITHOUT_MOUNT]]:
             self._sessions.pop(each.id, None)
@@ -246,7 +247,7 @@ class Sessions:
         memories = [item for item in answer["data"] if item.get("type") == "memory"]
         for session, mount in self.mounts(call):
             if is_first_page and not call.is_download:
-                mount.check_between_calls(session.tool_calls.running)
+                mount.check_between_calls(session.log.running)
             mount.listed(call, memories, answer.get("next_page"))
 
     def _download_begins(self, call: Call) -> None:
@@ -266,7 +267,7 @@ class Sessions:
                 self._end(other)
         mount = session.mounts.get(store_id)
         if mount and session.has_started and session.is_followed and not mount.is_lost:
-            mount.check(session.tool_calls.running)  # The worker has found it wiped.
+            mount.check(session.log.running)  # The worker has found it wiped.
         elif not (mount and mount.is_in_place):
             if mount:  # Another work item has the same session.
                 mount.end()
@@ -296,10 +297,12 @@ class Sessions:
             self._work.pop(session.work.id, None)
         for mount in session.mounts.values():
             mount.end()
-        if session.progress:
-            session.progress.stop(self._mount_failure(session))
-            self._connection.tell(*session.progress.news())
-            self._stopped.append(session.progress.message)
+        if session.work:
+            session.log.stop(self._mount_failure(session))
+            self._connection.tell(*session.log.news())
+            if self._connection.is_up:
+                session.log.forget_texts()
+            self._stopped.keep(list(session.log.replay()))
         if (session.work or session.mounts) and not self._connection.is_up:
             log.warning(_UNREACHED, " or ".join(self._connection.paths), session.id)
 

@@ -2,23 +2,23 @@
 
 import base64
 import contextlib
-import itertools
 import os
 import re
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from sidewatch.content import passages
 from sidewatch.worker.calls import Json
+from sidewatch.worker.event_fields import call_id, result_text, seconds
 from sidewatch.worker.messages import Message, in_parts, short, spelt
 from sidewatch.worker.mounts import Mount
-from sidewatch.worker.progress import seconds
 from sidewatch.worker.refused_writes import RefusedWrites, not_from_notes
 from sidewatch.worker.served import encoded, sha256_of
+from sidewatch.worker.session_log import FILE_TOOLS, SessionLog
 
-MAX_CALLS, MAX_RUNNING = 4096, 64
+MAX_CALLS = 4096
 MAX_OUTPUT_BYTES = 1024 * 1024
 """Of hashes that are kept for a daemon that was away. The latest stay."""
 MAX_HISTORY_CHARACTERS = 512 * 1024
@@ -26,8 +26,6 @@ MAX_HISTORY_CHARACTERS = 512 * 1024
 MAX_ARGUMENT = 16 * 1024
 
 _SHOW_NO_CONTENT = ("write", "edit", "glob")
-_FILE_TOOLS = ("read", "grep", *_SHOW_NO_CONTENT)
-_RUN_BY_THE_SERVICE = ("web_fetch", "web_search")
 _GREP_LINE = re.compile(r"^(/.*?):\d+:", re.MULTILINE)
 
 
@@ -41,42 +39,19 @@ class _ToolCall(NamedTuple):
 class ToolCalls:
     """Follows the tool calls of one session, from each event to its result."""
 
-    def __init__(self, session_id: str, workdir: str) -> None:
+    def __init__(self, session_id: str, workdir: str, log: SessionLog) -> None:
         self.outputs: deque[Message] = deque()
         self.is_confined = False
-        self._session_id, self._workdir = session_id, workdir
+        self._session_id, self._workdir, self._log = session_id, workdir, log
         self._calls: dict[str, _ToolCall] = {}
-        self._waiting: dict[str, tuple[object, Message]] = {}
-        """The calls that the worker is to answer, each with its thread."""
         self._told: list[Message] = []
         self._hashed: dict[str, None] = {}
         self._output_bytes = 0
         self._refused_writes = RefusedWrites(workdir)
 
-    @property
-    def running(self) -> list[Message]:
-        """The calls that the worker may be running: the first unanswered one of each thread."""
-        firsts = dict(reversed(self._waiting.values()))
-        return [*firsts.values()][:MAX_RUNNING]
-
-    def is_first_in_its_thread(self, event: Json) -> bool:
-        return any(call["tool_call_id"] == event.get("id") for call in self.running)
-
-    def finishing(self, key: str) -> list[Message]:
-        """The calls that may have changed a store when this one's result is posted.
-
-        A thread's calls run in order, so those before this one are not the worker's to answer.
-        """
-        if key in self._waiting:
-            thread = self._waiting[key][0]
-            for earlier in list(itertools.takewhile(key.__ne__, self._waiting)):
-                if self._waiting[earlier][0] == thread:
-                    del self._waiting[earlier]
-        return self.running
-
     def running_news(self) -> list[Message]:
         """The message that tells which calls are running, if that has changed."""
-        before, self._told = self._told, self.running
+        before, self._told = self._told, self._log.running
         return [] if before == self._told else self.known()[:1]
 
     def known(self) -> list[Message]:
@@ -88,12 +63,13 @@ class ToolCalls:
         return call[:2] == ("bash", True) and bool(call.argument) and not result.get("is_error")
 
     def writing(self, mount: Mount, path: str) -> Message:
-        """The call of `write` or `edit` that an upload is for, as fields of a message."""
+        """The call that an upload is for, as fields of a message: its `write`, or the only one."""
         for key, call in self._calls.items():
             is_write = call.is_built_in and call.name in ("write", "edit")
             if is_write and _inside(mount, self._resolved(call.argument)) == path:
-                return {"tool": call.name, "tool_call_id": key}
-        return {}
+                return {"tool": call.name, "tool_call_id": key} | self._log.describe(key)
+        running = self._log.running
+        return running[0] if len(running) == 1 else {}
 
     def read_event(self, event: Json) -> list[Message]:
         """Results come this way from the tools that the service runs, such as `web_fetch`."""
@@ -104,20 +80,7 @@ class ToolCalls:
             name, is_built_in = short(event.get("name")), kind == "agent.tool_use"
             key = short(event.get("id"))
             self._calls[key] = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT])
-            is_remote = kind == "agent.mcp_tool_use" or (
-                is_built_in and name in _RUN_BY_THE_SERVICE
-            )
-            if not (
-                is_remote or key in self._hashed or event.get("evaluated_permission") == "deny"
-            ):
-                call = {"tool": name, "tool_call_id": key, "time": time.time()}
-                call["is_guarded"] = is_built_in and name in _FILE_TOOLS
-                self._waiting.setdefault(key, (event.get("session_thread_id"), call))
             _trim(self._calls)
-            _trim(self._waiting)
-        elif _ends_waiting(event):
-            thread = event.get("session_thread_id")
-            self._waiting = {key: each for key, each in self._waiting.items() if each[0] != thread}
         return self._output(event) if kind.endswith("tool_result") else []
 
     def read_history(self, events: list[Json]) -> list[Message]:
@@ -129,12 +92,12 @@ class ToolCalls:
         for result in reversed(results):
             if left < 0:
                 self._hashed[call_id(result)] = None
-            left -= min(len(_text(result)), passages.MAX_CHARACTERS)
+            left -= min(len(result_text(result)), passages.MAX_CHARACTERS)
         return [message for result in results for message in self._output(result)]
 
     def read_result(self, result: Json, mounts: Collection[Mount]) -> list[Message]:
         """A result that this worker is about to post."""
-        key, text = call_id(result), _text(result)
+        key, text = call_id(result), result_text(result)
         if key in self._hashed:  # The worker is trying the request again.
             return []
         call = self._calls.get(key, _ToolCall())
@@ -157,12 +120,13 @@ class ToolCalls:
             real = not_from_notes((error for error, *_ in refused), (m.disk for m in mounts))
             for error, mount, path in refused:
                 if error in real:
-                    mount.note(("blocked", key), "blocked", **about, path=spelt(path) or None)
+                    named = self._log.describe(key) | about
+                    mount.note(("blocked", key), "blocked", **named, path=spelt(path) or None)
         return self._output(result)
 
     def _files_shown(self, call: _ToolCall, text: str, failed: bool) -> list[str] | None:
         """None if there is no telling."""
-        if not call.is_built_in or call.name not in _FILE_TOOLS:
+        if not call.is_built_in or call.name not in FILE_TOOLS:
             return None
         if failed or call.name in _SHOW_NO_CONTENT or (call.name, text) == ("grep", "no matches"):
             return []
@@ -179,14 +143,13 @@ class ToolCalls:
     def _output(self, result: Json) -> list[Message]:
         key = call_id(result)
         call = self._calls.pop(key, _ToolCall())
-        self._waiting.pop(key, None)
         if key in self._hashed:
             return []
         self._hashed[key] = None
         _trim(self._hashed)
         if call.is_built_in and call.name in _SHOW_NO_CONTENT:
             return []
-        if not (hashes := passages.hashes_of(_text(result))):
+        if not (hashes := passages.hashes_of(result_text(result))):
             return []
         output = {"type": "output", "session_id": self._session_id, "tool": call.name}
         output |= {"tool_call_id": key, "hashes": base64.b64encode(hashes).decode()}
@@ -197,40 +160,9 @@ class ToolCalls:
         return [self.outputs[-1]]
 
 
-def call_id(result: Json) -> str:
-    names = "tool_use_id", "custom_tool_use_id", "mcp_tool_use_id"
-    return short(next((result[name] for name in names if result.get(name)), ""))
-
-
-def _ends_waiting(event: Json) -> bool:
-    """Whether an event shows that its thread's calls are over, also those with no result here."""
-    reason = event.get("stop_reason")
-    waits = isinstance(reason, dict) and reason.get("type") == "requires_action"
-    is_idle = str(event.get("type")).endswith(("status_idle", "status_terminated")) and not waits
-    return is_idle or event.get("type") == "span.model_request_start"
-
-
 def _trim(entries: dict[str, Any]) -> None:
     while len(entries) > MAX_CALLS:
         del entries[next(iter(entries))]
-
-
-def _text(result: Json) -> str:
-    return "\n".join(_texts(result.get("content")))
-
-
-def _texts(block: object) -> Iterator[str]:
-    """Of text, document and search result blocks. Images and PDFs have none."""
-    match block:
-        case str():
-            yield block
-        case list() | tuple():
-            for each in block:
-                yield from _texts(each)
-        case {"type": "text", "text": text} | {"type": "text", "data": text}:
-            yield from _texts(text)
-        case dict():
-            yield from _texts([block.get(name) for name in ("title", "source", "content")])
 
 
 def _inside(mount: Mount, path: str) -> str | None:

@@ -122,10 +122,9 @@ class Conclusions:
 
     def held(self, mount: CheckedMount, held: SecretsHeld) -> None:
         """Report the secrets that the hook has kept from the server."""
-        call = {"tool": held.tool, "tool_call_id": held.tool_call_id, "link": "tool_call"}
         job = Job(mount, VersionSeen(held.path, b""))
         for secret in held.secrets:
-            self._report(job, Hit(SECRET, *secret), call if held.tool else {})
+            self._report(job, Hit(SECRET, *secret), held.call)
 
     def _note_hits(self, job: Job, hits: list[Hit]) -> None:
         sightings = [self._report(job, hit, {}) for hit in hits]

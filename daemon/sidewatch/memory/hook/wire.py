@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from sidewatch.stores.sessions import SessionReport
+from sidewatch.stores.sessions import SessionReport, TraceId
 
 VERSION = 2
 MAX_LINE_BYTES = 1024 * 1024
@@ -31,6 +31,9 @@ class RunningCall(msgspec.Struct, frozen=True):
     time: float
     is_guarded: bool = False
     """It is one of the worker's file tools, which refuse to write to a read_only store."""
+    cycle_index: Count | None = None
+    trace_id: TraceId | None = None
+    """Of its work item's run."""
 
 
 Calls = Annotated[list[RunningCall], Meta(max_length=64)]
@@ -171,6 +174,8 @@ class Blocked(About, frozen=True):
     tool_call_id: Name
     time: float
     path: Path | None = None
+    cycle_index: Count | None = None
+    trace_id: TraceId | None = None
 
 
 class Read(About, frozen=True):
@@ -215,7 +220,9 @@ class Held(About, frozen=True):
     """The kind, line and fingerprint (with no key) of each. Line 0 is the file's name."""
     tool: Name | None = None
     tool_call_id: Name | None = None
-    """The call of `write` or `edit` that wrote them."""
+    """The call that wrote them."""
+    cycle_index: Count | None = None
+    trace_id: TraceId | None = None
 
 
 class Lost(About, frozen=True):

@@ -33,7 +33,7 @@ class Hooks:
         registry: Registry,
         roots: Roots,
         writer: JournalWriter,
-        on_session: Callable[[SessionReport], None],
+        on_session: Callable[[SessionReport, int], None],
         on_result: Callable[[str, ToolResult], None],
     ) -> None:
         self._listener, self._registry, self._roots, self._writer = (
@@ -82,7 +82,7 @@ class Hooks:
             case wire.Ready():
                 self._ready(client, at)
             case wire.Session(report=report):
-                self._on_session(report)
+                self._on_session(report, client.uid)
                 if failure := report.mount_failure:
                     host = self._registry.settings.host
                     self._writer.raise_finding(mount_failures.finding(report, failure, host))

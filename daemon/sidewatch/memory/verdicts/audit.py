@@ -1,6 +1,7 @@
 """Follow the changes to a writable store to the server, and name those that do not get there."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from sidewatch.config.memory import Memory
 from sidewatch.disk.manifest import Manifest
@@ -20,8 +21,8 @@ class Audit:
         self._taken: dict[tuple[str, bytes], None] = {}
         self.unanswered: dict[str, bytes] = {}
         """By path, the version whose upload got no answer. The server may have it."""
-        self.refused: dict[str, tuple[bytes, str]] = {}
-        """By path, the version that the server refused and its reason, until that is reported."""
+        self.refused: dict[str, tuple[bytes, str, dict[str, Any]]] = {}
+        """By path, each refusal that is yet to be reported: the version, the reason, the call."""
 
     def note_upload(self, path: str, sha256: bytes) -> Written | None:
         """Note that the server took a version. Returns the change that this is news of, if any.
@@ -60,14 +61,14 @@ class Audit:
     def take_refusals(self, is_unread: Callable[[str], bool]) -> Iterator[FileProblem]:
         """Report each refusal: of the file on disk, or of a `write` that left the disk alone."""
         for path in [path for path in self.refused if not is_unread(path)]:
-            (sha256, reason), standing = self.refused.pop(path), self._ledger.standing(path)
+            (sha256, reason, call), standing = self.refused.pop(path), self._ledger.standing(path)
             if standing and standing.problem:
                 continue
             if standing and standing.sha256 in (sha256, UNREAD.sha256):
                 self._ledger.stand(path, standing, problem="refused")
                 yield FileProblem("file_unsyncable", path, "refused", standing, reason)
             else:
-                yield FileProblem("upload_refused", path, "refused", None, reason)
+                yield FileProblem("upload_refused", path, "refused", None, reason, call)
 
     def conflict(self, path: str, pulled: bytes) -> FileProblem | None:
         """The loss, if a pull has replaced an edit that the server never got."""

@@ -1,7 +1,7 @@
 """Hold a mount's changes for a moment, so that all that one action did is reported together."""
 
 from collections import defaultdict, deque
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -46,6 +46,8 @@ class FileProblem(msgspec.Struct):
     written: Written | None = None
     detail: str = ""
     """The server's own words, if it refused the file."""
+    call: dict[str, Any] = {}
+    """The fields that name the call whose `write` was refused."""
 
 
 class Batch:

@@ -16,6 +16,7 @@ from sidewatch.memory.verdicts.outcomes import Notice
 from sidewatch.stores import limits
 from sidewatch.stores.files import UNREAD, Entry, Problem, Written
 from sidewatch.stores.mounts import MountRecord
+from sidewatch.stores.sessions import span_id
 from sidewatch.text import from_path, plural
 
 _PAST = {"create": "created", "modify": "changed", "delete": "deleted", "rename": "renamed"}
@@ -29,7 +30,7 @@ _GAPS = {
     "hook_lost": "was torn down while its hook was disconnected or had lost track of it",
     "outside_root": "was mounted where sidewatch cannot read it, and its hook did not check it all",
 }
-_CALL_FIELDS = ("tool", "tool_call_id", "link")
+_CALL_FIELDS = ("tool", "tool_call_id", "cycle_index", "trace_id", "span_id", "link")
 
 
 def finding(
@@ -87,9 +88,14 @@ def call_fields(calls: wire.Calls, seen: Observation, ruling: Ruling) -> dict[st
         # A process that is older than a call is a background job. Start times are whole ticks.
         and not (started and started + 0.02 < call.time)
     ]
-    if len(able) != 1:
-        return {}
-    return dict(zip(_CALL_FIELDS, (able[0].tool, able[0].tool_call_id, "tool_call"), strict=True))
+    return naming(able[0]) if len(able) == 1 else {}
+
+
+def naming(call: wire.RunningCall | wire.Blocked | wire.Held) -> dict[str, Any]:
+    """The fields by which a record names a call that a hook told of, and that call's span."""
+    span = span_id(call.trace_id, call.tool_call_id) if call.trace_id else None
+    values = call.tool, call.tool_call_id, call.cycle_index, call.trace_id, span, "tool_call"
+    return dict(zip(_CALL_FIELDS, values, strict=True)) if call.tool else {}
 
 
 def calls_named_by(record: Change) -> dict[str, Any]:
@@ -161,6 +167,7 @@ def file_finding(mount: MountRecord, found: FileProblem, settings: Memory, wall:
         reason=found.problem,
         change_id=change_id,
         after_sha256=sha256,
+        **(written and written.call) or found.call,
     )
 
 
@@ -245,9 +252,7 @@ def blocked_finding(mount: MountRecord, blocked: wire.Blocked, wall: float) -> F
         wall,
         id=stable_id(mount.session_id, mount.store_id, blocked.tool_call_id),
         path=blocked.path,
-        tool=blocked.tool,
-        tool_call_id=blocked.tool_call_id,
-        link="tool_call",
+        **naming(blocked),
     )
 
 

@@ -218,12 +218,11 @@ class Mount:
             case wire.Unanswered():
                 trail.audit.unanswered[message.path] = digest(message.sha256)
             case wire.Refused():
-                trail.audit.refused[message.path] = digest(message.sha256), message.reason
+                call = messages.naming(hook.running[0]) if len(hook.running) == 1 else {}
+                trail.audit.refused[message.path] = digest(message.sha256), message.reason, call
             case wire.Held():
-                only = hook.running[0] if len(hook.running) == 1 else message
-                call = message if message.tool else only
-                held = SecretsHeld(message.path, message.secrets, call.tool, call.tool_call_id)
-                trail.outcomes.append(held)
+                call = messages.naming(message)
+                trail.outcomes.append(SecretsHeld(message.path, message.secrets, call))
             case wire.Read():
                 hook.tells_all_reads &= not message.unknown
                 shown = [(p, digest(h) or None) for p, h in message.files[: MAX_VERSIONS_READ + 1]]

@@ -1,7 +1,7 @@
 """The immutable records that a mount hands out: to the journal, and to the content checks."""
 
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sidewatch.findings.records import Change, Finding
 
@@ -72,8 +72,8 @@ class SecretsHeld(NamedTuple):
     path: str
     secrets: list[tuple[str, int, str]]
     """The kind, line and digest of each."""
-    tool: str | None
-    tool_call_id: str | None
+    call: dict[str, Any]
+    """The fields that name the call that wrote them."""
 
 
 class FilesRead(NamedTuple):

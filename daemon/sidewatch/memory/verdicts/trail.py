@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 from sidewatch.config.memory import Memory
 from sidewatch.disk.folder import GONE
@@ -160,6 +161,8 @@ class Trail:
             on_server = bool(after and self.audit.is_on_server(seen.path, after.sha256))
             change = messages.change(record, judged, on_server, at.wall)
             is_local = change.verdict == "local"
+            if change.tool:
+                self._remember_call(seen, messages.calls_named_by(change))
             finding = None if is_local else messages.write_finding(record, judged, change)
             reports.append(Report(None if record.is_canary else change, finding))
             if after and messages.sha256_of(after):
@@ -242,6 +245,12 @@ class Trail:
             change.calls = calls or change.calls
         elif fields := messages.call_fields(calls, seen, ruling):
             self.outcomes.append(Amendment(change_id, fields, fields))
+            self._remember_call(seen, fields)
+
+    def _remember_call(self, seen: Observation, fields: dict[str, Any]) -> None:
+        """Keep the call that wrote a version, for the finding if that version is lost."""
+        if seen.after and (written := self.ledger.written(seen.path, seen.after.sha256)):
+            written.call = fields
 
     def _undoes(self, ruling: Ruling) -> bool:
         return self._record.guards.undo and ruling.verdict == "bypass"
