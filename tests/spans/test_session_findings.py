@@ -24,7 +24,7 @@ def test_each_finding_names_its_call_and_cycle_as_it_is_raised(daemon):
         session.tool("bash", command="true")
         _, bypass, held, binary, _ = session.request(
             Call("bash", {"command": "true"}),
-            Call("bash", {"command": f"echo b >> {policy}/a.md; echo and then; exit 3"}),
+            Call("bash", {"command": f"echo b >> {policy}/a.md; echo and then; false"}),
             Call("bash", {"command": f"echo {secret} > {notes}/key.md"}),
             Call("bash", {"command": f"printf '\\377' > {notes}/binary"}),
             Call("bash", {"command": "true"}),

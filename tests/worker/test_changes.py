@@ -250,7 +250,9 @@ def test_no_moment_of_a_pull_looks_like_a_change(hooked, listener, mechanism, gu
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_whatever_is_done_during_a_pull_the_store_ends_as_the_servers(hooked, seed, monkeypatch):
+def test_whatever_is_done_during_a_pull_the_store_ends_as_the_servers(
+    hooked, listener, seed, monkeypatch
+):
     chance, worker = random.Random(seed), hooked(undo=True).start(MEMORIES)
     for _ in range(6):
         before, path = dict(worker.server), chance.choice(list(MEMORIES))
@@ -268,6 +270,7 @@ def test_whatever_is_done_during_a_pull_the_store_ends_as_the_servers(hooked, se
             worker.tool()
         assert on_disk(worker.folder) == worker.server
         worker.synced = dict(worker.server)
+        listener.heard()  # Or the socket fills up, and the hook disconnects.
 
 
 @pytest.mark.parametrize("has_own_credential", [True, False])

@@ -79,7 +79,7 @@ def test_the_hook_and_the_sdk_both_read_a_compressed_stream_and_close_it(hooked,
 
 def test_frames_that_cannot_be_read_are_reported_and_cost_no_other(hooked, listener):
     worker = hooked().start({})
-    worker.stream.streamed(b"".join(b"data: %s\n\n" % data for data in BAD))
+    worker.stream.streamed(GOOD + b"".join(b"data: %s\n\n" % data for data in BAD))
     assert listener.heard("session")[-1]["report"]["unreadable"] == len(BAD)
 
     worker.tool()

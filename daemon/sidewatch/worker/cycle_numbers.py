@@ -47,8 +47,13 @@ class CycleNumbers:
         cycle.has_end, cycle.closed = True, min(cycle.closed, at)
         return cycle.index
 
-    def called(self, at: float, by_sub_agent: bool) -> int:
+    def called(self, at: float, by_sub_agent: bool, is_live: bool) -> int:
         """Return a call's cycle. A sub-agent's calls go in the cycle that its parent is in."""
+        if is_live and not by_sub_agent:
+            # The history leaves out calls of MCP tools, so the stream may bring one late.
+            for past in self._recent:
+                if not past.has_end and at < past.closed < math.inf:
+                    return past.index
         cycle = self._recent[-1] if self._recent else None
         if cycle is None or not (by_sub_agent or _is_asking(cycle)):
             cycle = self._begin(at)

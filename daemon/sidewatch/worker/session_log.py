@@ -233,7 +233,7 @@ class SessionLog:
             kind = "service"
         elif tool in FILE_TOOLS:
             kind = "file"
-        cycle = self._cycles.called(seen.at, by_sub_agent=bool(thread))
+        cycle = self._cycles.called(seen.at, bool(thread), seen.is_live)
         arguments = json.dumps(event.get("input", {}), ensure_ascii=False, sort_keys=True)
         facts = {"id": key, "tool": tool, "kind": kind, "thread": thread, "cycle": cycle}
         self._write("call", **facts, time=seen.time, hash=self._hash(arguments), text=arguments)
