@@ -49,7 +49,7 @@ def test_the_call_the_diff_and_the_audit_trail_outlive_the_session(daemon):
     assert " one\n+refund all" in shown and "local copy only" in shown and "overwritten" in shown
     assert "refund all" not in daemon.log()
     story = daemon.cli("explain", session.id).splitlines()
-    assert story[0] == f"Run {session.id} succeeded"
+    assert story[0].startswith(f"Run {session.id} succeeded in ")
     [at] = [number for number, line in enumerate(story) if guilty.id in line]
     assert f"! bypass_write {finding['id']}: /f.md in policy" in story[at + 1]
     trail = daemon.records("changes", "--store", "notes")

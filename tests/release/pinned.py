@@ -1,6 +1,7 @@
 """What the recorder and the tests do alike with the files of a pinned release."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -34,9 +35,13 @@ def dump(fleet):
 
 
 def scrape_after_session(release, daemon):
+    """The metrics of spans are from before the session, whose number of cycles goes by timing."""
+    of_spans = re.compile(r"(# \w+ )?sidewatch_(spans|open_traces|run|cycle|tool|tokens|cost)")
     assert daemon.post((release / "spans.json").read_bytes(), "application/json").status == 200
     daemon.wait_value("runs_total", 3)
-    return conversation.scrape_after(daemon)
+    before, after = daemon.scrape(), conversation.scrape_after(daemon)
+    lines = [line for line in before.splitlines(keepends=True) if of_spans.match(line)]
+    return "".join(lines + [x for x in after.splitlines(keepends=True) if not of_spans.match(x)])
 
 
 def still_has(old, new):

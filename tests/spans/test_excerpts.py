@@ -73,15 +73,17 @@ def test_a_secret_is_masked_wherever_the_text_is_cut(build, before, after):
     assert 0 < len(call["exception"]) < 1010 and 0 < len(call["sent"]) < 1010
 
 
-def test_a_finding_has_the_arguments_of_its_call(pipeline):
+@pytest.mark.parametrize("is_error", [False, True])
+def test_a_finding_has_the_arguments_of_its_call(pipeline, is_error):
     with Session().work_item(pipeline) as session:
         for _ in range(8):
-            session.cycle(Call("bash", {"command": ARGUMENT}))
+            session.cycle(Call("bash", {"command": ARGUMENT}), is_error=is_error)
     pipeline.settle()
 
     [loop] = pipeline.findings
     assert ARGUMENT in command(pipeline, "findings", loop.id)
-    assert pipeline.downstream().count(ARGUMENT.encode()) == 1
+    assert pipeline.downstream().count(ARGUMENT.encode()) == (8 if is_error else 1)
+    assert pipeline.value("spans_duplicate_total") == 0
 
 
 def test_they_leave_the_host_only_where_content_may(pipeline):

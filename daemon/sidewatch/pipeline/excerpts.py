@@ -37,6 +37,9 @@ class Excerpts:
         self._named: OrderedDict[str, None] = OrderedDict()
         """The ids of the calls that findings name. A call's report may still be on its way."""
         self._due: list[_Arguments] = []
+        self._stored: OrderedDict[str, None] = OrderedDict()
+        self._unsaved: set[str] = set()
+        """The ids of the spans that were made since `begin`. A call may be due more than once."""
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -63,14 +66,14 @@ class Excerpts:
                     if entry.id in self._named:
                         spans.append(self._arguments_span(arguments))
                 case sessions.ToolResult(error=str()) | sessions.Refusal():
-                    if entry.id in self._recent and entry.id not in self._named:
+                    if entry.id in self._recent:
                         spans.append(self._arguments_span(self._recent[entry.id]))
                     if text := self._piece(entry.text):
                         where = report.trace_id, entry.id, hook_spans.ERROR
                         spans.append(hook_spans.excerpt(*where, text, entry.time))
         while len(self._recent) > MAX_CALLS:
             self._recent.popitem(last=False)
-        return spans
+        return [span for span in spans if self._is_new(span)]
 
     def note(self, findings: Iterable[Finding]) -> None:
         """Have the arguments stored of the calls that these findings name."""
@@ -82,12 +85,23 @@ class Excerpts:
         while len(self._named) > MAX_CALLS:
             self._named.popitem(last=False)
 
-    def for_findings(self) -> list[tuple[str | None, NewSpan]]:
-        """Return the spans that findings have asked for since `saved`, each with its service."""
-        return [(each.report.service, self._arguments_span(each)) for each in self._due]
+    def begin(self) -> list[tuple[str | None, NewSpan]]:
+        """Start a commit. Return the spans that findings have asked for, each with its service."""
+        self._unsaved.clear()
+        spans = ((each.report.service, self._arguments_span(each)) for each in self._due)
+        return [(service, span) for service, span in spans if self._is_new(span)]
 
     def saved(self) -> None:
+        """End a commit that has succeeded."""
         self._due.clear()
+        self._stored.update(dict.fromkeys(self._unsaved))
+        while len(self._stored) > 2 * MAX_CALLS:
+            self._stored.popitem(last=False)
+
+    def _is_new(self, span: NewSpan) -> bool:
+        is_new = span.span_id not in self._stored and span.span_id not in self._unsaved
+        self._unsaved.add(span.span_id)
+        return is_new
 
     def _may_keep_arguments(self, worker_uid: int | None) -> bool:
         """Arguments quote notes, which a later session's shell must not find in the journal."""

@@ -48,7 +48,7 @@ class HookReports:
         """Work through the oldest reports. They stay in the queue until `done` is called."""
         taken = [self._waiting[at] for at in range(min(len(self._waiting), REPORTS_PER_COMMIT))]
         rows: dict[str, Row] = {}
-        spans = self._excerpts.for_findings()
+        spans = self._excerpts.begin()
         lost = unreadable = 0
         for report, worker_uid in taken:
             row = rows[report.trace_id] = rows.get(report.trace_id) or self._row(report, rows)

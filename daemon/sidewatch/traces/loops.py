@@ -66,6 +66,8 @@ def find(calls: list[Span], limit: int) -> list[Loop]:
     failures: dict[str, dict[Hashable, tuple[int, int]]] = {}
     for call in sorted(calls, key=start_order):
         tool = call.shape.tool
+        if call.shape.from_hook and call.shape.cause == "permission_denied":
+            continue  # It never ran, and the service or a person has it in hand.
         if call.shape.failed:
             if _extend(failures.setdefault(tool, {}), _command(call), call) == limit:
                 loops.setdefault(tool, Loop("fails", limit, call))
