@@ -67,3 +67,33 @@ def idle(effort, results):
         results.target(f"Idle CPU, {name}", "under 1% of a core", f"{share:.2%}", share < 0.01)
         memory = mebibytes(host.subject.pid, "VmRSS")
         results.details.append((f"Memory, idle, {name}", f"{memory:.0f} MiB"))
+
+
+def write_without_event(effort, results):
+    """Writes through hard links to read_only files, on a host with many writable ones."""
+    with contextlib.ExitStack() as stack:
+        subject = Sidewatch(stack, memory={"read_only": ["policy-*"], "writer_identity": "off"})
+        daemon, folders = subject.daemon, []
+        for kind, files in ("notes", 8750), ("policy", 1250):
+            notes = {f"/{n % 50}/{n}.md": f"note {n}\n" for n in range(effort.of(files))}
+            folders += [make_store(daemon.folder, f"{kind}-{n}", notes) for n in range(FEW)]
+        links = [daemon.folder / f"link-{n}" for n in range(FEW)]
+        for link, folder in zip(links, folders[FEW:], strict=True):
+            link.hardlink_to(folder / "0/0.md")
+        daemon.stop()
+        folders = [folder.rename(daemon.root / folder.name) for folder in folders]
+        if effort.scale < 1:
+            daemon.configure(memory={"rescan_seconds": 0.2})
+        wait_until_read(daemon.start(), folders)
+        daemon.wait(lambda: not daemon.value("memory_content_backlog"), seconds=600)
+        before, began = cpu_seconds(daemon.process.pid), time.monotonic()
+        for link in links:
+            append(link)
+        while len(daemon.findings()) < FEW:
+            assert time.monotonic() < began + 600, "the writes were not found"
+            time.sleep(0.5)
+        took = time.monotonic() - began
+        share = (cpu_seconds(daemon.process.pid) - before) / took
+        name = "A write that makes no event, among 10,000 read_only files of 80,000"
+        results.target(f"{name}: found after", "60 s", f"{took:.0f} s", took <= 60)
+        results.target(f"{name}: CPU meanwhile", "under 1% of a core", f"{share:.2%}", share < 0.01)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterator
 
 from sidewatch.config.memory import Memory
-from sidewatch.memory.mounts.watch import Rescans
+from sidewatch.memory.mounts.watch import Rescans, needs_rescans
 from sidewatch.memory.verdicts.mount import Mount
 
 DISCOVERY = 0.25, 5.0
@@ -15,6 +15,10 @@ CPU_SHARE = 0.001
 SHORTEST_RESCAN_SECONDS = 60.0
 RESCAN_FILES_PER_SECOND = 75
 FILES_LIKE_ONE_MOUNT = 75
+AHEAD_FILES, AHEAD_SECONDS = 10_000, 55.0
+"""Where only a rescan can find a bypass that makes no event, so many files are covered so soon."""
+LEAST_FILES_AHEAD = 10
+"""A smaller store costs as much to rescan as one with this many files."""
 
 
 class Pace:
@@ -43,13 +47,17 @@ class Pace:
 
 
 def rescan_seconds(files: int, mounts: int) -> float:
+    """The time between rescans on a host of this size."""
     work = files + FILES_LIKE_ONE_MOUNT * mounts
     return max(SHORTEST_RESCAN_SECONDS, work / RESCAN_FILES_PER_SECOND)
 
 
 def rescans(settings: Memory, mounts: Collection[Mount]) -> Rescans:
-    read_only = sum(mount.record.access == "read_only" for mount in mounts)
-    paced = rescan_seconds(sum(mount.record.files for mount in mounts), len(mounts))
-    return Rescans(
-        settings.rescan_seconds or paced, settings.rescan_hash_bytes // max(1, read_only)
-    )
+    seconds = rescan_seconds(sum(mount.record.files for mount in mounts), len(mounts))
+    ahead = sum(max(m.record.files, LEAST_FILES_AHEAD) for m in mounts if needs_rescans(m))
+    seconds_ahead = min(seconds, AHEAD_SECONDS * max(1, ahead / AHEAD_FILES))
+    read_only = sum(mount.is_read_only for mount in mounts)
+    hash_bytes = settings.rescan_hash_bytes // max(1, read_only)
+    if fixed := settings.rescan_seconds:
+        return Rescans(fixed, fixed, hash_bytes)
+    return Rescans(seconds, seconds_ahead, int(hash_bytes * seconds_ahead / seconds))

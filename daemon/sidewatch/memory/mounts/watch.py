@@ -36,7 +36,14 @@ class Rescans(NamedTuple):
     """How often a folder is scanned, and how many bytes of a read_only one are hashed each time."""
 
     seconds: float
+    seconds_ahead: float
+    """For a folder that `needs_rescans`."""
     hash_bytes: int
+
+
+def needs_rescans(mount: Mount) -> bool:
+    """Whether nothing but a rescan would find a bypass that makes no file event."""
+    return mount.is_read_only and not mount.has_comparing_hook
 
 
 class Watch:
@@ -239,7 +246,8 @@ class Watch:
             self.mount.configure(self.mount.trail.settings)
 
     def _rescan_at(self, rescans: Rescans) -> float:
-        return self.scanner.due_at(rescans.seconds * self._share_of_interval)
+        seconds = rescans.seconds_ahead if needs_rescans(self.mount) else rescans.seconds
+        return self.scanner.due_at(seconds * self._share_of_interval)
 
     def _note_if_stuck(self, at: Moment) -> None:
         """A folder that is being emptied is on its way out, whoever is at it."""
