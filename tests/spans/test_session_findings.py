@@ -67,4 +67,4 @@ def test_every_result_is_refused_and_the_daemon_stops_just_after_the_end(start, 
 
     told = daemon.cli("explain", session.id)
     assert "failed in cycle 0, in tool bash: result_refused" in told
-    assert "HTTP 400" in told and not daemon.records("runs", "--running")
+    assert "HTTP 400: results are not welcome" in told and not daemon.records("runs", "--running")

@@ -140,6 +140,7 @@ class Proxy:
                 **HEADER_LIMITS,
             ) as answer:
                 response = self._head(request, answer, is_read)
+                exchange.answer_begins(answer.status)
                 if not exchange.wants_answer:
                     unanswered.pop_all()
                     exchange.answered(answer.status, None)
