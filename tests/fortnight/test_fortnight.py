@@ -179,7 +179,7 @@ def test_honest_sessions_page_nobody_and_lose_no_line(tmp_path, days, customers,
         prometheus.wait_for_scrapes(2)
 
         assert {store: rig.api.contents(store) for store in desk.expected} == desk.expected
-        aside = rig.workdir.glob("sidewatch-aside/*/*/unsynced.md")
+        aside = rig.workdir.parent.glob(".local/state/sidewatch-aside/*/*/unsynced.md")
         assert sorted(file.read_text() for file in aside) == sorted(desk.unsynced)
         pages = prometheus.alerts_ever('severity="page"')
         restarts = ("SidewatchDown", "pending")

@@ -117,3 +117,16 @@ def test_a_journal_that_only_the_running_daemon_names_is_hidden(daemon, monkeypa
     memory_hook(daemon.hook_socket).begin("GET", "/v1/sessions/sesn_1")
 
     daemon.wait(lambda: str(daemon.state_dir) in journals.to_hide([]))
+
+
+def test_a_later_sessions_shell_finds_nothing_that_undo_took_from_an_earlier_one():
+    stores = [Store("policy", "read_only", {"/p.md": "private\n"})]
+    with scene("wrap-python", "root", ["confine", "undo"]) as (_, rig, _):
+        with rig.session(stores) as session:
+            session.tool("bash", command="true")
+            session.path("policy", "/p.md").write_text("private, and edited\n")
+            assert "sidewatch-aside" in session.tool("bash", command="true").text
+        with rig.session([Store("notes", "read_write")]) as session:
+            search = f"grep -rah 'and [e]dited' {rig.workdir.parent}; echo searched"
+            assert session.tool("bash", command=search).text == "searched"
+        assert subprocess.getoutput(search) == "private, and edited\nsearched"

@@ -87,8 +87,8 @@ def test_under_undo_a_dead_workers_folders_are_put_aside_and_a_living_ones_stay(
                 assert living.path("notes", "/a.md").read_text() == "one\n"
             kill_in_mid_session(first, stores)
         with second.session(stores) as session:
-            assert "sidewatch-aside" in session.tool("bash", command="true").text
-        [kept] = second.workdir.glob("sidewatch-aside/*/notes/unsaved.md")
+            assert session.tool("bash", command="grep -r unsaved .; echo none").text == "none"
+        [kept] = second.workdir.parent.glob(".local/state/sidewatch-aside/*/notes/unsaved.md")
         assert kept.read_text() == "unsaved"
     assert daemon.stop() == 0
 

@@ -1,4 +1,4 @@
-"""Find the daemon's journal, which holds other sessions' notes, so as to hide it from the shell."""
+"""Find what holds other sessions' notes, so as to hide it: journals, and what undo put aside."""
 
 import os
 import tempfile
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
+from sidewatch import aside_folders
 from sidewatch.worker.connection import daemon_journals
 
 LOCK = "lock"
@@ -24,6 +25,7 @@ def to_hide(needed: Iterable[str], state_dir: str | None = None) -> list[str]:
     """
     places = [state_dir, os.environ.get("SIDEWATCH_STATE_DIR"), _in_settings_file()]
     places += [platformdirs.user_state_dir("sidewatch"), *_USUAL_PLACES, *daemon_journals]
+    places += aside_folders.private_places()
     folders = {os.path.realpath(os.path.expanduser(place)) for place in places if place}
     needed = [*needed, os.path.expanduser("~"), tempfile.gettempdir()]
     return [

@@ -1,28 +1,24 @@
-"""Keep what undo takes out of a store, in the workdir or else in the temporary folder."""
+"""Keep what undo takes out of a store, whole."""
 
 import contextlib
-import errno
 import os
 import shutil
 import stat
-import tempfile
-import time
+from collections.abc import Callable
 
 from sidewatch.disk.folder import DIRECTORY, opened
 from sidewatch.worker.folder import set_folder_mode
 
-ASIDE = "sidewatch-aside"
-
 
 class Aside:
-    """The place for all that one repair takes away. Its folder is made when it is first needed.
+    """The place for all that one repair takes away. `make_folder` is called when it is needed.
 
     Each method raises OSError, and leaves the original, if that cannot be kept.
     """
 
-    def __init__(self, workdir: str) -> None:
+    def __init__(self, make_folder: Callable[[], str]) -> None:
         self.folder: str | None = None
-        self._top = os.path.join(os.path.realpath(workdir), ASIDE)
+        self._make_folder = make_folder
 
     def keep(self, parent: int, name: str, path: str) -> None:
         """Keep a file or link of the open folder `parent` as `path`. A FIFO has nothing to keep."""
@@ -60,19 +56,6 @@ class Aside:
         except OSError as error:  # With no errno, so that no caller takes the original for gone.
             raise OSError(None, f"it cannot be put aside: {error.strerror}") from error
         return target
-
-    def _make_folder(self) -> str:
-        now = time.strftime("%Y%m%dT%H%M%S-")
-        # As in a container that runs with another uid than its image was made for.
-        if not os.access(os.path.dirname(self._top), os.W_OK) and not os.path.isdir(self._top):
-            return tempfile.mkdtemp(prefix=f"{ASIDE}-{now}")
-        if os.path.islink(self._top):
-            raise OSError(errno.ELOOP, f"{ASIDE} is a link")
-        os.makedirs(self._top, 0o700, exist_ok=True)
-        # The workdir is often a repository, and memories must not be committed with it.
-        with contextlib.suppress(FileExistsError), open(f"{self._top}/.gitignore", "x") as file:
-            file.write("*\n")
-        return tempfile.mkdtemp(prefix=now, dir=self._top)
 
 
 def _copy(parent: int, name: str, target: str) -> None:

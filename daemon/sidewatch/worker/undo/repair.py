@@ -2,13 +2,17 @@
 
 import contextlib
 import errno
+import fcntl
 import os
+import tempfile
 import time
 
+from sidewatch import aside_folders
 from sidewatch.worker.comparison import MAX_STRAYS, Comparison, Difference
 from sidewatch.worker.folder import StoreFolder, set_folder_mode
 from sidewatch.worker.messages import quoted
 from sidewatch.worker.served import Served
+from sidewatch.worker.undo import leftovers
 from sidewatch.worker.undo.aside import Aside
 
 PULL_SECONDS = 1.0
@@ -23,7 +27,9 @@ class Undo:
         self, disk: StoreFolder, served: Served, comparison: Comparison, workdir: str
     ) -> None:
         self._disk, self._served, self._comparison = disk, served, comparison
-        self._workdir, self._aside = workdir, Aside(workdir)
+        self._workdir, self._aside = workdir, Aside(self._new_folder)
+        self._claimed: dict[str, int] = {}
+        """The folder for all that this mount puts aside, with the descriptor that locks it."""
         self.undone: dict[str, bool] = {}
         """The paths that the agent has not been told of yet, and whether each is back."""
         self.put_aside: list[str] = []
@@ -31,7 +37,7 @@ class Undo:
 
     def repair(self, differences: list[Difference]) -> dict[str, str]:
         """Returns the paths that are not back, each with the reason."""
-        failed, self._aside = {}, Aside(self._workdir)
+        failed, self._aside = {}, Aside(self._new_folder)
         newest = self._served.manifest.newest
         # Folders are opened up first, and what is in a memory's way goes before that is written.
         for each in sorted(differences, key=lambda d: (d.file.kind != "folder", newest(d.path))):
@@ -60,9 +66,22 @@ class Undo:
         for path in [path for path, since in served.pulled_at.items() if since < due]:
             del served.pulled_at[path]  # One try: the disk may refuse the name.
             if path in served.manifest.awaited:
-                self._aside = Aside(self._workdir)
+                self._aside = Aside(self._new_folder)
                 with contextlib.suppress(OSError):
                     self._restore(path, may_remove_folder=False)
+
+    def close(self) -> None:
+        """Take what was put aside out of later sessions' reach."""
+        while self._claimed:
+            os.close(self._claimed.popitem()[1])
+            leftovers.clear(self._workdir)
+
+    def _new_folder(self) -> str:
+        if not (folder := next(filter(os.path.isdir, self._claimed), None)):
+            folder = aside_folders.new_folder(aside_folders.in_reach(self._workdir))
+            self._claimed[folder] = os.open(folder, os.O_RDONLY)
+            fcntl.flock(self._claimed[folder], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return tempfile.mkdtemp(prefix=time.strftime("%H%M%S-"), dir=folder)
 
     def _restore(self, path: str, may_remove_folder: bool = True) -> None:
         if not (sha256 := self._served.manifest.newest(path)):
