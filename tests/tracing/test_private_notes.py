@@ -16,11 +16,18 @@ from harness import spans
 from harness.waiting import wait_for
 from harness.workers import worker
 from memory.by_hand import Wire, append, sha256
-from sidewatch.config.settings import Journal
+from sidewatch.config.export import Fleet
+from sidewatch.config.settings import Journal, Settings
+from sidewatch.export.fleet.sender import Sender
+from sidewatch.findings.records import Change
 from sidewatch.journal import privacy
 from sidewatch.journal.memory import MemoryJournal
+from sidewatch.journal.spans import SpanJournal
+from sidewatch.metrics.catalog import Catalog
+from sidewatch.runtime.reporter import Reporter
 from sidewatch.stores.mounts import MountRecord
 from sidewatch.stores.saving import Update
+from sidewatch.traces import convention
 from tracing.made_up import token
 from tracing.test_checks import handled, mount, unmount
 from worker_rig import Store
@@ -145,6 +152,29 @@ def test_a_daemon_with_a_user_of_its_own_keeps_copies_and_a_late_finding_gets_it
         journal.apply(update, 2**20)
         journal.erase_notes(Journal())
         assert bool(grep("a-note", tmp_path)) == is_kept
+    journal.close()
+
+
+def test_the_copies_of_a_change_stay_until_the_fleet_has_them(tmp_path):
+    settings = Settings(state_dir=str(tmp_path), fleet=Fleet(url="postgresql:///x", content=True))
+    journal, spans, key = MemoryJournal(tmp_path), SpanJournal(tmp_path), sha256("a-note")
+    sender = Sender(
+        settings, convention.load(settings.conventions), metrics := Catalog(10), Reporter(metrics)
+    )
+    what = {"operation": "create", "verdict": "local", "window": (0, 0), "sha256": key}
+    change = Change(id="c", time=time.time(), store="notes", path="/a", **what)
+    contents = {bytes.fromhex(sha256(t)): ("notes", t.encode()) for t in ("a-note", "only-read")}
+    journal.apply(Update(mounts=ended_mount(0), contents=contents, changes={"c": change}), 2**20)
+
+    def erase():
+        with spans.transaction():
+            spans.save_cursors({name: read() for name, read in sender.cursors.items()})
+        return journal.erase_notes(Journal())
+
+    assert erase() and grep("a-note", tmp_path) and not grep("only-read", tmp_path)
+    sender._positions["changes"] = journal.last_revision()
+    wait_for(lambda: not erase())
+    assert not grep("a-note", tmp_path)
     journal.close()
 
 

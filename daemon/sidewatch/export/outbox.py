@@ -74,7 +74,7 @@ class Outbox:
         self.configure(settings, rules)
 
     def configure(self, settings: Settings, rules: Convention) -> None:
-        self._content = self._always_content or bool(settings.fleet and settings.fleet.content)
+        self.sends_content = self._always_content or bool(settings.fleet and settings.fleet.content)
         self._scanner = settings.content.scanner()
         self._reader = Reader(rules)
 
@@ -133,7 +133,7 @@ class Outbox:
                 query = "SELECT run_id FROM runs WHERE trace_id = ?"
                 parcel.runs_of[trace] = [each for [each] in self._spans.db.execute(query, (trace,))]
         elif payload := self._spans.payload(item):
-            content = self._content and len(payload) <= MAX_CONTENT_BYTES
+            content = self.sends_content and len(payload) <= MAX_CONTENT_BYTES
             for trace_id, request in extracts.by_trace(payload, self._reader, content):
                 masking.mask_request(request, self._scanner)
                 piece = request.SerializeToString()
@@ -156,7 +156,7 @@ class Outbox:
             part, link = "changes", self._spans.link(record.id)
         else:
             part, link = "findings", self._spans.link(record.change_id)
-            if not self._content:
+            if not self.sends_content:
                 record = msgspec.structs.replace(record, message=unquoted(record))
         text = tables.body(record.linked(link))
         body = self._masked(text)
@@ -167,7 +167,7 @@ class Outbox:
             ).fetchall():
                 body["position"] = seq
         parcel.put(part, (record.id, record.host), body, len(text))
-        if self._content:
+        if self.sends_content:
             self._add_copies(parcel, record.store or "", record.before_sha256, record.after_sha256)
 
     def _add_copies(self, parcel: Parcel, store: str, *hashes: str | None) -> None:

@@ -12,6 +12,8 @@ from sidewatch.stores.saving import Update
 
 GRACE_SECONDS, GRACE_BYTES = 120.0, 64 * 1024 * 1024
 """How long, and how many of, the erased copies stay in the daemon's own memory."""
+SENT_CURSOR = "copies sent"
+"""In spans.db, if copies leave the host: the last revision of a change whose copies have left."""
 REWRITE_SHARE = 0.02
 """The most of its time that the memory thread spends on rewriting the table."""
 
@@ -20,6 +22,10 @@ SELECT json_extract(c.body, '$.before_sha256'), json_extract(c.body, '$.sha256')
 FROM mounts m JOIN changes c ON c.time >= json_extract(m.body, '$.started') AND c.store = m.store
 WHERE m.ended IS NULL
     AND json_extract(c.body, '$.session_id') IS json_extract(m.body, '$.session_id')
+"""
+_CHANGED_SINCE = """
+SELECT json_extract(c.body, '$.before_sha256'), json_extract(c.body, '$.sha256')
+FROM revisions r JOIN changes c USING (id) WHERE r.kind = 'changes' AND r.number > ?
 """
 
 
@@ -32,6 +38,8 @@ class ErasedCopy(NamedTuple):
 class CopyEraser:
     """Leaves only the copies that a finding names, that a live mount has, or that are inherited.
 
+    The copies of a change also stay while they have yet to be sent to the fleet.
+
     A content check can finish after its mount has ended. So an erased copy stays in the daemon's
     memory for a while, and goes back into the journal if a finding then names it.
     """
@@ -43,6 +51,8 @@ class CopyEraser:
         # A crash may have come between any two of these steps, so a start takes them all.
         self._must_look = self._must_rewrite = self._must_empty_log = True
         self._next_rewrite = 0.0
+        self._waiting_at: float | None = None
+        """How far the fleet had come, if copies were left for it at the last look."""
 
     def recall(self, sha256: str) -> bytes | None:
         """A copy that was erased a moment ago."""
@@ -66,16 +76,19 @@ class CopyEraser:
     def look_again(self) -> None:
         self._must_look = True
 
-    def erase(self) -> bool:
-        """Returns True while some bytes may be left, and it must be called again."""
-        if self._must_look:
-            self._delete_unneeded()
+    def erase(self, sent: float) -> bool:
+        """Returns True while some bytes may be left, and it must be called again.
+
+        `sent` is the position of SENT_CURSOR.
+        """
+        if self._must_look or self._waiting_at not in (None, sent):
+            self._delete_unneeded(sent)
             self._must_look = False
         if self._must_rewrite and time.monotonic() >= self._next_rewrite:
             self._rewrite_table()
         if self._must_empty_log:
             self._must_empty_log = not privacy.empty_log(self._db)
-        return self._must_rewrite or self._must_empty_log
+        return self._must_rewrite or self._must_empty_log or self._waiting_at is not None
 
     def forget_old(self) -> None:
         oldest_kept = time.monotonic() - GRACE_SECONDS
@@ -85,7 +98,7 @@ class CopyEraser:
                 return
             self._erased_bytes -= len(self._erased.pop(sha256).data)
 
-    def _delete_unneeded(self) -> None:
+    def _delete_unneeded(self, sent: float) -> None:
         db = self._db
         with database.transaction(db):
             query = "SELECT sha256 FROM contents WHERE inherited = 0 AND pinned < ?"
@@ -94,7 +107,9 @@ class CopyEraser:
                 unneeded -= self._copies.mounted().keys()
                 for pair in db.execute(_CHANGED_IN_LIVE_MOUNTS):
                     unneeded.difference_update(_as_bytes(pair))
-            for sha256 in unneeded:
+            unsent = {h for pair in db.execute(_CHANGED_SINCE, (sent,)) for h in _as_bytes(pair)}
+            self._waiting_at = sent if unneeded & unsent else None
+            for sha256 in unneeded - unsent:
                 self._remember(sha256)
                 db.execute("DELETE FROM contents WHERE sha256 = ?", (sha256,))
                 self._must_rewrite = self._must_empty_log = True

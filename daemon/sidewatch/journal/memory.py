@@ -1,5 +1,6 @@
 """memory.db: mounts, their files, changes, copies, growth, and the findings about stores."""
 
+import math
 import os
 import sqlite3
 import time
@@ -13,7 +14,8 @@ from sidewatch.findings.records import Change, Finding
 from sidewatch.journal import attachments, database, formats, privacy, tables
 from sidewatch.journal.checks import CheckTables
 from sidewatch.journal.copies import IN_A_CHANGE, IN_A_FINDING, Copies
-from sidewatch.journal.copy_eraser import CopyEraser
+from sidewatch.journal.copy_eraser import SENT_CURSOR, CopyEraser
+from sidewatch.journal.spans import SpanReader
 from sidewatch.stores.files import Entry, PathHistory
 from sidewatch.stores.mounts import MountRecord, latest_of_each_store
 from sidewatch.stores.saving import Update
@@ -158,7 +160,8 @@ class MemoryJournal(MemoryReader):
         self.db.execute("PRAGMA secure_delete = ON")  # A copy may hold a secret.
         self._clock = database.RetentionClock()
         self._copies, self.checks = Copies(self.db), CheckTables(self.db)
-        self._eraser = CopyEraser(self.db, self._copies)
+        self._eraser, self._state_dir = CopyEraser(self.db, self._copies), state_dir
+        self._spans: SpanReader | None = None
         self._attachments = attachments.Attachments(self.db)
 
     def content(self, sha256: str | None) -> bytes | None:
@@ -167,7 +170,17 @@ class MemoryJournal(MemoryReader):
 
     def erase_notes(self, settings: Journal) -> bool:
         self._eraser.forget_old()
-        return not settings.keep_notes and self.shell_can_read() and self._eraser.erase()
+        if settings.keep_notes or not self.shell_can_read():
+            return False
+        if self._spans is None and (self._state_dir / formats.SPANS.file).exists():
+            self._spans = SpanReader.open(self._state_dir)
+        cursors = self._spans.cursors() if self._spans else {}
+        return self._eraser.erase(cursors.get(SENT_CURSOR, math.inf))
+
+    def close(self) -> None:
+        if self._spans:
+            self._spans.db.close()
+        super().close()
 
     def was_only_read_only(self, mount: MountRecord, unsaved: Iterable[MountRecord]) -> bool:
         return self._attachments.was_only_read_only(mount, unsaved)

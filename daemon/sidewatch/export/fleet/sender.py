@@ -1,5 +1,6 @@
 """Carry the journal's records to the fleet's database: none lost, none doubled, findings first."""
 
+import math
 import secrets
 import threading
 import time
@@ -23,6 +24,7 @@ from sidewatch.export.fleet.connection import Address, Connection
 from sidewatch.export.outbox import MAX_PARCEL_BYTES, QUEUES, Outbox, Parcel, Positions
 from sidewatch.findings.records import Finding
 from sidewatch.journal import database, shortfall
+from sidewatch.journal.copy_eraser import SENT_CURSOR
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.runtime.reporter import Reporter
@@ -88,7 +90,10 @@ class Sender(Courier):
     def cursors(self) -> dict[str, Callable[[], float]]:
         """For the intake thread to save."""
         queues = {CURSOR + name: partial(self._position, name) for name in QUEUES}
-        return {**queues, JOURNAL_CURSOR: lambda: self._journal}
+        return {**queues, JOURNAL_CURSOR: lambda: self._journal, SENT_CURSOR: self._copies_sent}
+
+    def _copies_sent(self) -> float:
+        return self._position("changes") if self._outbox.sends_content else math.inf
 
     @property
     def settled(self) -> bool:
