@@ -218,6 +218,31 @@ def test_only_what_pages_and_is_news_to_the_fleet_is_pushed(pusher, alertmanager
     assert pushed() == ["b", "d", "e"]
 
 
+def test_an_ack_here_or_in_the_fleet_ends_a_pushed_alert(pusher, alertmanager):
+    alerts, acked = pusher._metrics.content_alerts, set()
+    alerts.is_accepted = lambda finding: finding.id in acked
+    for name in ("here", "fleet", "open", "late"):
+        pusher.offer(found(name, name, rule="secret_in_memory", fingerprint="f"))
+    alerts.take_answer(sent=["fleet", "open"], needing_no_alert=[])
+    pusher.start()
+    alertmanager.wait(lambda: len(alertmanager.alerts()) == 4, "the push")
+
+    # A first answer says that another host has pushed it too, and the two share one alert.
+    alerts.take_answer(sent=["late"], needing_no_alert=["late", "fleet"])
+    acked.add("here")
+
+    alertmanager.wait(lambda: len(alertmanager.alerts()) <= 2, "the end of two")
+    assert sorted(alert["labels"]["store"] for alert in alertmanager.alerts()) == ["late", "open"]
+
+
+def test_a_stuck_folder_is_pushed(pusher, alertmanager):
+    pusher.offer(found("stuck", "b", rule="mount_stuck"))
+    pusher.start()
+
+    [[alert]] = alertmanager.wait_sent("page")
+    assert (alert["labels"]["alertname"], alert["labels"]["store"]) == ("SidewatchMountStuck", "b")
+
+
 def test_a_host_whose_clock_is_an_hour_slow_pages(pusher, alertmanager, monkeypatch):
     monkeypatch.setattr(time, "time", lambda real=time.time: real() - 3600)
     pusher.offer(found("one", "policy"))

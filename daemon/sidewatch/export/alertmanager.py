@@ -34,7 +34,6 @@ ALERT_SECONDS = 16 * 60
 """A minute longer than the shipped Prometheus rule fires, so as to inhibit it to its end."""
 RESEND_SECONDS = 60.0
 """Alertmanager forgets its alerts when it restarts, and counts on clients to repeat them."""
-_DETAILS = "sidewatch findings {}"
 MAX_RESENT = 200
 SLOW_CLOCK_SECONDS = 60
 """If Alertmanager's clock is further ahead than this, alerts are dated by its clock."""
@@ -72,7 +71,7 @@ class Pusher(Courier):
         self._offered: dict[str, Finding] = {}
         self._purged: set[str] = set()
         """The ids of findings that are to be dropped at the next step."""
-        self._firing: deque[Alert] = deque(maxlen=MAX_RESENT)
+        self._firing: deque[tuple[Finding, Alert]] = deque(maxlen=MAX_RESENT)
         self._backoff, self._next_resend = Backoff(longest_seconds=LONGEST_PAUSE), 0.0
         self._late_before = time.time()
         """A bypass older than this was, for a while, left to the Prometheus rule."""
@@ -144,6 +143,7 @@ class Pusher(Courier):
         with self._lock:
             waiting = list(self._waiting)
         if not waiting:
+            self._end_acknowledged()
             self._resend()
             self._news.wait(LOOK_SECONDS if self.store_pages else RESEND_SECONDS / 4)
             return
@@ -153,7 +153,9 @@ class Pusher(Courier):
             return
         is_late = self._backoff.failing or findings[0].time < self._late_before
         paged = self._paged_by_rule() if is_late else ()
-        if self._push([self._bypass(f, label_value(f.store or "") in paged) for f in findings]):
+        if self._push(
+            [(f, self._bypass(f, label_value(f.store or "") in paged)) for f in findings]
+        ):
             self._taken(findings, paged)
 
     def _drop_purged(self) -> None:
@@ -162,21 +164,20 @@ class Pusher(Courier):
             self._waiting = [(since, f) for since, f in self._waiting if f.id not in purged]
             self._per_store = Counter(finding.store or "" for _, finding in self._waiting)
             self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}
-        details = set(map(_DETAILS.format, purged))
-        kept = (each for each in self._firing if each["annotations"]["details"] not in details)
+        kept = (each for each in self._firing if each[0].id not in purged)
         self._firing = deque(kept, MAX_RESENT)
 
     def _push_store_pages(self, findings: list[Finding]) -> None:
         linked = (finding.linked(self._spans.link(finding.change_id)) for finding in findings)
-        if self._push(list(map(self._store_page, linked))):
+        if self._push([(finding, self._store_page(finding)) for finding in linked]):
             self.store_pages.remove(findings)
             with self._lock:
                 if not self._waiting:  # Or a bypass that is late would not be known as such.
                     self._backoff.reset()
 
-    def _push(self, alerts: list[Alert]) -> bool:
+    def _push(self, alerts: list[tuple[Finding, Alert]]) -> bool:
         """Post new alerts, and return whether they were taken. If not, it first pauses."""
-        if not (reply := self._post(alerts)).ok:
+        if not (reply := self._post([alert for _, alert in alerts])).ok:
             self.stopping.wait(self._failed(reply.detail))
             return False
         if not self._firing:
@@ -214,13 +215,20 @@ class Pusher(Courier):
 
         return _first_good(self._cluster.ask(post))
 
+    def _end_acknowledged(self) -> None:
+        """Tell Alertmanager that these alerts are over. If that fails, the next step tries again."""
+        is_acknowledged, now = self._metrics.content_alerts.is_acknowledged, datetime.now(UTC)
+        over = [each for each in self._firing if is_acknowledged(each[0])]
+        if over and self._post([alert | {"endsAt": now} for _, alert in over]).ok:
+            self._firing = deque((each for each in self._firing if each not in over), MAX_RESENT)
+
     def _resend(self) -> None:
         if time.monotonic() >= self._next_resend:
             now = datetime.now(UTC)
-            while self._firing and self._firing[0]["endsAt"] <= now:
+            while self._firing and self._firing[0][1]["endsAt"] <= now:
                 self._firing.popleft()
             if self._firing:
-                self._post(list(self._firing))
+                self._post([alert for _, alert in self._firing])
             self._next_resend = time.monotonic() + RESEND_SECONDS
 
     def _paged_by_rule(self) -> tuple[str, ...]:
@@ -286,7 +294,7 @@ class Pusher(Courier):
             "tool": finding.tool,
             "tool_call_id": finding.tool_call_id,
             "candidates": ", ".join(c.tool_call_id or c.span_id for c in finding.candidates),
-            "details": _DETAILS.format(finding.id),
+            "details": f"sidewatch findings {finding.id}",
             "remedies": "; ".join(remedy.command for remedy in remedies(finding)),
             "runbook_url": f"{self._runbooks}#{labels['alertname'].lower()}",
         }

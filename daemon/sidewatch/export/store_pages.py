@@ -1,4 +1,4 @@
-"""The pages other than a bypass that wait to be pushed: a secret, a wrong access, a failed mount.
+"""The pages other than a bypass that wait to be pushed: a secret, a wrong access, a bad mount.
 
 Each is one page for its store, whichever hosts see it. So its labels name no host, and
 Alertmanager takes the pushes of several hosts for one alert.
@@ -11,11 +11,17 @@ from collections.abc import Set
 
 from sidewatch.findings.records import Finding
 from sidewatch.findings.rules import RULES
+from sidewatch.findings.rules.losses import MOUNT_STUCK
 from sidewatch.findings.rules.rule import Alert
 from sidewatch.metrics.catalog import Catalog
 
 MAX_WAITING_PER_STORE = 20
 ALERTS = {rule.name: rule.alert for rule in RULES.values() if isinstance(rule.alert, Alert)}
+ALERTS[MOUNT_STUCK.name] = Alert(  # Its Prometheus rule is written by hand, so it has only a name.
+    str(MOUNT_STUCK.alert),
+    "A folder left behind will fail the next session with {{ $labels.store }}",
+    runbook="",
+)
 
 
 class StorePages:

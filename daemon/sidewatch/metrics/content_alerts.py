@@ -28,6 +28,8 @@ class ContentAlerts:
         self._waiting_since: dict[str, float] = {}
         self._answers: dict[str, bool] = {}
         """For the latest findings that the fleet has answered for, whether each needs an alert."""
+        self._acknowledged: set[str] = set()
+        """Those of them that needed an alert at first, and then no longer."""
         self._lasting: defaultdict[tuple[Gauge, Labels], float] = defaultdict(float)
         """For each series, the time of the last finding that can no longer be withdrawn."""
 
@@ -52,13 +54,20 @@ class ContentAlerts:
     def take_answer(self, sent: Iterable[str], needing_no_alert: Iterable[str]) -> None:
         """Withdraw the findings that the fleet names, and let the others that it has got alert."""
         with self._lock:
+            needless = list(needing_no_alert)
+            self._acknowledged.update(filter(self._answers.get, needless))
             for finding_id in sent:
                 self._waiting_since.pop(finding_id, None)
                 self._answers.setdefault(finding_id, True)
-            self._withdraw(needless := list(needing_no_alert))
+            self._withdraw(needless)
             self._answers |= dict.fromkeys(needless, False)
             for finding_id in list(self._answers)[:-MAX_FINDINGS]:
                 del self._answers[finding_id]
+                self._acknowledged.discard(finding_id)
+
+    def is_acknowledged(self, finding: Finding) -> bool:
+        """Whether somebody has run `ack` for it, here or on the fleet."""
+        return finding.id in self._acknowledged or self.is_accepted(finding)
 
     def is_dealt_with(self, finding: Finding) -> bool:
         """Whether it was acknowledged, or another host of the fleet has alerted for it."""
