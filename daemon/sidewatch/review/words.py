@@ -73,6 +73,8 @@ def advice(story: Story) -> str:
         return f"No failure class is known for {run.cause}, so it counts as a bug."
     if run.failure_class == "unclassified":
         return "It named no failure class, so it counts as a bug."
+    if run.failure_class == "mount_failed":
+        return "The fault is the host's. Running it there will fail until the folder is mended."
     return WHAT_TO_DO.get(run.disposition or "", "")
 
 
