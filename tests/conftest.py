@@ -9,6 +9,7 @@ from harness import processes, shared_forks
 from harness.backend import Backend
 from harness.daemon import Daemon
 from harness.in_process import InProcessOnly, was_left_out
+from sidewatch import aside_folders
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -62,6 +63,13 @@ def _forking():
     processes.start_forking()
     yield
     processes.stop_forking()
+
+
+@pytest.fixture(autouse=True)
+def _private_folder(tmp_path, monkeypatch):
+    """A hook in this process puts nothing aside in the real home."""
+    places = [str(tmp_path / each / aside_folders.NAME) for each in ("lib", "state")]
+    monkeypatch.setattr(aside_folders, "private_places", lambda: places)
 
 
 @pytest.fixture

@@ -99,10 +99,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: memory, mountPath: /mnt/memory}
+            - {name: aside, mountPath: /var/lib/sidewatch-aside} # What undo keeps, hidden from the shell.
             # The hook can connect through a read-only mount, and the shell cannot swap the socket.
             - {name: hook, mountPath: /run/sidewatch, readOnly: true}
       volumes:
         - {name: memory, emptyDir: {}}
+        - {name: aside, emptyDir: {}}
         - {name: hook, emptyDir: {}}
         - {name: journal, emptyDir: {}}
         - {name: settings, configMap: {name: sidewatch}}

@@ -121,3 +121,4 @@ def test_a_root_that_cannot_be_written_pages_and_is_the_cause_of_the_run(daemon)
     daemon.wait(lambda: daemon.records("runs"))
     story = daemon.cli("explain")
     assert "failed: mount_failed" in story and "is not a folder" in story and "(bug)" not in story
+    assert "may well succeed" not in story and "until the folder is mended" in story

@@ -38,7 +38,7 @@ def test_with_no_workdir_to_write_in_it_is_kept_in_the_temporary_folder(
     (worker.folder / "f.md").write_text("edited")
     note = worker.tool()
 
-    [aside] = tmp_path.glob("sidewatch-aside-*/store")
+    [aside] = tmp_path.glob("sidewatch-aside/*/*/store")
     assert (on_disk(worker.folder), on_disk(aside)) == (MEMORIES, {"/f.md": "edited"})
     assert f'"{aside.parent}"' in note
 

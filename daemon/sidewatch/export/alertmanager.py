@@ -216,7 +216,7 @@ class Pusher(Courier):
         return _first_good(self._cluster.ask(post))
 
     def _end_acknowledged(self) -> None:
-        """Tell Alertmanager that these alerts are over. If that fails, the next step tries again."""
+        """Tell Alertmanager that these alerts are over. If that fails, it is tried again."""
         is_acknowledged, now = self._metrics.content_alerts.is_acknowledged, datetime.now(UTC)
         over = [each for each in self._firing if is_acknowledged(each[0])]
         if over and self._post([alert | {"endsAt": now} for _, alert in over]).ok:

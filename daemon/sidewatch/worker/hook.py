@@ -34,7 +34,7 @@ def memory_hook(
     Args:
         socket: The daemon's. By default SIDEWATCH_HOOK_SOCKET, or else the daemon's own default.
         undo: Put each read_only store back to what the server gave, before each tool result.
-            What that removes is put aside in the workdir, as is a folder that a dead worker left.
+            What that removes is put aside in the workdir, and later in a private folder.
         hold_secrets: Save a note with each new secret masked, and tell the agent.
         workdir: The worker's, if that is not the current folder.
     """

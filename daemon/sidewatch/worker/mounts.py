@@ -191,6 +191,8 @@ class Mount:
         self.served.close()
         self.disk.close()
         self.observer.comparison.close()
+        if self.observer.undo:
+            self.observer.undo.close()
 
     def check(self, calls: list[Message], thorough: bool = True) -> None:
         """Compare the store. Call it only where the teardown cannot have begun."""

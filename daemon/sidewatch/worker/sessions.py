@@ -12,7 +12,7 @@ from sidewatch.worker.connection import Connection, log
 from sidewatch.worker.event_fields import seconds
 from sidewatch.worker.folder import StoreFolder
 from sidewatch.worker.hold import guard as hold
-from sidewatch.worker.messages import Message, quoted, spelt
+from sidewatch.worker.messages import Message, spelt
 from sidewatch.worker.mounts import Guards, Mount
 from sidewatch.worker.receipts import StoppedLogs
 from sidewatch.worker.session_log import SessionLog
@@ -206,7 +206,7 @@ class Sessions:
                 session_id, stores, session_log, tool_calls
             )
             if self._guards.undo:
-                self._clear_leftovers(session)
+                leftovers.clear(self._workdir, map(self._folder_of, stores.values()))
         session.callers.add(call.caller)
         if session.mounts and not session.has_folders:  # Another work item may have the same id.
             session.has_started = False
@@ -224,14 +224,6 @@ class Sessions:
         return os.path.abspath(
             store.get("mount_path") or os.path.join(self._workdir, "memory", name)
         )
-
-    def _clear_leftovers(self, session: Session) -> None:
-        for folder in map(self._folder_of, session.stores.values()):
-            if aside := leftovers.put_aside(folder, self._workdir):
-                session.tell_agent(
-                    f"an earlier session left {quoted(folder)} behind, perhaps with notes that were"
-                    f" never saved. Its files are in {quoted(aside)}."
-                )
 
     def _mount_failure(self, session: Session) -> Message | None:
         """A worker mounts the stores in order, and gives up at the first that it cannot."""
