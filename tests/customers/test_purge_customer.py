@@ -9,8 +9,9 @@ import pytest
 from cli.commands import run
 from customers.searching import bash_span, holding, in_fleet, in_journal
 from harness import spans
+from harness.daemon import free_address
 from harness.workers import worker
-from memory.by_hand import Wire
+from memory.by_hand import Wire, append
 from sidewatch.journal.memory import MemoryJournal
 from sidewatch.journal.spans import SpanJournal
 from tracing.made_up import token
@@ -125,6 +126,28 @@ def test_a_store_that_is_still_mounted_needs_a_second_run(daemon):
     assert "knows no store zorb*" in purge(daemon, "--store", "zorb*", "--spans", status=2)
     purge(daemon, "--store", "memstore_zorblat", "--spans")
     assert holding(THEIRS, in_journal(daemon) | {"metrics": daemon.scrape().encode()}) == {}
+
+
+def test_what_waits_for_a_back_end_or_for_alertmanager_is_never_sent(start, backend):
+    down = {"endpoint": f"http://{free_address()}", "link_wait_seconds": 0}
+    daemon = start(forward=[backend.settings()], alertmanager=down, drain_seconds=0.1)
+    daemon.export(spans.request([bash_span("sesn_1", f"cat {daemon.root}/zorblat/*", NOTE)]))
+    daemon.wait(lambda: daemon.value("forward_retries_total"))
+    with Wire(daemon) as hook:
+        folder = hook.mount(daemon, "zorblat", {"/marmalade.md": NOTE})
+        append(folder / "marmalade.md", "a bypass\n")
+        daemon.wait(lambda: daemon.value("alertmanager_pushes_total", status="error"))
+        hook.unmount(folder)
+        daemon.wait(lambda: not daemon.records("stores")[0]["mounted"])
+
+    purge(daemon, "--store", "zorblat", "--spans")
+
+    backend.start()
+    daemon.wait(backend.spans)
+    outside = {"metrics": daemon.scrape().encode(), "back end": b"".join(backend.payloads)}
+    assert holding(THEIRS, in_journal(daemon) | outside) == {}
+    daemon.stop()
+    assert not any("alerts" in each["unsent"] for each in daemon.events("stopped_with_backlog"))
 
 
 @pytest.mark.parametrize("prefix", ["", "/", " ", "/a/../b", "/a*"])

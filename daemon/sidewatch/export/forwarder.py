@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Set
 from typing import NamedTuple
 
 from sidewatch.backoff import Backoff
@@ -51,7 +52,7 @@ class Forwarder(Courier):
         self._news = threading.Event()
         self._pieces: list[_Piece] = []
         self._backoff, self._retry_at = Backoff(), 0.0
-        self._hurried = False
+        self._hurried = self._was_purged = False
         metrics.forwarded.add((self.label,), 0)
         metrics.forward_retries.add((self.label,), 0)
         for reason in ("refused", "too_large", "retention"):
@@ -78,6 +79,9 @@ class Forwarder(Courier):
         self._hurried = True
         self.wake()
 
+    def forget(self, finding_ids: Set[str]) -> None:
+        self._was_purged = True
+
     def wake(self) -> None:
         self._news.set()
 
@@ -86,6 +90,8 @@ class Forwarder(Courier):
 
     def step(self) -> None:
         self._news.clear()
+        if self._was_purged:  # What waits to be tried again is read anew.
+            self._was_purged, self._pieces = False, []
         if self._hurried:
             self._backoff.reset()
             self._retry_at, self._hurried = 0, False

@@ -14,6 +14,7 @@ import msgspec
 from sidewatch.errors import SidewatchError
 from sidewatch.journal import acks, database, formats, privacy
 from sidewatch.journal.memory import MemoryReader
+from sidewatch.journal.spans import SpanReader
 
 Body = dict[str, Any]
 """A record as it is stored, with any field that this version does not know."""
@@ -108,6 +109,7 @@ class JournalStorage(Storage):
             db = self._databases[format] = database.open_writer(state_dir, format, migrate=False)
             db.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000}")
         self._spans, self._memory = self._databases[formats.SPANS], self._databases[formats.MEMORY]
+        self._reader = SpanReader(self._spans)
         self._to_compact: set[database.Format] = set()
 
     def bodies(self) -> Iterator[tuple[str, Body]]:
@@ -123,7 +125,7 @@ class JournalStorage(Storage):
             yield Copy(sha256.hex(), store, data)
 
     def payloads(self) -> Iterator[bytes]:
-        return (payload for _, payload in self._batches())
+        return filter(None, map(self._reader.payload, self._batch_ids()))
 
     def mounted_files(self) -> Iterator[MountedFile]:
         reader = MemoryReader(self._memory)
@@ -145,10 +147,12 @@ class JournalStorage(Storage):
 
     def rewrite_payloads(self, rewrite: RewritePayload) -> None:
         self._to_compact.add(formats.SPANS)
-        update = "UPDATE batches SET payload = ?, spans = spans - ? WHERE id = ?"
-        for batch_id, payload in self._batches():
-            if new := rewrite(payload):
-                self._spans.execute(update, (*new, batch_id))
+        update = "UPDATE batches SET payload = ?, spans = spans - ? WHERE id = ? AND payload = ?"
+        for batch_id in self._batch_ids():
+            # The daemon takes ended sessions' notes out of batches, and they must not come back.
+            while (old := self._reader.payload(batch_id)) and (new := rewrite(old)):
+                if self._spans.execute(update, (*new, batch_id, old)).rowcount:
+                    break
 
     def erase_copies(self, hashes: Collection[str]) -> int:
         self._to_compact.add(formats.MEMORY)
@@ -205,11 +209,9 @@ class JournalStorage(Storage):
         for db in self._databases.values():
             db.close()
 
-    def _batches(self) -> Iterator[tuple[int, bytes]]:
-        """One at a time, so that a running daemon never waits long to write."""
-        for [batch_id] in self._spans.execute("SELECT id FROM batches").fetchall():
-            query = "SELECT id, payload FROM batches WHERE id = ?"
-            yield from self._spans.execute(query, (batch_id,)).fetchall()
+    def _batch_ids(self) -> list[int]:
+        """Batches are read one at a time, since a long read keeps the daemon's log full."""
+        return [batch_id for [batch_id] in self._spans.execute("SELECT id FROM batches")]
 
 
 def _has_table(db: sqlite3.Connection, table: str) -> bool:

@@ -59,9 +59,9 @@ def purge_customer(
         ]
         if open_runs:
             left.append(f"{plural(open_runs, 'open run')}: run this again once they have closed")
-        # Again, for what the daemon has saved while the question waited.
-        customer = Customer(storages, customer.name, customer.prefix)
-        purge = CustomerPurge(settings, customer, storages, lost_files)
+        if daemon_runs(state):  # Again, for what it has saved meanwhile.
+            customer = Customer(storages, customer.name, customer.prefix)
+            purge = CustomerPurge(settings, customer, storages, lost_files)
         if not customer.prefix:
             purges.remember(state, customer.folders | customer.store_ids | customer.display_names)
     for storage in storages:

@@ -13,7 +13,7 @@ from sidewatch.otlp.reader import Reader
 from sidewatch.review.customer import Customer
 from sidewatch.review.customer_texts import CustomerTexts
 from sidewatch.review.mentions import Literals, Mentions, spellings
-from sidewatch.traces import dialects
+from sidewatch.traces import dialects, hook_spans
 
 
 class CustomerSpans:
@@ -31,7 +31,7 @@ class CustomerSpans:
         self._sure = Literals(spellings(texts.sure))
         known = dialects.of(reader.convention)
         self._arguments = {key for each in known for key in dialects.keys(each, "arguments")}
-        self._arguments.add("sidewatch.arguments")
+        self._arguments.add(hook_spans.ARGUMENTS)
         self._prompts = {key for each in known for key in dialects.keys(each, "context")}
         self._call_of_span: dict[bytes, str] = {}
         self.changed = 0
@@ -154,7 +154,7 @@ class CustomerSpans:
                     self._call_of_span[read.span_id] = call_id
             for span in involved:
                 text, trace = "\n".join(_texts(span, self._arguments)), span.trace_id.hex()
-                call = span.parent_span_id if span.name == "sidewatch.excerpt" else span.span_id
+                call = span.parent_span_id if span.name == hook_spans.EXCERPT else span.span_id
                 if texts.has_path(text):
                     customer.own.add_calls({"span_id": call.hex(), "trace_id": trace})
                 elif texts.others_paths.are_in(text.encode()):

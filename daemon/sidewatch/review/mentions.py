@@ -72,14 +72,20 @@ class Mentions:
         if names:
             choices.append(f"{_WORD_START}(?i:{_any_of(names)}){_WORD_END}{_REST_OF_PATH}")
         self._pattern = re.compile("|".join(choices) or "(?!)")
+        self._needed = {text.casefold() for text in spellings([*folders, *names])}
+        """No match lacks all of these, and they are far quicker to seek than the pattern."""
         self._quotations = quotations
 
     def are_in(self, text: str) -> bool:
         """Whether the text has one of the folders or names."""
-        return any(match.lastgroup is None for match in self._pattern.finditer(text))
+        return self._may_match(text) and any(
+            match.lastgroup is None for match in self._pattern.finditer(text)
+        )
 
     def without(self, text: str) -> str:
-        text = self._pattern.sub(lambda match: match[0] if match.lastgroup else ERASED, text)
+        """Return the text with a mark in the place of each mention."""
+        if self._may_match(text):
+            text = self._pattern.sub(lambda match: match[0] if match.lastgroup else ERASED, text)
         if not self._quotations:
             return text
         data, kept, position = text.encode(errors="replace"), [], 0
@@ -88,6 +94,10 @@ class Mentions:
                 kept.append(data[position:start])
             position = max(position, end)
         return ERASED.encode().join([*kept, data[position:]]).decode() if kept else text
+
+    def _may_match(self, text: str) -> bool:
+        folded = text.casefold()
+        return any(each in folded for each in self._needed)
 
 
 def _any_of(texts: Iterable[str]) -> str:

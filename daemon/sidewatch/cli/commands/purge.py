@@ -205,7 +205,7 @@ def _erase_customer(
     own_host = {settings.host} if _is_journal(storages[0]) else set()
     if hosts := sorted(customer.hosts - own_host):
         beyond.append(
-            f"the journals of {_some(hosts)}: purge on each of them, and then the fleet once more"
+            f"the journals of {_some(hosts)}: purge on each that has one, and the fleet last"
         )
     if sessions := sorted(outcome.shared_sessions):
         beyond.append(
