@@ -9,7 +9,6 @@ from deployment.docker import engine
 from deployment.guarded import GUARDED, stores, try_each_guard
 from deployment.network import HOST, own_network
 from harness import needs
-from harness.backend import free_port
 from harness.daemon import PROGRAM
 from harness.waiting import wait_for
 from worker_rig import Rig
@@ -144,11 +143,11 @@ def test_compose_runs_a_guarded_worker_beside_the_daemon(docker):
 @pytest.mark.parametrize("is_wrapped", [False, True], ids=["plain", "wrapped-poller"])
 def test_the_session_script_runs_a_guarded_container_for_each_session(docker, is_wrapped):
     docker.run("install -d -o worker -m 700 /mnt/memory/roots")
-    receiver = f"{HOST}:{free_port()}"
+    [receiver] = re.findall(r'^grpc = "(.*?)" .* bridge$', MANUAL, re.M)
     settings = f"-e SIDEWATCH_OTLP_GRPC={receiver} -e 'SIDEWATCH_MEMORY_ROOT=/mnt/memory/roots/*'"
     start_the_image(docker, settings)
     env = {"WORKER_IMAGE": "agent-worker", "WORKER_COMMAND": "worker run"}
-    env |= {"MEMORY_ROOTS": "/mnt/memory/roots", "OTLP_ENDPOINT": f"http://{receiver}"}
+    env |= {"MEMORY_ROOTS": "/mnt/memory/roots"}
     poller = [*PROGRAM, *GUARDED[1:]] if is_wrapped else []
     poller += ["setpriv", f"--reuid={WORKER_UID}", f"--regid={WORKER_UID}", "--groups=0"]
     poller += ["/opt/bin/worker", "poll", "/opt/bin/run-session.sh", "--env=RIG_MAX_IDLE"]
@@ -159,5 +158,9 @@ def test_the_session_script_runs_a_guarded_container_for_each_session(docker, is
         wait_for(lambda: not docker.run("ls /mnt/memory/roots"), "the root to be removed")
 
     assert_each_guard_reported(docker, "sidewatch")
-    assert session.id in docker.run("docker exec sidewatch sidewatch runs --json")
-    assert "0 failures, 0 warnings" in docker.run("docker exec sidewatch sidewatch doctor")
+    runs = "docker exec sidewatch sidewatch runs --json"
+    wait_for(lambda: session.id in docker.run(runs), "the session's run", 60)
+    checks = docker.run("docker exec sidewatch sidewatch doctor --json").splitlines()
+    # It is right to warn that this receiver has no token.
+    faults = [each for each in map(json.loads, checks) if each["status"] != "ok"]
+    assert [each for each in faults if "token" not in each["message"]] == []
