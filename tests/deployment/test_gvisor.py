@@ -28,7 +28,8 @@ def test_every_guard_holds(tmp_path, uid):
             try_each_guard(session, "Read-only file system")
         rig.process.terminate()
         assert rig.process.wait(60) == 0, rig.worker_log()
-        assert "sidewatch wrap:" not in rig.worker_log()
+        # With no daemon, wrap logs its findings. It must log no fault of its own.
+        assert not re.search(r"cannot confine|Killing| failed: |Traceback", rig.worker_log())
 
 
 def test_a_build_with_no_mount_namespaces_says_that_it_cannot_confine_and_still_undoes(tmp_path):
