@@ -26,7 +26,8 @@ class PlainText:
     """
 
     def __init__(self, original: bytes) -> None:
-        self._marks = [mark.span() for mark in _MARK.finditer(original)]
+        marks = _MARK.finditer(original) if b"[" in original else ()  # `in` is far quicker.
+        self._marks = [mark.span() for mark in marks]
         blanked = _MARK.sub(_blank, original) if self._marks else original
         self.data = without_terminal_codes(blanked)
         self.has_codes = len(self.data) < len(original)

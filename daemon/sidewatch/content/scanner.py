@@ -41,7 +41,7 @@ class Scanner:
 
     def to_mask(self, data: bytes) -> list[Match]:
         """What `mask` hides, with no line numbers. The matches may overlap."""
-        found = self._find(data, lambda rule: rule.mask, overlapping=True)
+        found = self._find(data, (SECRET,), lambda rule: rule.mask, overlapping=True)
         return [_match(rule, data, start, end) for start, end, rule in found]
 
     def mask(self, text: AnyStr, key: bytes | None = None, known: Iterable[Match] = ()) -> AnyStr:
@@ -81,7 +81,11 @@ class Scanner:
     def _matches(self, data: bytes) -> list[Match]:
         """One match for each secret, and one for each line with an instruction."""
         # A secret whose kind is off still takes its place, or a looser rule would report it.
-        found = self._find(data, lambda rule: rule.sure or rule.alone or not self._is_off(rule))
+        found = self._find(
+            data,
+            (SECRET, INSTRUCTION),
+            lambda rule: rule.sure or rule.alone or not self._is_off(rule),
+        )
         matches, line, position = [], 1, 0
         for start, end, rule in sorted(found, key=lambda each: each[0]):
             line, position = line + data.count(b"\n", position, start), start
@@ -90,11 +94,15 @@ class Scanner:
         return matches
 
     def _find(
-        self, data: bytes, is_wanted: Callable[[Rule], bool], overlapping: bool = False
+        self,
+        data: bytes,
+        families: tuple[str, ...],
+        is_wanted: Callable[[Rule], bool],
+        overlapping: bool = False,
     ) -> list[Found]:
-        """The start, end and rule of what the wanted rules find in `data`."""
+        """List what the wanted rules find in `data`: ours of these families, and the user's."""
         text = PlainText(data)
-        rules = [r for r in self._candidates(text.data) if r.rule == PUBLIC or is_wanted(r)]
+        rules = [rule for rule in self._candidates(text.data, families) if is_wanted(rule)]
         if not (rules or text.has_codes):
             return []
         found = [
@@ -106,9 +114,8 @@ class Scanner:
             # The rules that go by context are left out: a space would cut their values short.
             rules = [
                 rule
-                for rule in self._candidates(spaced)
-                if rule.rule == PUBLIC
-                or (is_wanted(rule) and (rule.alone or rule.rule == INSTRUCTION))
+                for rule in self._candidates(spaced, families)
+                if is_wanted(rule) and (rule.alone or rule.rule == INSTRUCTION)
             ]
             found = _merged(found, list(_spans(rules, spaced, overlapping=False)), len(data))
         return [each for each in found if not text.is_in_a_mark(*each[:2])]
@@ -116,9 +123,18 @@ class Scanner:
     def _is_off(self, rule: Rule) -> bool:
         return rule.kind in self._off or rule.rule in self._off
 
-    def _candidates(self, data: bytes) -> list[Rule]:
-        ours = [rules[i] for rules, hints in _groups() for i in sorted(hints.Match(data) or ())]
-        return [*ours, *self._added]
+    def _candidates(self, data: bytes, families: tuple[str, ...]) -> list[Rule]:
+        """List the rules that may match: ours of these families, and then all of the user's."""
+        return [*_hinted(data, families), *self._added]
+
+
+def _hinted(data: bytes, families: tuple[str, ...]) -> list[Rule]:
+    """List our rules of these families whose hint is in `data`. Each file of rules takes a pass."""
+    hinted: list[Rule] = []
+    for rules, hints in _groups():
+        if rules[0].rule in families and (positions := hints.Match(data)):
+            hinted += [rules[position] for position in sorted(positions)]
+    return hinted
 
 
 @functools.cache
@@ -143,6 +159,8 @@ def _match(rule: Rule, data: bytes, start: int, end: int, line: int = 0) -> Matc
 
 def _spans(rules: list[Rule], data: bytes, overlapping: bool) -> Iterator[Found]:
     """What each rule finds. Unless `overlapping`, a rule keeps off what an earlier one found."""
+    if any(rule.rule == SECRET for rule in rules):  # Only those keep off what is public.
+        rules = [*_hinted(data, (PUBLIC,)), *rules]
     secrets = bytearray(len(data))
     taken = {PUBLIC: secrets, SECRET: secrets, INSTRUCTION: bytearray(len(data))}
     for rule in rules:

@@ -73,6 +73,8 @@ def _texts(part: str | bytes) -> list[bytes]:
     key, value = attribute.key, attribute.value
     if 0 < len(text := value.string_value) <= HUGE_BYTES:  # The usual case, in one text.
         return [_label(key, text) + text]
+    if value.int_value:  # Counts seldom repeat, so they come here often.
+        return [key]
     return [key, text] if text else [key, *_texts_below(key, value)]
 
 
