@@ -42,7 +42,7 @@ guards: .venv/installed-dev
 soak: .venv/installed-dev
 	$(BIN)/pytest -m long -s --timeout 0 tests/soak $(ARGS)
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench .venv/otelcol/otelcol
 	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
 
 fuzz: .venv/installed-fuzz
@@ -65,6 +65,10 @@ node-packages:
 
 go-worker:
 	cd tests/worker_rig/go && PATH="$(CURDIR)/.venv/go/bin:$$PATH" CGO_ENABLED=0 go build -o worker .
+
+# The OpenTelemetry Collector, which the benchmark runs beside sidewatch. Its builder needs Go.
+.venv/otelcol/otelcol: tests/bench/otelcol/builder.yaml
+	PATH="$(CURDIR)/.venv/go/bin:$$PATH" go run go.opentelemetry.io/collector/cmd/builder@v0.160.0 --config $<
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

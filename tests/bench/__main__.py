@@ -32,6 +32,7 @@ GROWTH = {
     "cycles": growth.cycles,
     "mounts": mounts.write_cost,
     "idle-mounts": mounts.idle,
+    "no-event": mounts.write_without_event,
 }
 WORKER = {
     "sessions": sessions.measure,

@@ -46,9 +46,9 @@ class Contender:
         self.sink, self.address = stack.enter_context(load.Sink()), free_address()
         self._stack, self._owed = stack, Counter()
 
-    def _spawn(self, *command):
+    def _spawn(self, *command, **variables):
         log = self._stack.enter_context((self.folder / "log").open("wb"))
-        env = environment(PYTHONPATH=str(Path(__file__).parents[1]))
+        env = environment(PYTHONPATH=str(Path(__file__).parents[1]), **variables)
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=env)
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)
@@ -136,6 +136,30 @@ class Floor(Contender):
     def __init__(self, stack):
         super().__init__(stack)
         self._spawn(sys.executable, "-m", "bench.floor", self.address)
+
+
+class Collector(Contender):
+    """The OpenTelemetry Collector, with checks, span metrics and a queue on disk."""
+
+    name = "OpenTelemetry Collector"
+    program = Path(__file__).parents[2] / ".venv" / "otelcol" / "otelcol"
+
+    def __init__(self, stack):
+        super().__init__(stack)
+        self._metrics_sink, self._sent = stack.enter_context(load.MetricsSink()), 0
+        self._spawn(
+            self.program,
+            f"--config={Path(__file__).with_name('otelcol') / 'config.yaml'}",
+            ADDRESS=self.address,
+            FOLDER=str(self.folder),
+            BACK_END=self.sink.address,
+            METRICS_BACK_END=self._metrics_sink.address,
+        )
+
+    def finish(self, totals):
+        super().finish(totals)
+        self._sent += totals["spans_received_total"]
+        wait_for(lambda: self._metrics_sink.spans == self._sent, "the span metrics", PATIENCE)
 
 
 class Rotel(Contender):

@@ -8,10 +8,10 @@ import grpc
 SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 
 
-def serve(address, export):
+def serve(address, export, service=SERVICE):
     server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", -1)])
     methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, methods)])
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
     server.add_insecure_port(address)
     server.start()
     return server

@@ -4,11 +4,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from bench import floor, rules
 from bench.traffic import SCOPE
 from harness.daemon import free_address
 from sidewatch.otlp.messages import GRPC_SERVICE, SlimRequest
+
+METRICS_SERVICE = "opentelemetry.proto.collector.metrics.v1.MetricsService"
 
 
 def send(address, streams):
@@ -73,4 +76,28 @@ class Sink:
         if self.keeps:
             self._payloads.append(payload)
         self._counts.append(sum(len(scope.spans) for scope in _scopes(payload)))
+        return b""
+
+
+class MetricsSink:
+    """The back end for the Collector's span metrics. `spans` is how many those have counted."""
+
+    def __init__(self):
+        self.address, self.spans = free_address(), 0
+        self._server = floor.serve(self.address, self._export, METRICS_SERVICE)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._server.stop(0).wait()
+
+    def _export(self, payload, _):
+        self.spans = sum(
+            point.count
+            for resource in ExportMetricsServiceRequest.FromString(payload).resource_metrics
+            for scope in resource.scope_metrics
+            for metric in scope.metrics
+            for point in metric.histogram.data_points
+        )
         return b""

@@ -14,17 +14,13 @@ class Effort(NamedTuple):
         return max(least, round(size * self.scale))
 
 
-def in_turn(subjects, rounds, measure, extras=()):
-    """Each subject's results. The order turns, so that slow spells fall on all alike.
-
-    The extras among them sit out every other round.
-    """
+def in_turn(subjects, rounds, measure):
+    """Each subject's results. The order turns, so that slow spells fall on all alike."""
     results = [[] for _ in subjects]
     for number in range(rounds):
         for offset in range(len(subjects)):
             position = (number + offset) % len(subjects)
-            if number % 2 == 0 or subjects[position] not in extras:
-                results[position].append(measure(subjects[position]))
+            results[position].append(measure(subjects[position]))
     return results
 
 
@@ -47,7 +43,14 @@ class Results:
     def __init__(self):
         self.targets = [("Measure", "Target", "Result", "Verdict")]
         self.receivers = [
-            ("Traffic", "Receiver", "1,000 spans per CPU-second", "Answer, ms: median, p99", "MiB")
+            (
+                "Traffic",
+                "Receiver",
+                "1,000 spans per CPU-second",
+                "sidewatch against it",
+                "Answer, ms: median, p99",
+                "MiB",
+            )
         ]
         self.details = [("Measure", "Result")]
 

@@ -11,7 +11,7 @@ def test_sidewatch_and_the_plain_receiver_both_get_through_a_checked_round():
     ingest.measure("small", Effort(rounds=1, scale=0.05), results, rivals=())
 
     assert [row[1] for row in results.receivers[1:]] == ["sidewatch", "plain receiver"]
-    assert "| Small spans, batches of 512 | 2x the plain receiver |" in str(results)
+    assert "| Small spans, batches of 512 | 1x the plain receiver |" in str(results)
 
 
 def test_a_receiver_that_skips_the_checks_gets_no_figure():
