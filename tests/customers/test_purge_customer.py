@@ -1,6 +1,7 @@
 """`purge` of one customer, beside a running daemon: all of theirs goes, and nothing of others'."""
 
 import contextlib
+import hashlib
 import random
 import sqlite3
 
@@ -12,14 +13,18 @@ from harness import spans
 from harness.daemon import free_address
 from harness.workers import worker
 from memory.by_hand import Wire, append
+from sidewatch.config.settings import Journal
 from sidewatch.journal.memory import MemoryJournal
 from sidewatch.journal.spans import SpanJournal
+from sidewatch.stores.mounts import MountRecord
+from sidewatch.stores.saving import Update
 from tracing.made_up import token
 from worker_rig import Store
 
 THEIRS = "zorblat(?!-2)|quince|marmalade|memstore_zz"
 SAME = "Prefers invoices at the end of each month.\n"
 NOTE = "Allergic to quince, and says so every time.\n"
+ODD = "/José's quince/a b quince"
 OTHER_NOTE = "Orders damson jam for the whole office.\n"
 
 
@@ -42,7 +47,7 @@ def wait_until_sent(daemon, fleet, runs):
 def test_a_customer_leaves_no_byte_and_the_others_lose_nothing(start, fleet, backend, layout):
     # The back end is down until the purge is over.
     daemon = start(fleet=fleet.settings(content=True), forward=[backend.settings()])
-    theirs, others = {"/marmalade-order.md": NOTE}, {"/damson-order.md": OTHER_NOTE}
+    theirs, others = {"/marmalade-order.md": NOTE, ODD: "x\n"}, {"/damson-order.md": OTHER_NOTE}
     if layout == "a store each":
         own = Store("zorblat", "read_write", theirs, id="memstore_zz")
         other = Store("zorblat-2", "read_write", others)
@@ -68,6 +73,8 @@ def test_a_customer_leaves_no_byte_and_the_others_lose_nothing(start, fleet, bac
         bash_span(shared.id, f"cat {mine}/marmalade-2.md", "quince"),
         bash_span(shared.id, f"cat {next_door}/*", f"theirs too: {SAME}{OTHER_NOTE}"),
         bash_span(shared.id, "grep -r e .", f"{mine.name}/marmalade-order.md:{NOTE}plum stays"),
+        bash_span("sesn_stranger", "find /", f"{mine}{ODD}\n{next_door}/pear stays"),
+        bash_span(shared.id, "find /", f"{mine}{ODD}"),
         *spans.run("ticket-Zorblat-7", root={"gen_ai.conversation.id": alone.id}),
         bash_span("sesn_stranger", "echo", f"a stranger says: {SAME}"),
     ]
@@ -107,6 +114,7 @@ def test_a_customer_leaves_no_byte_and_the_others_lose_nothing(start, fleet, bac
             "theirs too: Prefers",
             "a stranger says: Prefers",
             "plum stays",
+            "zorblat-2/pear stays",
             "Orders damson",
         ):
             assert holding(kept, places), kept
@@ -148,6 +156,21 @@ def test_what_waits_for_a_back_end_or_for_alertmanager_is_never_sent(start, back
     assert holding(THEIRS, in_journal(daemon) | outside) == {}
     daemon.stop()
     assert not any("alerts" in each["unsent"] for each in daemon.events("stopped_with_backlog"))
+
+
+def test_a_copy_that_the_daemon_still_holds_does_not_come_back(tmp_path):
+    journal, sha256 = MemoryJournal(tmp_path), hashlib.sha256(NOTE.encode()).digest()
+    SpanJournal(tmp_path).db.close()
+    mount = MountRecord(id="a", root="/m", store="zorblat", started=1, ended=2, worker_uid=0)
+    journal.apply(Update(mounts={"a": mount}, contents={sha256: ("zorblat", NOTE.encode())}), 999)
+    journal.erase_notes(Journal())
+    assert journal.content(sha256.hex())
+
+    run("purge", "--state-dir", tmp_path, "--store", "zorblat", "--spans", "--yes")
+    journal.apply(Update(cited={sha256.hex()}), 999)
+
+    journal.close()
+    assert holding(THEIRS, {file.name: file.read_bytes() for file in tmp_path.iterdir()}) == {}
 
 
 @pytest.mark.parametrize("prefix", ["", "/", " ", "/a/../b", "/a*"])

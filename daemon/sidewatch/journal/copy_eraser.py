@@ -17,6 +17,7 @@ SENT_CURSOR = "copies sent"
 REWRITE_SHARE = 0.02
 """The most of its time that the memory thread spends on rewriting the table."""
 
+_ANY_MOUNT = "SELECT 1 FROM mounts WHERE store = ?"
 _CHANGED_IN_LIVE_MOUNTS = """
 SELECT json_extract(c.body, '$.before_sha256'), json_extract(c.body, '$.sha256')
 FROM mounts m JOIN changes c ON c.time >= json_extract(m.body, '$.started') AND c.store = m.store
@@ -64,7 +65,9 @@ class CopyEraser:
         if self._erased:
             for sha256 in self._erased.keys() & _needed_by(update):
                 copy = self._erased[sha256]
-                self._copies.add(sha256, copy.store, copy.data, wall)
+                # A store with no mount left has been purged, and its name must not come back.
+                if self._db.execute(_ANY_MOUNT, (copy.store,)).fetchone():
+                    self._copies.add(sha256, copy.store, copy.data, wall)
         ended = any(mount.ended for mount in update.mounts.values())
         stores = {store for store, _ in update.contents.values()} | {
             change.store for change in update.changes.values()

@@ -1,6 +1,7 @@
 """Which texts stand for a customer, and how widely each may be taken out."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from posixpath import basename, dirname
 
 from sidewatch.journal.erasure import Storage
@@ -29,17 +30,19 @@ class CustomerTexts:
         distinct = {name for name in names if name.casefold() not in taken}
         spared = {each for each in spared if each.casefold() not in map(str.casefold, names)}
         quotations = Literals(_quotations(customer, storages))
+        below = {path.removeprefix(prefix) for _, path in customer.own.paths}
+        mentions = partial(Mentions, spared=spared, paths=below)
 
-        self.anywhere = Mentions(self.sure, spared=spared)
+        self.anywhere = mentions(self.sure)
         """For any text at all: what cannot mean anybody else."""
-        self.paths = Mentions(folders, spared=spared)
+        self.paths = mentions(folders)
         """The customer's folders, in a session that had the store."""
         self._distinct = distinct
-        self.in_others = Mentions(folders, distinct, spared=spared)
+        self.in_others = mentions(folders, distinct)
         """For what such a session did for another customer, whose notes may have the same lines."""
-        self.in_shared = Mentions(folders, distinct, quotations, spared)
+        self.in_shared = mentions(folders, distinct, quotations)
         """For the rest of such a session."""
-        self.in_own = Mentions(folders, names, quotations, spared)
+        self.in_own = mentions(folders, names, quotations)
         """For a session that served this customer alone."""
         others = {f"{store}{dirname(path)}" for store, path in customer.others.paths}
         if prefix:  # The folders above the customer's are everybody's.
@@ -79,7 +82,8 @@ def _others_with(names: set[str], customer: Customer) -> Iterator[str]:
 
 def _quotations(customer: Customer, storages: Sequence[Storage]) -> set[str]:
     """Return the lines and file names that the customer has, and nobody else is known to have."""
-    own = {basename(path) for _, path in customer.own.paths}
+    below = {path.removeprefix(customer.prefix or "/") for _, path in customer.own.paths}
+    own = below | {segment for path in below for segment in path.split("/")}
     own = {name for name in own if len(name) >= MIN_FILE_NAME}
     for storage in storages:
         for copy in storage.copies():

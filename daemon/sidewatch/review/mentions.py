@@ -16,8 +16,10 @@ _WORD_START = r"(?:(?<![^\W_])|(?<=\\[nrt]))"
 """Also after a line's end that is spelt as in JSON."""
 _WORD_END = r"(?![^\W_])"
 _SEGMENT_END = r"(?![\w-]|\.\w)"
-_REST_OF_PATH = r"""(?:/[^\s"'\\:]*(?::[^\s"\\][^\n"\\]*)?)?"""
-"""With the line that `grep -r` prints after it."""
+_ENDS_PATH = r"""[\s"'\\:]"""
+_LINE_AFTER_PATH = r"""(?::[^\s"\\][^\n"\\]*)?"""
+"""What `grep -r` prints."""
+_REST_OF_PATH = f"(?:/[^{_ENDS_PATH[1:]}*{_LINE_AFTER_PATH})?"
 
 
 def spellings(texts: Iterable[str]) -> set[str]:
@@ -59,18 +61,22 @@ class Mentions:
         names: Collection[str] = (),
         quotations: Literals | None = None,
         spared: Collection[str] = (),
+        paths: Collection[str] = (),
     ) -> None:
         """A folder goes with the path below it, and a name wherever it is a word, in any case.
 
         `spared` are others' names and paths that have one of these in them, as `acme-2` has `acme`.
+        `paths` are those known below the folder, since a space need not be the end of one.
         """
-        choices = []
+        choices, rest = [], _REST_OF_PATH
+        if odd := [path for path in paths if re.search(_ENDS_PATH, path)]:
+            rest = f"(?:{_any_of(odd)}{_LINE_AFTER_PATH}|{rest})"
         if spared:
             choices.append(f"(?P<spared>{_any_of(spared)}){_WORD_END}")
         if folders:
-            choices.append(f"{_any_of(folders)}{_SEGMENT_END}{_REST_OF_PATH}")
+            choices.append(f"{_any_of(folders)}{_SEGMENT_END}{rest}")
         if names:
-            choices.append(f"{_WORD_START}(?i:{_any_of(names)}){_WORD_END}{_REST_OF_PATH}")
+            choices.append(f"{_WORD_START}(?i:{_any_of(names)}){_WORD_END}{rest}")
         self._pattern = re.compile("|".join(choices) or "(?!)")
         self._needed = {text.casefold() for text in spellings([*folders, *names])}
         """No match lacks all of these, and they are far quicker to seek than the pattern."""
@@ -84,8 +90,12 @@ class Mentions:
 
     def without(self, text: str) -> str:
         """Return the text with a mark in the place of each mention."""
-        if self._may_match(text):
-            text = self._pattern.sub(lambda match: match[0] if match.lastgroup else ERASED, text)
+        text = self._without_quotations(text)  # First, while those that have a name are whole.
+        if not self._may_match(text):
+            return text
+        return self._pattern.sub(lambda match: match[0] if match.lastgroup else ERASED, text)
+
+    def _without_quotations(self, text: str) -> str:
         if not self._quotations:
             return text
         data, kept, position = text.encode(errors="replace"), [], 0
