@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
+from aiohttp import web
 
 from sidewatch import __version__
 from sidewatch.config import credentials, sources
@@ -23,6 +24,9 @@ from sidewatch.errors import SidewatchError
 from sidewatch.export import alertmanager
 from sidewatch.export.courier import Courier
 from sidewatch.export.forwarder import Forwarder
+from sidewatch.hub import parcel
+from sidewatch.hub.inbox import Delivery, Inbox
+from sidewatch.hub.receiver import Receiver
 from sidewatch.journal import acks, database, purges
 from sidewatch.journal.memory import MemoryJournal, MemoryReader
 from sidewatch.journal.shortfall import ShortfallFile
@@ -35,12 +39,13 @@ from sidewatch.net import http_server
 from sidewatch.otlp.gate import Gate
 from sidewatch.otlp.grpc_receiver import GrpcReceiver
 from sidewatch.otlp.http_receiver import HttpReceiver
+from sidewatch.otlp.refusals import Overloaded
 from sidewatch.pipeline.intake import Intake
 from sidewatch.pipeline.note_eraser import NoteEraser
 from sidewatch.pipeline.recorder import Recorder
 from sidewatch.runtime import allocator, log, service_manager
 from sidewatch.runtime.reporter import Reporter
-from sidewatch.runtime.threads import Loop
+from sidewatch.runtime.threads import Loop, until
 from sidewatch.traces import convention
 
 if TYPE_CHECKING:
@@ -130,6 +135,15 @@ class Daemon:
             metrics,
             reporter,
         )
+        self._intake.inbox = self._inbox = Inbox(
+            settings,
+            self._spans,
+            MemoryJournal(state),
+            recorder,
+            self._intake.checked_spans,
+            metrics,
+            reporter,
+        )
         reporter.listeners.append(lambda finding: self._intake.wake() if finding.store else None)
         for finding in memory.latest_findings(time.time() - STORE_MEMORY_SECONDS):
             if not reporter.is_accepted(finding):
@@ -160,9 +174,10 @@ class Daemon:
             probes.handle, "metrics.listen", settings.metrics.listen, metrics
         )
         if settings.otlp.http:
-            receiver = HttpReceiver(self._gate)
+            self._for_spans = HttpReceiver(self._gate)
+            self._for_parcels = Receiver(self._gate, self._take_parcel)
             self._http = http_server.Listener(
-                receiver.handle, "otlp.http", settings.otlp.http, metrics, self._tls
+                self._route, "otlp.http", settings.otlp.http, metrics, self._tls
             )
         self._monitor = Monitor(
             settings, self._memory, metrics, self._reporter, on_session=self._intake.note_session
@@ -170,6 +185,17 @@ class Daemon:
         self._loops: list[Loop] = [self._monitor, self._intake, *self._couriers]
         for loop in self._loops:
             loop.start()
+
+    async def _route(self, request: web.BaseRequest) -> web.Response:
+        receiver = self._for_parcels if request.path == parcel.PATH else self._for_spans
+        return await receiver.handle(request)
+
+    def _take_parcel(self, delivery: Delivery) -> None:
+        if self._stopping:
+            delivery.answer(Overloaded("the hub is stopping; try again"))
+            return
+        self._inbox.add(delivery)
+        self._intake.wake()
 
     def pulse(self) -> None:
         self._reporter.summarize(time.monotonic())
@@ -199,7 +225,7 @@ class Daemon:
             self._metrics.reload_ok.set((), 0)
             logger.error("reload_failed", message=f"{error}. The old settings stay")
             return
-        self._settings = settings
+        self._settings = self._inbox.settings = settings
         log.configure(settings.log)
         self._intake.reload(settings, rules)
         self._monitor.reload(settings)
@@ -220,16 +246,16 @@ class Daemon:
         if self._http:
             self._http.stop()
         await self._stop_grpc(STAGE_SECONDS)
-        await _until(lambda: self._monitor.ended, STAGE_SECONDS)
+        await until(lambda: self._monitor.ended, STAGE_SECONDS)
         await self._drain()
         final = time.monotonic()
         if patience := self._settings.metrics.last_scrape_seconds:
             service_manager.notify(f"EXTEND_TIMEOUT_USEC={int((patience + 5) * 1e6)}")
-            if not await _until(lambda: self._scraped > final, patience):
+            if not await until(lambda: self._scraped > final, patience):
                 logger.warning("no_last_scrape", message=f"nothing scraped within {patience:g} s")
         for loop in self._loops:
             loop.stop()
-        await _until(lambda: self._intake.ended, STAGE_SECONDS)
+        await until(lambda: self._intake.ended, STAGE_SECONDS)
         for listener in filter(None, (self._http, self._probes)):
             await listener.close()
         self._reporter.summarize(math.inf)
@@ -245,10 +271,10 @@ class Daemon:
         deadline = time.monotonic() + seconds
         service_manager.notify(f"EXTEND_TIMEOUT_USEC={int((seconds + 5) * 1e6)}")
         self._intake.wind_down()
-        await _until(self._intake.wound_down.is_set, min(STAGE_SECONDS, seconds / 2))
+        await until(self._intake.wound_down.is_set, min(STAGE_SECONDS, seconds / 2))
         for courier in self._couriers:
             courier.hurry()
-        await _until(self._delivered, deadline - time.monotonic())
+        await until(self._delivered, deadline - time.monotonic())
 
     def _forget(self, request: purges.Forget) -> None:
         """Drop what `purge` has erased from the journal from the queues and the metrics too."""
@@ -340,10 +366,3 @@ class Daemon:
             "journal_writable": self._intake.writable,
         }
         return Status(all(checks.values()), checks | {"roots": self._monitor.roots.states})
-
-
-async def _until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        await asyncio.sleep(0.01)
-    return condition()

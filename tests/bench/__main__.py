@@ -17,6 +17,7 @@ from bench import (
     growth,
     guards,
     hook,
+    hub,
     ingest,
     mounts,
     sessions,
@@ -41,7 +42,12 @@ WORKER = {
     "undo": undo.measure,
 }
 ROWS = (*ingest.CASES, *footprint.ROWS, *WORKER, "content", *GROWTH)
-IF_NAMED = {"tracing": tracing.measure, "fleet": fleet.measure}
+IF_NAMED = {
+    "hub": hub.measure,
+    "hub-gone": hub.come_and_go,
+    "tracing": tracing.measure,
+    "fleet": fleet.measure,
+}
 
 
 def steps(rows, rivals):

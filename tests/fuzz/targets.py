@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from fuzz import mutations, seeds
+from fuzz import mutations, parcels, seeds
 from harness.spans import attributes_of, to_json
 from sidewatch.config.spans import Conventions
 from sidewatch.findings import failure_classes
@@ -169,6 +169,7 @@ TARGETS = {
         mutations.json_lines,
         ("memory/hook/wire.py", *_SESSIONS),
     ),
+    "parcel": Target(parcels.check, parcels.seeds, parcels.mutate, ("hub/*",)),
     "events": Target(
         events,
         lambda _: seeds.event_streams(),

@@ -284,10 +284,11 @@ class Pusher(Courier):
         if finding.fingerprint:  # Another secret is news. Another refused session is not.
             labels["finding"] = finding.id
         summary = alert.summary.replace("{{ $labels.store }}", label_value(finding.store or ""))
-        return self._alert(finding, labels, {"summary": summary, "hosts": self._labels["host"]})
+        return self._alert(finding, labels, {"summary": summary})
 
     def _alert(self, finding: Finding, labels: dict[str, str], heading: dict[str, str]) -> Alert:
         annotations = heading | {
+            "hosts": finding.host or self._labels["host"],  # At a hub, the sandbox.
             "description": finding.message,
             "path": finding.path,
             "session_id": finding.session_id,

@@ -164,7 +164,14 @@ class Archive(Records):
             first_seen=database.first_claimed(self._state_dir),
             shortfall=shortfall.read(self._state_dir) or shortfall.Shortfall(),
         )
-        return [own] if matches(self._hosts or "*", own.name) else []
+        # A hub answers for its sandboxes, and reports a silent one as a finding.
+        query = "SELECT 1 FROM mounts WHERE matches(?, json_extract(body, '$.host')) AND {} LIMIT 1"
+        of_sender = query.format("json_extract(body, '$.hub') IS NOT NULL")
+        is_covered = (
+            matches(self._hosts or "*", own.name)
+            or self.memory.db.execute(of_sender, (self._hosts,)).fetchall()
+        )
+        return [own] if is_covered else []
 
     def acks(self) -> dict[str, Ack]:
         return acks.read(self._state_dir)

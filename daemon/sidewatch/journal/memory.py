@@ -58,7 +58,7 @@ class MemoryReader:
 
     def live_mounts(self) -> dict[str, MountRecord]:
         """Return this machine's mounts that have not ended. A hub's senders' are not among them."""
-        own = "json_extract(body, '$.sender') IS NULL"
+        own = "json_extract(body, '$.hub') IS NULL"
         query = f"SELECT body FROM mounts WHERE ended IS NULL AND {own}"
         return {record.id: record for record in tables.records(self.db, MountRecord, query)}
 

@@ -34,4 +34,6 @@ class DeliveryMetrics(Declaring):
             "Records in the journal that the fleet's database has yet to take.")
         self.fleet_behind_since = new(Gauge, "fleet_behind_since_timestamp_seconds",
             "When the fleet's database last had every record; 0 while it has.")
+        self.sandboxes = new(Gauge, "hub_sandboxes",
+            "Sandboxes that send to this hub, and are in mid-session.")
     # fmt: on

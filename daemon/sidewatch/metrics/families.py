@@ -83,7 +83,7 @@ class Family(Generic[V]):
         kept = labels[:1] if self.labels[:1] == ("status",) else ()
         return kept + (OVERFLOW,) * (len(labels) - len(kept))
 
-    def _snapshot(self) -> list[tuple[Labels, V]]:
+    def snapshot(self) -> list[tuple[Labels, V]]:
         with self._lock:
             return list(self._series.items())
 
@@ -107,13 +107,14 @@ class Counter(Family[float]):
 
     def collect(self) -> Metric:
         family = CounterMetricFamily(self.name, self.help, labels=self.labels)
-        for labels, value in self._snapshot():
+        for labels, value in self.snapshot():
             family.add_metric(labels, value)
         return family
 
 
 class Gauge(Family[float]):
     kind = "gauge"
+    _others: tuple[dict[Labels, float], Callable[[float, float], float]] | None = None
 
     def set(self, labels: Labels, value: float) -> None:
         with self._lock:
@@ -148,6 +149,20 @@ class Gauge(Family[float]):
 
         So an alert names its store among any number, and what is left out needs no attention.
         """
+        series = self.worst_of(samples, worst)
+        with self._lock:
+            self._series = series
+
+    def show_too(
+        self, samples: Iterable[tuple[Labels, float]], worst: Callable[[float, float], float]
+    ) -> None:
+        """Swap in series from other machines, which a scrape merges with this one's."""
+        self._others = self.worst_of(samples, worst), worst
+
+    def worst_of(
+        self, samples: Iterable[tuple[Labels, float]], worst: Callable[[float, float], float]
+    ) -> dict[Labels, float]:
+        """Return the worst value of each series, for as many of the worst series as fit."""
         series: dict[Labels, float] = {}
         for labels, value in samples:
             key = tuple(map(label_value, labels))
@@ -155,12 +170,15 @@ class Gauge(Family[float]):
         if len(series) > self.cap:
             ranked = sorted(series.items(), key=lambda each: each[1], reverse=worst is max)
             series = dict(ranked[: self.cap])
-        with self._lock:
-            self._series = series
+        return series
 
     def collect(self) -> Metric:
         family = GaugeMetricFamily(self.name, self.help, labels=self.labels)
-        for labels, value in self._snapshot():
+        samples = self.snapshot()
+        if self._others:
+            others, worst = self._others
+            samples = list(self.worst_of([*samples, *others.items()], worst).items())
+        for labels, value in samples:
             family.add_metric(labels, value)
         return family
 
@@ -180,9 +198,16 @@ class Histogram(Family[list[float]]):
                 counts[bisect_left(bounds, value)] += 1
             counts[-1] += sum(values)
 
+    def add(self, labels: Labels, gains: Sequence[float]) -> None:
+        """Add to a series what another histogram with the same bounds has gained."""
+        with self._lock:
+            key = self._slot(labels, self._series)
+            counts = self._series.get(key, [0] * len(gains))
+            self._series[key] = [count + gain for count, gain in zip(counts, gains, strict=True)]
+
     def collect(self) -> Metric:
         family = HistogramMetricFamily(self.name, self.help, labels=self.labels)
         names = [*map(floatToGoString, self.bounds), "+Inf"]
-        for labels, (*counts, total) in self._snapshot():
+        for labels, (*counts, total) in self.snapshot():
             family.add_metric(labels, list(zip(names, accumulate(counts), strict=True)), total)
         return family

@@ -8,10 +8,9 @@ import threading
 import time
 from collections.abc import Callable
 from itertools import repeat
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sidewatch.config.settings import Settings
-from sidewatch.export.forwarder import Forwarder
 from sidewatch.journal import database
 from sidewatch.journal.spans import SpanJournal
 from sidewatch.metrics.catalog import Catalog
@@ -27,6 +26,9 @@ from sidewatch.runtime.threads import Loop
 from sidewatch.stores.sessions import SessionReport
 from sidewatch.traces.attribution import SPAN_DELAY_SECONDS
 from sidewatch.traces.convention import Convention, matcher
+
+if TYPE_CHECKING:  # It would bring gRPC into a sandbox.
+    from sidewatch.export.forwarder import Forwarder
 
 TICK_SECONDS = 0.25
 IDLE_SECONDS = 2.0
@@ -45,6 +47,16 @@ class _Request(NamedTuple):
     deliver: Deliver
 
 
+class ParcelInbox(Protocol):
+    """A hub's queue of parcels, which is worked off on the intake thread."""
+
+    def work(self, now: float) -> bool:
+        """Do a bounded amount of work, and return whether more is waiting."""
+
+    def apart_from_senders(self, payload: bytes) -> bytes:
+        """Return a request with its spans moved out of any trace that is a sandbox's."""
+
+
 class Intake(Loop):
     def __init__(
         self,
@@ -52,13 +64,15 @@ class Intake(Loop):
         recorder: Recorder,
         journal: SpanJournal,
         eraser: note_eraser.NoteEraser,
-        forwarders: list[Forwarder],
+        forwarders: list["Forwarder"],
         cursors: dict[str, Callable[[], float]],
         metrics: Catalog,
         reporter: Reporter,
     ) -> None:
         super().__init__("intake", metrics)
         self.writable = True
+        self.inbox: ParcelInbox | None = None
+        self._for_good = False
         self._cursors = cursors | {linking.CURSOR: lambda: recorder.linking.findings_sent}
         """Positions to save, by name."""
         self._cursors[note_eraser.CURSOR] = eraser.position
@@ -100,8 +114,14 @@ class Intake(Loop):
         self._recorder.hook_reports.add(report, worker_uid)
         self.wake()
 
-    def wind_down(self) -> None:
-        """No more spans will come, so stop waiting for them."""
+    def checked_spans(self, payload: bytes) -> bytes:
+        """Return an OTLP request as it would be stored: valid, redacted and masked."""
+        limit = self._settings.otlp.max_request_bytes
+        return decoding.decode(Body(payload), limit, self._redacted, self._masker).payload
+
+    def wind_down(self, for_good: bool = False) -> None:
+        """No more spans will come, so stop waiting for them. `for_good` closes every run."""
+        self._for_good = for_good
         self._last_call.set()
         self.wake()
 
@@ -115,6 +135,8 @@ class Intake(Loop):
                 self._answer(self._with_company(request))
             self._next_tick = min(self._next_tick, self._last_tick + TICK_SECONDS)
         try:
+            if self.inbox and self.inbox.work(time.monotonic()):
+                self.wake()
             if (now := time.monotonic()) >= self._next_tick:
                 self._last_tick, self._next_tick = now, now + TICK_SECONDS
                 self._tick(now)
@@ -187,6 +209,8 @@ class Intake(Loop):
                     body, limit, self._redacted, self._masker
                 )
                 repaired += mended
+                if self.inbox:
+                    payloads[position] = self.inbox.apart_from_senders(payloads[position])
             except Refusal as refusal:
                 refusal.detach()
                 answers[position] = refusal
@@ -232,6 +256,8 @@ class Intake(Loop):
         self._recorder.linking.patience = 0
         # There may be no next start at which the runs that have ended could settle.
         early = self._settings.runs.settle_seconds + SPAN_DELAY_SECONDS + TICK_SECONDS
+        if self._for_good:
+            early += self._settings.runs.abandon_seconds
         if not self._recorder.close_due(now + early):
             self._publish()
             self.wound_down.set()

@@ -18,7 +18,10 @@ CURSOR = "memory findings"
 class Linking:
     """Follows memory.db from the intake thread, which is where tool calls are known."""
 
-    def __init__(self, attribution: Attribution, memory: MemoryReader, spans: SpanJournal) -> None:
+    def __init__(
+        self, attribution: Attribution, memory: MemoryReader, spans: SpanJournal, host: str
+    ) -> None:
+        self._host = host
         self.attribution, self._memory, self._spans = attribution, memory, spans
         self.unsaved: dict[str, tuple[Change, Link]] = {}
         self.findings_sent = int(spans.cursors().get(CURSOR, 0))
@@ -40,7 +43,9 @@ class Linking:
                 self._version = version
             self._unsent += findings or []
             self._changes_read = max([self._changes_read, *(seq for seq, _ in changes)])
-            self.attribution.expect([(c, self._spans.link(c.id)) for _, c in changes], now)
+            # A change that a sandbox has sent comes with its link, and no call here has made it.
+            own = [change for _, change in changes if change.host in (None, self._host)]
+            self.attribution.expect([(c, self._spans.link(c.id)) for c in own], now)
         self.relink(now)
 
     def relink(self, now: float) -> None:

@@ -1,6 +1,7 @@
 """Commit spans and closed runs to the journal, and only then let them count."""
 
 import functools
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -73,7 +74,7 @@ class Recorder:
             lambda batch_id: by_trace(journal.payload(batch_id) or b"")
         )
         self.traces = OpenTraces(settings.runs, convention, self._load)
-        self.linking = Linking(Attribution(self.traces.by_id), memory, journal)
+        self.linking = Linking(Attribution(self.traces.by_id), memory, journal, settings.host)
         self._work_items, self._excerpts = WorkItemTable(journal.db), Excerpts(settings, memory)
         self.hook_reports = HookReports(self._work_items, self._excerpts)
         self._hooked, self._leases = HookedSessions(self.traces.known), Leases()
@@ -162,6 +163,26 @@ class Recorder:
             self.hook_reports.dropped -= dropped
             self._metrics.dropped.add(("session_report",), dropped)
         return more or self.hook_reports.has_work
+
+    def note_runs(self, counted: SavedRuns, uncounted: SavedRuns) -> None:
+        """Let the runs that a hub has saved show in its metrics. Senders count their own."""
+        wall = time.time()
+        for run in counted.news:
+            outcome = run.status, run.failure_class or "", run.disposition or ""
+            self._metrics.last_run.set(outcome, wall)
+        self._counting.runs(uncounted, {}, wall)
+        self._tool_health.add(counted.written + uncounted.written)
+
+    def abandoned(self, trace_id: bytes) -> list[Run]:
+        """Return the runs of a stored trace if no more of it arrives. Nothing is saved."""
+
+        def load(trace_id: bytes) -> Iterator[Span]:
+            for payload in self._journal.payloads(trace_id):
+                yield from self._reader.read_encoded(by_trace(payload).get(trace_id, []))
+
+        traces = OpenTraces(self.traces.settings, self.traces.convention, load)
+        traces.open(trace_id, 0, partial=True, now=0)
+        return [run for each in traces.due(math.inf, time.time()) for run in each.outcome.runs]
 
     def _record_reports(self) -> None:
         """Make spans of what hooks have reported, and take them in like those of a request."""

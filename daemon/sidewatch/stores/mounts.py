@@ -51,6 +51,8 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     store: str
     started: float
     host: str | None = None
+    hub: str | None = None
+    """The host name of the hub, if a sandbox told it of this mount."""
     updated: float = 0
     ended: float | None = None
     store_id: str | None = None

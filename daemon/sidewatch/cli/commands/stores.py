@@ -41,16 +41,17 @@ def stores(
     """
     if {"*", "?"} & set(path_prefix or ""):
         raise click.BadParameter("give a folder, not a glob", param_hint="--path-prefix")
-    if fleet:
+    is_elsewhere = host and not fnmatchcase(settings.host.lower(), host.lower())
+    if fleet or is_elsewhere:
         if path_prefix:
-            raise click.UsageError("--path-prefix reads a store's folder, so not with --fleet")
+            raise click.UsageError("--path-prefix reads a store's folder, so only on its own host")
         with contextlib.closing(options.open_records(settings, fleet, host)) as records:
+            if not (fleet or records.hosts()):
+                raise SidewatchError(f"this is {settings.host}; --fleet asks about other hosts")
             options.tell_scope(records)
             found = survey.of_fleet(settings.memory, records, name)
         _print(found, name, "", f"in {records.place}", as_json)
         return
-    if host and not fnmatchcase(settings.host.lower(), host.lower()):
-        raise SidewatchError(f"this is {settings.host}; --fleet asks about other hosts")
     state, prefix = Path(settings.state_dir), survey.normal_prefix(path_prefix or "")
     try:
         journal = MemoryReader.open(state)

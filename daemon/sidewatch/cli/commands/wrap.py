@@ -14,6 +14,8 @@ from sidewatch.config import sources
 from sidewatch.config.settings import Settings
 from sidewatch.config.tables import Address
 from sidewatch.errors import SidewatchError
+from sidewatch.sandbox import link
+from sidewatch.sandbox.thread import DaemonThread
 from sidewatch.text import printable
 from sidewatch.worker import memory_hook
 from sidewatch.worker.connection import log
@@ -27,13 +29,20 @@ from sidewatch.worker.wrap.shells import Shells
 @click.option("--require-confinement", is_flag=True, help="Confine, or else refuse the work item.")
 @click.option("--undo", is_flag=True, help="Put back any change before each tool result.")
 @click.option("--hold-secrets", is_flag=True, help="Refuse to upload a memory with a secret.")
+@click.option(
+    "--hub",
+    metavar="URL",
+    help="Watch the stores here too, and send the records to this sidewatch. Its token goes in"
+    " SIDEWATCH_HUB_TOKEN, or in the file SIDEWATCH_HUB_TOKEN_FILE.  [env: SIDEWATCH_HUB_URL]",
+)
 @options.config
 @click.argument("command", nargs=-1, required=True)
-def wrap(command: tuple[str, ...], config: Path | None, **flags: bool) -> None:
+def wrap(command: tuple[str, ...], config: Path | None, hub: str | None, **flags: bool) -> None:
     """Run a worker, unchanged, and guard its read_only stores.
 
     \b
     sidewatch wrap --confine --undo -- python worker.py
+    sidewatch wrap --hub https://hub:4318 -- ant beta:worker run
 
     The worker's API calls go through a proxy on loopback, which tells the daemon what the memory
     hook would. With no flag it only observes. Signals and the exit status are passed on.
@@ -42,20 +51,35 @@ def wrap(command: tuple[str, ...], config: Path | None, **flags: bool) -> None:
     settings = _settings(config)
     scheme = "https" if settings.otlp.cert_file else "http"
     grpc, http = (_endpoint(scheme, each) for each in (settings.otlp.grpc, settings.otlp.http))
-    variables = os.environ | environment.tracing(os.environ, command[0], grpc, http)
+    hub_variables = link.variables(os.environ, hub)
+    hook_socket = settings.memory.hook_socket
+    if daemon := _own_daemon(settings, hub_variables):
+        grpc, http, hook_socket = daemon.spans_url, daemon.spans_url, daemon.hook_socket
+    variables = link.for_worker(os.environ, hub_variables)
+    variables |= environment.tracing(os.environ, command[0], grpc, http)
     guards = environment.guards(os.environ, flags)
     variables[environment.GUARDS] = " ".join(guards)
-    hook = memory_hook(
-        settings.memory.hook_socket, undo="undo" in guards, hold_secrets="hold_secrets" in guards
-    )
+    hook = memory_hook(hook_socket, undo="undo" in guards, hold_secrets="hold_secrets" in guards)
     shells = None
     if "confine" in guards or "require_confinement" in guards:
         shells = Shells(required="require_confinement" in guards, state_dir=settings.state_dir)
     try:
-        _end_as_the_worker(asyncio.run(run(command, variables, hook, shells)))
+        work = run(command, variables, hook, shells)
+        _end_as_the_worker(asyncio.run(daemon.beside(work) if daemon else work))
     except CannotStart as error:
         log.error("%s", printable(str(error)))
         sys.exit(error.status)
+
+
+def _own_daemon(settings: Settings, hub_variables: dict[str, str]) -> DaemonThread | None:
+    """Return the daemon that this process is to run, if it has a hub."""
+    if link.URL not in hub_variables:
+        return None
+    try:
+        return DaemonThread(settings, hub_variables)
+    except OSError as error:
+        log.error("nothing will reach the hub, as TMPDIR cannot be written: %s", error)
+        return None
 
 
 def _settings(config: Path | None) -> Settings:

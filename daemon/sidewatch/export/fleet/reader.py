@@ -192,9 +192,12 @@ class FleetRecords(Records):
             f"SELECT FROM sidewatch.acks WHERE id = {literal(RETIRED)} || host"
             " AND acks.received > hosts.received"
         )
+        # A sandbox is no host of its own: its hub answers for it.
+        hubs = f"SELECT body ->> 'hub' FROM sidewatch.mounts WHERE {self._on_host}"
+        hubs = "NULL" if self._on_host == "true" else hubs
         for name, first, last, now, is_retired, body in self._rows(
             f"SELECT host, first_seen, {_RECEIVED}, {_NOW}, EXISTS ({retired}), body::text"
-            f" FROM sidewatch.hosts WHERE {self._on_host} ORDER BY received"
+            f" FROM sidewatch.hosts WHERE {self._on_host} OR host IN ({hubs}) ORDER BY received"
         ):
             state = next(self._decoded(_State, [(body,)]), _State())
             alive = now - last <= state.silent_after

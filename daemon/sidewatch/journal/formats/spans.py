@@ -105,7 +105,17 @@ INSERT INTO work_items_3
 DROP TABLE work_items;
 ALTER TABLE work_items_3 RENAME TO work_items;
 CREATE INDEX work_items_by_session ON work_items (session_id, began);
-CREATE INDEX work_items_by_hook ON work_items (hook_trace_id) WHERE hook_trace_id IS NOT NULL
+CREATE INDEX work_items_by_hook ON work_items (hook_trace_id) WHERE hook_trace_id IS NOT NULL;
+-- The sandboxes that send to this journal as their hub. A busy one is in mid-session.
+CREATE TABLE senders (
+    seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, host TEXT NOT NULL, heard REAL NOT NULL,
+    busy INTEGER NOT NULL, body TEXT NOT NULL
+);
+CREATE INDEX busy_senders ON senders (heard) WHERE busy;
+-- The sender of each trace that came from one. Nobody else can add to it.
+CREATE TABLE trace_owners (
+    seq INTEGER PRIMARY KEY, trace_id BLOB NOT NULL UNIQUE, sender TEXT NOT NULL, time REAL NOT NULL
+)
 """
 
 # Spans are acknowledged, so they must survive a power cut.

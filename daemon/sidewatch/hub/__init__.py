@@ -1,0 +1,1 @@
+"""The daemon as a hub: it takes the records of sandboxes into its own journal."""

@@ -1,0 +1,112 @@
+"""`wrap --hub` around a real worker, with a real hub."""
+
+import json
+import secrets
+import socket
+import time
+
+import pytest
+
+from alerting.stack import Alertmanager
+from guards.wrapping import started, wrap
+from harness.daemon import PROGRAM
+from hub.by_hand import EXPORTING, Sandbox, bypass, finding
+from sidewatch.export.store_pages import ALERTS
+from sidewatch.findings.records import stable_id
+from sidewatch.findings.rules import RULES
+from worker_rig import Rig, Store
+
+TOKEN = secrets.token_hex()
+AS_A_HUB = {
+    "host": "hub",
+    "memory": {"root": []},
+    "otlp": {"token_env": "TOKEN"},
+    "env": {"TOKEN": TOKEN},
+}
+
+
+def test_a_session_reaches_the_hub_whole_though_that_was_down_for_most_of_it(
+    tmp_path, start, backend
+):
+    backend.start()
+    hub = start(**AS_A_HUB, forward=[backend.settings()])
+    hub.stop()
+    (temporary := tmp_path / "t").mkdir()
+    env = {"SIDEWATCH_HUB_TOKEN": TOKEN, "SIDEWATCH_HOST": "box", "TMPDIR": str(temporary)}
+    prefix = [*PROGRAM, "wrap", "--hub", f"http://{hub.http}", "--", *EXPORTING]
+    stores = [Store("policy", "read_only", {"/f.md": "one\n"}), Store("notes", "read_write")]
+    secret = f"ghp_{secrets.token_hex(18)}"
+    with Rig(tmp_path / "elsewhere", prefix=prefix, env=env, timeout=240) as rig:
+        with rig.session(stores) as session:
+            seen = session.tool("bash", command=f"env; ls -R {temporary}").text
+            assert "hook.sock" in seen and ".db" not in seen and TOKEN not in seen
+            session.tool("bash", command="echo no such customer; false")
+            session.tool("bash", command=f"echo {secret} > {session.path('notes', 'n.md')}")
+            session.tool("bash", command=f"seq 99999 > {session.path('notes', 'big.md')}")
+            hub.start()
+            call = session.tool("bash", command=f"echo two >> {session.path('policy', 'f.md')}")
+        rig.process.terminate()
+        assert rig.process.wait(60) == 0
+        assert "records_lost" not in (log := rig.worker_log())
+
+    found = {each["rule"]: each for each in hub.records("findings", "--host", "box")}
+    assert found.keys() == {"bypass_write", "secret_in_memory", "file_unsyncable", "file_lost"}, log
+    assert found["bypass_write"]["tool_call_id"] == call.id
+    assert "+two" in hub.cli("findings", found["bypass_write"]["id"])
+    assert "\n99999\n" in hub.cli("recover", found["file_lost"]["id"], "-o", "-")
+    assert f"recover {found['file_lost']['id']}" in found["file_lost"]["message"]
+    assert "no such customer" in hub.cli("explain", session.id)
+    assert "notes" in hub.cli("stores", "--host", "box")
+    [run] = hub.records("runs")
+    assert (run["host"], run["tool_calls"], run["failed_tool_calls"]) == ("box", 5, 1)
+    assert (hub.value("tool_calls_total"), hub.value("runs_total")) == (5, 1)
+    names = {"agent.cycle", "anthropic.environment.work", "sidewatch.finding bypass_write"}
+    hub.wait(lambda: names <= {span.name for span in backend.spans()}, "the forwarded spans")
+    assert not any(secret.encode() in file.read_bytes() for file in hub.state_dir.glob("*.db*"))
+    assert not list(temporary.glob("sidewatch-*"))
+
+
+@pytest.mark.parametrize("hub_is", ["silent", "misnamed"])
+def test_a_hub_that_takes_nothing_leaves_the_worker_its_status_and_the_loss_is_logged(hub_is):
+    export = (
+        "import os, urllib.request; from harness import spans;"
+        " urllib.request.urlopen(urllib.request.Request("
+        "os.environ['OTEL_EXPORTER_OTLP_TRACES_ENDPOINT'], spans.request(spans.run())"
+        ".SerializeToString(), {'content-type': 'application/x-protobuf'})); exit(7)"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}" if hub_is == "silent" else "hub:4318"
+        worker = (
+            [PROGRAM[0], "-c", export] if hub_is == "silent" else ["sh", "-c", "sleep 1; exit 7"]
+        )
+        tests = __file__.rsplit("/", 2)[0]
+        done = wrap("--hub", url, "--", *worker, SIDEWATCH_DRAIN_SECONDS="0.2", PYTHONPATH=tests)
+
+    assert done.returncode == 7
+    assert ("never reached the hub" if hub_is == "silent" else "http://") in done.stderr
+
+
+def test_a_wrong_token_is_named_in_the_sandboxs_log(start):
+    hub = start(**AS_A_HUB)
+    with started("read -r", SIDEWATCH_HUB_URL=f"http://{hub.http}") as process:
+        assert "HTTP 401" in json.loads(process.stderr.readline())["message"]
+
+
+def test_a_hub_pushes_every_rule_that_pages_and_shows_a_senders_text_as_text(
+    tmp_path, stack, start
+):
+    alertmanager = stack.enter_context(Alertmanager(tmp_path)).start()
+    hub = start(**AS_A_HUB, alertmanager={"endpoint": alertmanager.url})
+    paging = [name for name, rule in RULES.items() if rule.severity == "critical"]
+    sandbox, long_ago = Sandbox("box\x1b[2J"), time.time() - 3600
+    findings = [
+        finding(id=stable_id(name), rule=name, time=long_ago, message="\x1b[2J") for name in paging
+    ]
+
+    assert sandbox.post(hub, sandbox.pack(**bypass() | {"findings": findings}), TOKEN).status == 200
+
+    expected = {"SidewatchBypassWrite", *(ALERTS[name].name for name in paging if name in ALERTS)}
+    assert len(expected) == len(paging)
+    hub.wait(lambda: {each["labels"]["alertname"] for each in alertmanager.alerts()} == expected)
+    assert all(each["annotations"]["hosts"].startswith("box") for each in alertmanager.alerts())
+    assert "\x1b" not in hub.cli("findings") + hub.cli("runs") + hub.cli("stores")
