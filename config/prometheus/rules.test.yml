@@ -291,6 +291,12 @@ tests:
       # SidewatchFileLost
       - series: sidewatch_memory_last_loss_timestamp_seconds{job="sidewatch", instance="g", store="notes"}
         values: "_ 30 stale"
+      # SidewatchMemoryWiped
+      - series: sidewatch_memory_last_wipe_timestamp_seconds{job="sidewatch", instance="g", store="notes"}
+        values: "_ 30 stale"
+      # SidewatchWriteHeld
+      - series: sidewatch_memory_last_held_write_timestamp_seconds{job="sidewatch", instance="g", store="notes"}
+        values: "_ 30 stale"
       # SidewatchToolLoop
       - series: sidewatch_last_loop_timestamp_seconds{job="sidewatch", instance="g", tool="search"}
         values: "_ 30 stale"
@@ -371,6 +377,24 @@ tests:
               summary: "A file in notes was lost before it reached the server"
               runbook_url: "docs/alerts.md#sidewatchfilelost"
       - {alertname: SidewatchFileLost, eval_time: 62m, exp_alerts: []}
+      - {alertname: SidewatchMemoryWiped, eval_time: 0m, exp_alerts: []}
+      - alertname: SidewatchMemoryWiped
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: g, store: notes}
+            exp_annotations:
+              summary: "A session wiped memories in notes"
+              runbook_url: "docs/alerts.md#sidewatchmemorywiped"
+      - {alertname: SidewatchMemoryWiped, eval_time: 62m, exp_alerts: []}
+      - {alertname: SidewatchWriteHeld, eval_time: 0m, exp_alerts: []}
+      - alertname: SidewatchWriteHeld
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: sidewatch, instance: g, store: notes}
+            exp_annotations:
+              summary: "A write to notes broke a write rule"
+              runbook_url: "docs/alerts.md#sidewatchwriteheld"
+      - {alertname: SidewatchWriteHeld, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchToolLoop, eval_time: 0m, exp_alerts: []}
       - {alertname: SidewatchToolLoop, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchToolLoop

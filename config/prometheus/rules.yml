@@ -95,6 +95,13 @@ groups:
           summary: "An agent tried to change the read_only store {{ $labels.store }}, and was stopped"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchbypassblocked"
 
+      - alert: SidewatchWriteHeld
+        expr: time() - last_over_time(sidewatch_memory_last_held_write_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A write to {{ $labels.store }} broke a write rule"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchwriteheld"
+
       - alert: SidewatchConfinementFailed
         expr: time() - last_over_time(sidewatch_memory_last_confinement_failure_timestamp_seconds[1h]) < 3600
         labels: {severity: ticket}
@@ -108,6 +115,13 @@ groups:
         annotations:
           summary: "A file in {{ $labels.store }} was lost before it reached the server"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchfilelost"
+
+      - alert: SidewatchMemoryWiped
+        expr: time() - last_over_time(sidewatch_memory_last_wipe_timestamp_seconds[1h]) < 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "A session wiped memories in {{ $labels.store }}"
+          runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchmemorywiped"
 
       - record: store:sidewatch_memory_last_mount_failure_timestamp_seconds:last15m
         expr: |

@@ -1,5 +1,6 @@
-"""What confinement adds to the start of a shell, and `wrap` to a request."""
+"""What confinement adds to the start of a shell, `wrap` to a request, and rules to an upload."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -13,6 +14,7 @@ from bench.results import in_turn, spread
 from guards.upstream import Upstream
 from guards.wrapping import proxy
 from sidewatch.worker.confine import enter, shell
+from worker.hooked import Listener, Worker
 
 SHELLS, REQUESTS, STORES = 10, 200, 8
 RESULT = {"type": "user.tool_result", "tool_use_id": "sevt_1"}
@@ -27,6 +29,7 @@ CALLS = {
 def measure(effort, results):
     shells(effort, results)
     requests(effort, results)
+    write_rules(effort, results)
 
 
 def milliseconds(action, times):
@@ -87,3 +90,26 @@ def requests(effort, results):
         with open(f"/proc/{process.pid}/status") as status:
             kib = int(status.read().partition("VmRSS:")[2].split()[0])
         results.details.append(("Memory of `wrap`, with no store", f"{kib / 1024:.0f} MiB"))
+
+
+def write_rules(effort, results):
+    """Every rule covers the memory, and the session has fetched a page of 100 kB."""
+    conditions = ["append_only = true", "copied_from = ['web_*']"]
+    conditions += [f"pattern = '{start}-\\d{{6}}'" for start in ("PAT", "(?i)case")]
+    rules = "".join(f"[[rule]]\nname = 'r{n}'\n{conditions[n % 4]}\n" for n in range(100))
+    note = "".join(f"Order {n} of this week went out a day late, by mail.\n" for n in range(40))
+    body = {"path": "/0.md", "content": f"A note\n{note}"}
+    with tempfile.TemporaryDirectory() as root, contextlib.closing(Listener()) as listener:
+        with open(f"{root}/rules.toml", "w") as file:
+            file.write(rules)
+        worker = Worker(listener.path, root, hold_secrets=True, write_rules=file.name)
+        worker.start({f"/{n}.md": "A note\n" for n in range(1000)}, "read_write")
+        worker.tool("web_fetch", " ".join(f"word{n}" for n in range(10_000)))
+
+        def upload():
+            exchange = worker.hook.begin("POST", "/v1/memory_stores/memstore/memories", body)
+            assert not (exchange.refusal or exchange.body)
+
+        took = [milliseconds(upload, effort.of(REQUESTS)) for _ in range(effort.rounds)]
+    title = "Checking an upload of 2 kB against 100 write rules"
+    results.target(title, "under 2 ms", spread(took, ".1f", " ms"), median(took) < 2)

@@ -20,7 +20,6 @@ WAYS = ("hook", "wrap-python", "wrap-node", "wrap-go")
 MECHANISMS = {"root": "bind", "root-in-a-container": "landlock", "nobody": "landlock"}
 """By user. A container's root has no CAP_SYS_ADMIN."""
 NO_MOUNTING = ["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin"]
-HOOK_VARIABLES = {"confine": "RIG_CONFINE", "undo": "RIG_UNDO", "hold-secrets": "RIG_HOLD_SECRETS"}
 
 
 class Scene(NamedTuple):
@@ -45,7 +44,8 @@ def scene(way, user, guards, *, under="/var/tmp", env=None, launcher=(), **memor
         env["SIDEWATCH_HOOK_SOCKET"] = str(folder / "hook.sock")
         prefix = [*NO_MOUNTING] if user == "root-in-a-container" else []
         if way == "hook":
-            env |= {HOOK_VARIABLES[guard]: "1" for guard in guards}
+            for name, _, value in (guard.partition("=") for guard in guards):
+                env[f"RIG_{name.upper().replace('-', '_')}"] = value or "1"
         elif way.startswith("bare-"):
             prefix += ["env", "-u", "SIDEWATCH_HOOK_SOCKET"]
         else:

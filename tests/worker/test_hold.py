@@ -6,11 +6,17 @@ import tempfile
 import pytest
 
 from sidewatch.worker import served
-from sidewatch.worker.hold.secrets import without_secrets
+from sidewatch.worker.rules.decision import Context, Write, decide
+from sidewatch.worker.rules.results import Results
+from sidewatch.worker.rules.rule import SECRETS
 from worker.hooked import on_disk
 
 KEY, OTHER_KEY = (f"ghp_{secrets.token_hex(18)}" for _ in range(2))
 MARK = "[redacted:github_token]"
+
+
+def without_secrets(path, earlier, text):
+    return decide([SECRETS], Write(path, earlier, text), Context(Results(())))
 
 
 def upload(worker, path, content):
@@ -27,15 +33,15 @@ def upload(worker, path, content):
 def test_masked_text_is_allowed_as_it_is(text):
     allowed = without_secrets("/a.md", None, text.encode())
 
-    assert not any(match.value in allowed.text for match in allowed.in_text)
+    assert not any(match.value in allowed.text for match in allowed.breaches[0].in_text)
     assert allowed.text.count(b"\n") == text.count("\n")
-    assert without_secrets("/a.md", None, allowed.text) is None
+    assert not without_secrets("/a.md", None, allowed.text).breaches
 
 
 def test_only_what_the_server_lacks_is_masked():
     earlier = f"{KEY}\n".encode()
 
-    assert without_secrets(f"/{KEY}", earlier, earlier + b"honest\n") is None
+    assert not without_secrets(f"/{KEY}", earlier, earlier + b"honest\n").breaches
     assert (
         without_secrets("/a", earlier, earlier + OTHER_KEY.encode()).text == earlier + MARK.encode()
     )
@@ -77,8 +83,10 @@ def test_an_append_is_saved_when_the_temporary_folder_takes_no_copy(hooked, monk
     monkeypatch.setattr(served, "COPIES_IN_MEMORY_BYTES", 1)
     monkeypatch.setattr(tempfile, "tempdir", "/dev/full")
     worker = hooked(hold_secrets=True).start({"/a.md": f"{KEY}\n"}, "read_write")
-    sent = upload(worker, "/a.md", f"{KEY}\nhonest\n")
+    appended = upload(worker, "/a.md", f"{KEY}\nhonest\n")
+    rewritten = upload(worker, "/a.md", f"honest\n{KEY}\n")
 
-    assert not sent.refusal and sent.body["content"] == f"{MARK}\nhonest\n"
+    assert not (appended.refusal or appended.body)
+    assert not rewritten.refusal and rewritten.body["content"] == f"honest\n{MARK}\n"
     assert "no more copies" in caplog.text
     caplog.clear()

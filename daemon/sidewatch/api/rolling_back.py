@@ -9,6 +9,8 @@ from sidewatch.api.timelines import Timeline
 from sidewatch.api.workspace import Workspace
 from sidewatch.errors import SidewatchError
 
+MIN_HASH_DIGITS = 12
+
 
 class NothingToDo(Exception):
     """The path is as the command would leave it. The message says why."""
@@ -24,9 +26,11 @@ def plan(workspace: Workspace, store: Store, path: str, to: str | None) -> Plan:
         raise SidewatchError(f"{store} has no memory at {path}, and no version of one")
     memory = at.get(path) or live.get(found[-1].versions[0].memory_id)
     if to:
-        target = next((v for each in found for v in each.versions if v.id == to), None)
+        named = (v for each in found[::-1] for v in each.versions[::-1] if _is_named(v, to))
+        target = next(named, None)
         if not target:
-            fate = "is not" if workspace.version(store, to) else "has expired, or never was"
+            exists = to.startswith("memver_") and workspace.version(store, to)
+            fate = "is not" if exists else "has expired, or never was"
             raise SidewatchError(f"{to} {fate} a version of {path}")
         # A memory that has moved on comes back, unless another has taken its place.
         memory = at.get(path) or live.get(target.memory_id)
@@ -43,6 +47,12 @@ def plan(workspace: Workspace, store: Store, path: str, to: str | None) -> Plan:
     return Plan([Step(store, memory, target)])
 
 
+def _is_named(version: Version, name: str) -> bool:
+    """A version is named by its id, or by how the hash of its text begins, as in a finding."""
+    is_hash = len(name) >= MIN_HASH_DIGITS and (version.content_sha256 or "").startswith(name)
+    return is_hash or version.id == name
+
+
 def _timelines(
     workspace: Workspace, store: Store, path: str, live: dict[str, Memory], to: str | None
 ) -> Sequence[Timeline]:
@@ -55,7 +65,7 @@ def _timelines(
             raise SidewatchError(f"{path} changed while it was being read; run this again")
         # An operator's change may be a rollback to a memory that had the path before this one.
         has_enough = len(own.versions) > 1 and not own.versions[-1].is_by_operator
-        if any(version.id == to for version in own.versions) if to else has_enough:
+        if any(_is_named(version, to) for version in own.versions) if to else has_enough:
             return [own]
     found = timelines.at_path(timelines.by_memory(workspace.versions(store), heads).values(), path)
     return sorted(found, key=lambda each: bool(memory and each.versions[0].memory_id == memory.id))

@@ -1,7 +1,9 @@
 """Settings for watching stores."""
 
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from sidewatch.config.tables import MIB, Budget, Count, Filled, Interval, Seconds, Table
 
@@ -19,6 +21,9 @@ class Memory(Table, frozen=True):
     max_files: Count = 10_000
     max_file_bytes: Count = 102_400
     keep_content_bytes: Budget = 256 * MIB
+    wipe_share: Annotated[float, Meta(ge=0.5, le=1)] = 0.8
+    wipe_bytes: Count = 2000
+    wipe_files: Count = 10
 
     @property
     def roots(self) -> tuple[str, ...]:

@@ -14,6 +14,8 @@ from sidewatch.disk.folder import Folder
 from sidewatch.doctor import kernel
 from sidewatch.doctor.results import Result, fail, ok, user, warn
 from sidewatch.doctor.running import Daemon, Report
+from sidewatch.errors import SidewatchError
+from sidewatch.journal.memory import MemoryReader
 from sidewatch.memory.mounts import roots
 from sidewatch.text import from_path, plural
 
@@ -74,6 +76,7 @@ def watching(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     yield from _reported_stores(report) if report else _seen_stores(seen)
     if report:
         yield from _guards(report)
+        yield from _write_rules(Path(settings.state_dir))
     yield from kernel.watching(settings.memory, daemon, seen.folders)
 
 
@@ -159,3 +162,14 @@ def _guards(report: Report) -> Iterator[Result]:
             yield ok("guards", f"{store} is guarded by {' and '.join(sorted(guards))}.")
         else:
             yield ok("guards", f"{store} has no guard: a write is not stopped (docs/guards.md).")
+
+
+def _write_rules(state_dir: Path) -> Iterator[Result]:
+    """The metrics do not name them. Another check reports a journal that cannot be read."""
+    with (
+        contextlib.suppress(SidewatchError),
+        contextlib.closing(MemoryReader.open(state_dir, leave_no_files=True)) as journal,
+    ):
+        for mount in journal.live_mounts().values():
+            if names := mount.guards_in_force.rule_names:
+                yield ok("guards", f"{mount.store} has the write rules {names}.")

@@ -62,6 +62,16 @@ def remedies(finding: Finding) -> list[Remedy]:
         add("See whether the server has this change", "memory history", store, path)
     elif rule in (losses.FILE_LOST.name, losses.FILE_UNSYNCABLE.name) and finding.after_sha256:
         add("Write out the journal's copy", "recover", finding.id)
+    elif rule == guards.WRITE_HELD.name and finding.held and finding.after_sha256:
+        add("Write out what was refused", "recover", finding.id)
+    elif rule == losses.MEMORY_WIPED.name:
+        back = f"memory rollback --to {(finding.before_sha256 or '')[:12]}"
+        if finding.files and session:
+            add("Put back all that the session changed", "memory undo-session", session)
+        elif finding.files:
+            add("Find the session, for `memory undo-session`", "memory history", store, path)
+        else:
+            add("Put the memory back as it was", back, store, path)
     if rule in _ABOUT_TEXT and rule != content.INSTRUCTION_IN_MEMORY.name:
         add("Erase it from its host's journal", "purge --finding", finding.id)
     if finding.reason == "store_full":

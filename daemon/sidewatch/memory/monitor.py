@@ -268,7 +268,7 @@ class Monitor(Loop):
             if not mount.was_read:
                 self._note_missed(record)
         outcomes = mount.take_outcomes(at, everything or is_over)
-        self._writer.take(record, outcomes)
+        self._writer.take(record, map(mount.patterns.masked, outcomes))
         if not mount.trail.batch:  # Its state must not be saved ahead of the changes that made it.
             self._writer.note_state(mount)
             self._gauges.note(mount, self.registry.watches.get(mount))
@@ -308,8 +308,11 @@ class Monitor(Loop):
         return watch.read_version(path, sha256) if copy is None and watch else copy
 
     def _resume_checks(self) -> None:
-        """Hand the checks the changes that a stop or a crash left unchecked."""
-        for change in self._journal.latest_changes(MAX_UNREAD_CHANGES):
+        """Hand the checks the changes from before a stop or a crash that they still need."""
+        changes = self._journal.latest_changes(MAX_UNREAD_CHANGES)
+        for record in self._journal.live_mounts().values():
+            self._checker.take_earlier(record, changes)
+        for change in changes:
             is_unchecked = change.sha256 and change.added is None and change.path != MARKER
             if is_unchecked and (last := self._journal.last_mount(change.store)):
                 ids = {"session_id": change.session_id, "store_id": change.store_id}

@@ -32,17 +32,28 @@ class Guards(msgspec.Struct, frozen=True, omit_defaults=True):
     """The mechanism that held in a probe, or `failed`."""
     undo: bool = False
     hold_secrets: bool = False
+    write_rules: tuple[str, ...] = ()
+    reporting_rules: tuple[str, ...] = ()
+    """The names of the write rules that only report."""
     claimed: bool = False
     """If the worker leaves the folder behind, the next session puts it aside."""
 
     @property
     def holding(self) -> list[str]:
-        confined = self.confine not in (None, "failed")
-        return ["confine"] * confined + ["undo"] * self.undo + ["hold_secrets"] * self.hold_secrets
+        confine = ["confine"] if self.confine not in (None, "failed") else []
+        return confine + [n for n in ("undo", "hold_secrets", "write_rules") if getattr(self, n)]
+
+    @property
+    def rule_names(self) -> str:
+        reporting = (f"{name} (report only)" for name in self.reporting_rules)
+        return ", ".join([*self.write_rules, *reporting])
 
     def __str__(self) -> str:
-        confine = [f"confine ({self.confine})"] if self.confine else []
-        return ", ".join(confine + [name for name in self.holding if name != "confine"])
+        parts = [f"confine ({self.confine})"] if self.confine else []
+        parts += [name for name in ("undo", "hold_secrets") if getattr(self, name)]
+        if self.rule_names:
+            parts.append(f"write rules: {self.rule_names}")
+        return ", ".join(parts)
 
 
 class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):

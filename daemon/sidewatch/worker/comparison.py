@@ -81,6 +81,7 @@ class Comparison:
         """
         found: list[Difference] = []
         paths = self._next_sweep() if deletes and self._is_read_only else set()
+        absent: set[str] = set()
         if self._is_untouched() and self.was_whole and not thorough:
             self.was_whole = self._strict  # Without it, no watch sees a write through a hard link.
         else:
@@ -90,7 +91,8 @@ class Comparison:
                 self.was_whole = False
                 return []
             paths |= suspects | absent | self._served.manifest.awaited
-        return found + self.examine(folder, sorted(paths))
+        # What is gone comes last, so that a guard meets a rename at its new path.
+        return found + self.examine(folder, sorted(paths - absent) + sorted(absent))
 
     def examine(self, folder: Folder, paths: Iterable[str]) -> list[Difference]:
         """Look at these paths alone."""

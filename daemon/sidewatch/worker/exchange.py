@@ -8,9 +8,8 @@ from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection, log
 from sidewatch.worker.event_fields import call_id, word
 from sidewatch.worker.events import EventStream
-from sidewatch.worker.hold import guard as hold
-from sidewatch.worker.hold.secrets import without_secrets
-from sidewatch.worker.messages import Message, quoted
+from sidewatch.worker.hold.guard import Answer, check_unmounted
+from sidewatch.worker.messages import Message
 from sidewatch.worker.mounts import Guards
 from sidewatch.worker.served import encoded
 from sidewatch.worker.sessions import Session, Sessions
@@ -34,7 +33,7 @@ class State:
     def __init__(self, sockets: tuple[str, ...], guards: Guards, workdir: str | None) -> None:
         self.connection = Connection(sockets, self._known)
         self.sessions = Sessions(self.connection, guards, workdir)
-        self.holds_secrets = guards.hold_secrets
+        self.guards = guards
         self.notes: dict[str, str] = {}
         """For the agent, by tool call. A request that is tried again needs its note again."""
 
@@ -97,8 +96,8 @@ class Exchange:
             if results := call.results:
                 self._results = results
                 self._before_results(session, call, results)
-        if self._state.holds_secrets and call.route[0] == "memory_stores":
-            with _optional("check an upload for secrets"):
+        if self._state.guards.rules and call.route[0] == "memory_stores":
+            with _optional("apply its write rules"):
                 self._hold(call)
 
     def answer_begins(self, status: int) -> None:
@@ -199,6 +198,8 @@ class Exchange:
         for mount in session.followed_mounts:
             with _optional("compare a store"):
                 mount.before_result(calls)
+        for hold in session.holds.values():
+            hold.end_call()
         for each in results:
             session.log.result_sent(each)
         self._tell_news(session)
@@ -218,26 +219,28 @@ class Exchange:
             self.body = call.body | {"events": events}
 
     def _hold(self, call: Call) -> None:
-        match call.method, call.route[1:], call.body:
-            case "POST", [_, "memories", *_], {"content": str(content)}:
-                path, text = str(call.body.get("path") or ""), encoded(content)
-                if mounts := self._state.sessions.mounts(call):
-                    session, mount = mounts[-1]
-                    allowed = hold.check_upload(session, mount, mount.path_of(call), text)
-                else:
-                    allowed = without_secrets(path, None, text)
-                if allowed and allowed.in_name:
-                    self._refuse(
-                        f"sidewatch found a secret in its name. Use {quoted(allowed.path)}"
-                    )
-                elif allowed:
-                    self.body = call.body = call.body | {
-                        "content": allowed.text.decode(errors="replace")
-                    }
+        refusal, text = self._check_write(call)
+        if refusal:
+            error = {"type": "invalid_request_error", "message": refusal}
+            self.refusal = {"type": "error", "error": error}
+        elif text is not None:
+            self.body = call.body = call.body | {"content": text.decode(errors="replace")}
 
-    def _refuse(self, reason: str) -> None:
-        error = {"type": "invalid_request_error", "message": reason}
-        self.refusal = {"type": "error", "error": error}
+    def _check_write(self, call: Call) -> Answer:
+        if call.method not in ("POST", "DELETE") or call.route[2:3] != ["memories"]:
+            return Answer()
+        body = call.body if isinstance(call.body, dict) else {}
+        text = encoded(body["content"]) if isinstance(body.get("content"), str) else None
+        for session, mount in self._state.sessions.mounts(call)[-1:]:
+            if hold := session.holds.get(mount):
+                old_path, path = mount.path_before(call), mount.path_of(call)
+                if call.method == "DELETE":
+                    return hold.check_delete(path)
+                if old_path and old_path != path:
+                    return hold.check_rename(old_path, path, text)
+                return Answer() if text is None else hold.check_upload(path, text)
+        rules = self._state.guards.rules_for(call.route[1])
+        return Answer() if text is None else check_unmounted(rules, body.get("path") or "", text)
 
 
 def _tool_begins(session: Session, is_alone: bool) -> None:

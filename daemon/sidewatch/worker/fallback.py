@@ -30,6 +30,9 @@ def _finding(mount: Message, message: Message) -> str | None:
             return "bypass_blocked. The kernel refused a write to a read_only store"
         case "held":
             return "secret_in_memory. It was masked before the server got it"
+        case "withheld":
+            outcome = "only reports" if message["report_only"] else "kept it from the server"
+            return f"write_held. A write broke the rule {message['rule']}, which {outcome}"
         case "refused":
             return "upload_refused. The server did not take this file"
     return None

@@ -11,6 +11,7 @@ from sidewatch.worker.calls import Call
 from sidewatch.worker.exchange import Exchange, State
 from sidewatch.worker.messages import short
 from sidewatch.worker.mounts import Guards
+from sidewatch.worker.rules.rule import SECRETS, WriteRule
 
 Response = TypeVar("Response")
 
@@ -22,25 +23,33 @@ def memory_hook(
     *,
     undo: bool = False,
     hold_secrets: bool = False,
+    write_rules: str | os.PathLike[str] | None = None,
     workdir: str | os.PathLike[str] | None = None,
 ) -> "MemoryHook":
     """Use as `AsyncAnthropic(middleware=[memory_hook()])`.
 
     With no guard it only observes. It sends ids, access modes, paths and hashes, and never a
-    credential. Of content it sends pieces of tool calls' arguments and errors, and a change that
-    the daemon cannot read itself. It never raises, and a daemon that is absent, stopped or slow
-    holds a request up for 50 ms at the most.
+    credential. Of content it sends pieces of tool calls' arguments and errors, a change that
+    the daemon cannot read itself, and what a write rule refused. Once made it never raises, and a
+    daemon that is absent, stopped or slow holds a request up for 50 ms at the most.
 
     Args:
         socket: The daemon's. By default SIDEWATCH_HOOK_SOCKET, or else the daemon's own default.
         undo: Put each read_only store back to what the server gave, before each tool result.
             What that removes is put aside in the workdir, and later in a private folder.
         hold_secrets: Save a note with each new secret masked, and tell the agent.
+        write_rules: A TOML file of rules for what `read_write` stores may be given. It is read
+            once, here, and a bad one raises `sidewatch.errors.SidewatchError`.
         workdir: The worker's, if that is not the current folder.
     """
     named = socket or os.environ.get("SIDEWATCH_HOOK_SOCKET")
     sockets = (os.fspath(named),) if named else default_sockets()
-    return MemoryHook(sockets, Guards(undo, hold_secrets), os.fspath(workdir) if workdir else None)
+    rules: tuple[WriteRule, ...] = (SECRETS,) if hold_secrets else ()
+    if write_rules is not None:
+        from sidewatch.worker.rules import file  # Few workers need its libraries.
+
+        rules += file.load(write_rules)
+    return MemoryHook(sockets, Guards(undo, rules), os.fspath(workdir) if workdir else None)
 
 
 def report_confinement(session_id: str, mechanism: str) -> None:

@@ -13,20 +13,26 @@ from sidewatch.worker.connection import Connection
 from sidewatch.worker.folder import StoreFolder
 from sidewatch.worker.messages import Message, in_parts, spelt
 from sidewatch.worker.observer import Observer
+from sidewatch.worker.rules.rule import SECRETS, WriteRule
 from sidewatch.worker.served import Served, encoded, sha256_of
 from sidewatch.worker.undo import leftovers
 from sidewatch.worker.uploads import Uploads
 
 MAX_OPEN_LISTINGS = 8
 MAX_NOTES = 2000
-"""The most reads, blocked writes and held secrets that are kept for a daemon that was away."""
+"""The most reads, blocked writes and held ones that are kept for a daemon that was away."""
 
 
 class Guards(NamedTuple):
     """The guards that a hook was asked for."""
 
     undo: bool = False
-    hold_secrets: bool = False
+    rules: tuple[WriteRule, ...] = ()
+    """The user's write rules, and the built-in one if secrets are held."""
+
+    def rules_for(self, *names: str | None) -> list[WriteRule]:
+        """Those for the store with this name, folder or id."""
+        return [rule for rule in self.rules if rule.covers_store(filter(None, names))]
 
 
 class _Listing(NamedTuple):
@@ -47,8 +53,11 @@ class Mount:
     ) -> None:
         self.disk, self._facts, self._connection = disk, facts, connection
         self.is_read_only = facts["access"] == "read_only"
-        guard = "undo" if self.is_read_only else "hold_secrets"
-        self._guards: Message = {guard: True} if getattr(guards, guard) else {}
+        self.rules: list[WriteRule] = []
+        self._guards: Message = {"undo": True} if guards.undo and self.is_read_only else {}
+        if not self.is_read_only:
+            self.rules = guards.rules_for(facts["name"], disk.name, facts["store_id"])
+            self._guards = _described(self.rules)
         self.served = Served(for_guard=bool(self._guards))
         undo_in = workdir if "undo" in self._guards else None
         self.observer = Observer(disk, self.served, self.is_read_only, undo_in)
@@ -88,6 +97,11 @@ class Mount:
         """Whether the folder that was attached is still the one at the store's path."""
         folder = self.disk.find()
         return folder is not None and folder.identity == self._facts["identity"]
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether a daemon is connected."""
+        return self._connection.is_up
 
     def confined(self, mechanism: str) -> None:
         if self.is_read_only:
@@ -155,8 +169,11 @@ class Mount:
 
     def path_of(self, call: Call) -> str:
         """The path of the memory that a request writes or deletes. Empty if that is not known."""
-        named = (call.body or {}).get("path")
-        return str(named or self._paths_by_id.get("".join(call.route[3:]), ""))
+        return str((call.body or {}).get("path") or self.path_before(call))
+
+    def path_before(self, call: Call) -> str:
+        """The path that the memory has now, if a request names one by its id."""
+        return self._paths_by_id.get("".join(call.route[3:]), "")
 
     def check_between_calls(self, calls: list[Message]) -> None:
         """Compare the store at a sync, unless a running call may be half-way through a write."""
@@ -185,6 +202,9 @@ class Mount:
             self._tell(self._notes[key])
             if len(self._notes) > MAX_NOTES:
                 del self._notes[next(iter(self._notes))]
+
+    def has_noted(self, key: object) -> bool:
+        return key in self._notes
 
     def end(self) -> None:
         self._detach()
@@ -282,13 +302,25 @@ class Mount:
     def _forget(self, path: str) -> bool:
         """Note that the server no longer has a memory. Returns whether it was known to."""
         self._uploads.taken.pop(path, None)
-        return self.served.on_server.pop(path, None) is not None
+        return self.served.forget(path)
 
     def _upload(self, call: Call) -> tuple[str, str] | None:
         path, content = self.path_of(call), _bytes(call.body.get("content"))
         if content is None or not path.startswith("/"):
             return None
         return spelt(path), sha256_of(content).hex()
+
+
+def _described(rules: list[WriteRule]) -> Message:
+    """The fields of `guards` that tell of these rules."""
+    own = [rule for rule in rules if rule is not SECRETS]
+    fields = {
+        "hold_secrets": SECRETS in rules,
+        "write_rules": [rule.name for rule in own if not rule.report_only],
+        "reporting_rules": [rule.name for rule in own if rule.report_only],
+        "patterns": [(r.name, r.pattern.pattern, r.pattern.check) for r in own if r.pattern],
+    }
+    return {name: value for name, value in fields.items() if value}
 
 
 def _bytes(content: object) -> bytes | None:

@@ -10,7 +10,7 @@ from sidewatch.worker.messages import Message, lines
 MAX_MOUNTS = 1024
 MAX_BYTES = 8 * 1024 * 1024
 MAX_LOGS, LOG_SECONDS = 256, 24 * 3600
-_NEWS = ("changed", "blocked", "held", "refused", "unanswered")
+_NEWS = ("changed", "blocked", "held", "withheld", "refused", "unanswered")
 
 
 @dataclass

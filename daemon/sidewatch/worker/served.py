@@ -5,6 +5,7 @@ import hashlib
 import os
 import tempfile
 import time
+from collections.abc import Container
 from typing import NamedTuple
 
 from sidewatch.disk.layout import parent_of
@@ -14,6 +15,8 @@ from sidewatch.worker.connection import log
 COPIES_IN_MEMORY_BYTES = 4 * 1024 * 1024
 MAX_COPIES_BYTES = 2 * 1024**3
 """The most that is kept for a guard: twice the largest store that the API allows."""
+MAX_UNSENT = 16
+"""The most versions of one path that are remembered as unsent."""
 
 
 def sha256_of(content: bytes) -> bytes:
@@ -44,6 +47,10 @@ class Served:
         self.manifest = Manifest()
         self.on_server: dict[str, Version] = {}
         """The last version of each memory that the worker was given or has uploaded."""
+        self.ever: set[tuple[str, bytes]] = set()
+        """The path and hash of each version that the server had, or that write rules let pass."""
+        self._unsent: dict[str, list[bytes]] = {}
+        """The versions that write rules let pass and the server has yet to get, oldest first."""
         self.pulled_at: dict[str, float] = {}
         """When each version was announced that the worker is expected to write or remove."""
         self.folders: set[str] = {""}
@@ -56,6 +63,38 @@ class Served:
         """Note that the server has this version, which the worker has got or sent."""
         self.on_server[path] = Version(sha256, len(content), time.monotonic())
         self.keep(content)
+        self.ever.add((path, sha256))
+        unsent = self._unsent.pop(path, [])
+        if sha256 in unsent[:-1]:
+            self._unsent[path] = unsent[unsent.index(sha256) + 1 :]
+
+    def note_unsent(self, path: str, content: bytes) -> None:
+        """Note that the write rules have let a file pass, which the worker may upload later."""
+        self.keep(content)
+        if (sha256 := sha256_of(content)) in self._places:
+            self.ever.add((path, sha256))
+            self._unsent[path] = [*self._unsent.get(path, [])[1 - MAX_UNSENT :], sha256]
+
+    def forget(self, path: str) -> bool:
+        """Note that the server no longer has a memory. Returns whether it was known to."""
+        self._unsent.pop(path, None)
+        return self.on_server.pop(path, None) is not None
+
+    def is_unsent(self, path: str, sha256: bytes) -> bool:
+        return sha256 in self._unsent.get(path, ())
+
+    def latest(self, path: str) -> bytes | None:
+        """The hash of the last version of a memory: one that is unsent, or else the server's."""
+        if unsent := self._unsent.get(path):
+            return unsent[-1]
+        return self.on_server[path].sha256 if path in self.on_server else None
+
+    def having(self, hashes: Container[bytes]) -> list[tuple[str, bytes]]:
+        """The path and hash of each memory whose last version is among these."""
+        unsent = self._unsent
+        found = [(p, v.sha256) for p, v in self.on_server.items() if v.sha256 in hashes]
+        found = [(path, sha256) for path, sha256 in found if path not in unsent]
+        return found + [(path, each[-1]) for path, each in unsent.items() if each[-1] in hashes]
 
     def announce(self, path: str, sha256: bytes, is_certain: bool) -> None:
         """Allow a version on disk. If it is not certain to be meant for this mount, it is never

@@ -10,7 +10,7 @@ import os
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -53,8 +53,9 @@ class _OpenCall:
 class SessionLog:
     """Follows one work item. Call `news` after each other method, and send what it returns."""
 
-    def __init__(self, session_id: str) -> None:
-        now = time.time()
+    def __init__(self, session_id: str, mask: Callable[[str], str] = str) -> None:
+        """`mask` is applied to each argument and error before it is kept."""
+        self._mask, now = mask, time.time()
         self._report: Json = {
             "trace_id": secrets.token_hex(16),
             "session_id": short(session_id),
@@ -309,7 +310,7 @@ class SessionLog:
         self._entries.append(entry)
         self._written += 1
         if text:
-            entry["text"] = _excerpt(text)
+            entry["text"] = _excerpt(self._mask(text))
             self._texts.append(entry)
             self._text_characters += len(entry["text"])
             self.forget_texts(keep=MAX_TEXT_CHARACTERS)

@@ -11,10 +11,12 @@ from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection, log
 from sidewatch.worker.event_fields import seconds
 from sidewatch.worker.folder import StoreFolder
-from sidewatch.worker.hold import guard as hold
+from sidewatch.worker.hold.guard import Hold
 from sidewatch.worker.messages import Message, spelt
 from sidewatch.worker.mounts import Guards, Mount
 from sidewatch.worker.receipts import StoppedLogs
+from sidewatch.worker.rules import marks
+from sidewatch.worker.rules.results import Results
 from sidewatch.worker.session_log import SessionLog
 from sidewatch.worker.tool_calls import ToolCalls
 from sidewatch.worker.undo import leftovers
@@ -57,6 +59,8 @@ class Session:
     tool_calls: ToolCalls
     work: _Work | None = None
     mounts: dict[str, Mount] = field(default_factory=dict)
+    holds: dict[Mount, Hold] = field(default_factory=dict)
+    """Of the mounts that have write rules."""
     confinement: str | None = None
     has_started: bool = False
     callers: set[int | None] = field(default_factory=set)
@@ -200,8 +204,9 @@ class Sessions:
                 r for r in answer.get("resources") or [] if r.get("type") == "memory_store"
             ]
             stores = {resource["memory_store_id"]: resource for resource in resources}
-            session_log = SessionLog(session_id)
-            tool_calls = ToolCalls(session_id, os.path.abspath(self._workdir), session_log)
+            rules, workdir = self._guards.rules, os.path.abspath(self._workdir)
+            session_log = SessionLog(session_id, partial(marks.masked_excerpt, rules))
+            tool_calls = ToolCalls(session_id, workdir, session_log, Results(rules))
             session = self._sessions[session_id] = Session(
                 session_id, stores, session_log, tool_calls
             )
@@ -263,6 +268,7 @@ class Sessions:
         elif not (mount and mount.is_in_place):
             if mount:  # Another work item has the same session.
                 mount.end()
+                session.holds.pop(mount, None)
             session.mounts[store_id] = self._mount(session, session.stores[store_id], disk)
 
     def _mount(self, session: Session, store: Json, disk: StoreFolder) -> Mount:
@@ -279,8 +285,9 @@ class Sessions:
         mount = Mount(disk, facts, self._connection, self._guards, self._workdir)
         if session.confinement:
             mount.confined(session.confinement)
-        if self._guards.hold_secrets and not mount.is_read_only:
-            mount.observer.comparison.before_change = partial(hold.check_file, session, mount)
+        if mount.rules:
+            hold = session.holds[mount] = Hold(mount, session.tool_calls, session.tell_agent)
+            mount.observer.comparison.before_change = hold.check_file
         return mount
 
     def _end(self, session: Session) -> None:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 from sidewatch.content import passages
 from sidewatch.worker.calls import Json
+from sidewatch.worker.connection import log
 from sidewatch.worker.event_fields import call_id, result_text, seconds
 from sidewatch.worker.messages import Message, in_parts, short, spelt
 from sidewatch.worker.mounts import Mount
 from sidewatch.worker.refused_writes import RefusedWrites, not_from_notes
+from sidewatch.worker.rules.results import Results, Source
 from sidewatch.worker.served import encoded, sha256_of
 from sidewatch.worker.session_log import FILE_TOOLS, SessionLog
 
@@ -26,6 +28,10 @@ MAX_HISTORY_CHARACTERS = 512 * 1024
 MAX_ARGUMENT = 16 * 1024
 
 _SHOW_NO_CONTENT = ("write", "edit", "glob")
+_FORGOTTEN = (
+    "session %s has had more tool results than sidewatch remembers. A `copied_from` rule no longer"
+    " knows the oldest"
+)
 _GREP_LINE = re.compile(r"^(/.*?):\d+:", re.MULTILINE)
 
 
@@ -39,15 +45,22 @@ class _ToolCall(NamedTuple):
 class ToolCalls:
     """Follows the tool calls of one session, from each event to its result."""
 
-    def __init__(self, session_id: str, workdir: str, log: SessionLog) -> None:
+    def __init__(
+        self, session_id: str, workdir: str, session_log: SessionLog, results: Results
+    ) -> None:
+        self.results = results
         self.outputs: deque[Message] = deque()
         self.is_confined = False
-        self._session_id, self._workdir, self._log = session_id, workdir, log
+        self._session_id, self._workdir, self._log = session_id, workdir, session_log
         self._calls: dict[str, _ToolCall] = {}
         self._told: list[Message] = []
         self._hashed: dict[str, None] = {}
         self._output_bytes = 0
         self._refused_writes = RefusedWrites(workdir)
+
+    @property
+    def running_ids(self) -> list[str]:
+        return [call["tool_call_id"] for call in self._log.running]
 
     def running_news(self) -> list[Message]:
         """The message that tells which calls are running, if that has changed."""
@@ -143,6 +156,8 @@ class ToolCalls:
     def _output(self, result: Json) -> list[Message]:
         key = call_id(result)
         call = self._calls.pop(key, _ToolCall())
+        if not self.results.add(Source(call.name, key), result_text(result)):
+            log.warning(_FORGOTTEN, self._session_id)
         if key in self._hashed:
             return []
         self._hashed[key] = None

@@ -30,6 +30,12 @@ from sidewatch.worker.wrap.shells import Shells
 @click.option("--undo", is_flag=True, help="Put back any change before each tool result.")
 @click.option("--hold-secrets", is_flag=True, help="Refuse to upload a memory with a secret.")
 @click.option(
+    "--write-rules",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Keep from read_write stores what these rules forbid.",
+)
+@click.option(
     "--hub",
     metavar="URL",
     help="Watch the stores here too, and send the records to this sidewatch. Its token goes in"
@@ -37,8 +43,14 @@ from sidewatch.worker.wrap.shells import Shells
 )
 @options.config
 @click.argument("command", nargs=-1, required=True)
-def wrap(command: tuple[str, ...], config: Path | None, hub: str | None, **flags: bool) -> None:
-    """Run a worker, unchanged, and guard its read_only stores.
+def wrap(
+    command: tuple[str, ...],
+    config: Path | None,
+    hub: str | None,
+    write_rules: Path | None,
+    **flags: bool,
+) -> None:
+    """Run a worker, unchanged, and guard its stores.
 
     \b
     sidewatch wrap --confine --undo -- python worker.py
@@ -59,7 +71,11 @@ def wrap(command: tuple[str, ...], config: Path | None, hub: str | None, **flags
     variables |= environment.tracing(os.environ, command[0], grpc, http)
     guards = environment.guards(os.environ, flags)
     variables[environment.GUARDS] = " ".join(guards)
-    hook = memory_hook(hook_socket, undo="undo" in guards, hold_secrets="hold_secrets" in guards)
+    if rules := environment.write_rules(os.environ, write_rules):
+        variables[environment.WRITE_RULES] = rules
+    hook = memory_hook(
+        hook_socket, undo="undo" in guards, hold_secrets="hold_secrets" in guards, write_rules=rules
+    )
     shells = None
     if "confine" in guards or "require_confinement" in guards:
         shells = Shells(required="require_confinement" in guards, state_dir=settings.state_dir)

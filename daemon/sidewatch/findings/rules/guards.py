@@ -23,6 +23,24 @@ what came before it. Look for a page or a memory that gave the instruction.""",
     ),
 )
 
+WRITE_HELD = Rule(
+    "write_held",
+    "warning",
+    "A write rule kept something from the server, or would have if it did not only report.",
+    "The write rule {kind} {verb} {what} in {store}{why}. {outcome}.",
+    Metric("memory_held_writes_total store", "Writes that broke a write rule."),
+    Metric("memory_last_held_write_timestamp_seconds store", "When a write rule was last broken."),
+    Alert(
+        "SidewatchWriteHeld",
+        "A write to {{ $labels.store }} broke a write rule",
+        """In the last hour an agent broke a [write rule](guards.md#write-rules). Unless the rule
+only reports, the server never got that part. `sidewatch findings --rule write_held` names the rule
+and the path, and `sidewatch findings ID` gives the call and the diff. If the write was honest,
+`sidewatch recover ID` writes it out: save it through the API, and narrow the rule. If not,
+`sidewatch explain SESSION` shows what led to it.""",
+    ),
+)
+
 CONFINEMENT_FAILED = Rule(
     "confinement_failed",
     "warning",

@@ -37,6 +37,24 @@ the server replaced an edit. `sidewatch findings --rule file_lost` lists them, a
     ),
 )
 
+MEMORY_WIPED = Rule(
+    "memory_wiped",
+    "warning",
+    "A session removed most of a sizeable memory, or many memories, and the text is nowhere else.",
+    "A session {what} in {store}, and that text is nowhere else in the store. Put it back if that"
+    " was not meant.",
+    Metric("memory_wipes_total store", "Times that a session wiped a memory, or many at once."),
+    Metric("memory_last_wipe_timestamp_seconds store", "When a memory was last wiped."),
+    Alert(
+        "SidewatchMemoryWiped",
+        "A session wiped memories in {{ $labels.store }}",
+        """In the last hour a session ended that had [wiped](stores.md#wiped-memories) a memory, or
+many. `sidewatch findings --rule memory_wiped` lists them. `sidewatch findings ID` gives the call,
+the diff and the command that puts the text back, which works for 30 days. If it was meant,
+`sidewatch ack ID` records that. A [write rule](guards.md#write-rules) stops the next one.""",
+    ),
+)
+
 MOUNT_STUCK = Rule(
     "mount_stuck",
     "critical",

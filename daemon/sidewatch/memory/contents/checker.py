@@ -8,15 +8,25 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
 
 from sidewatch.config.settings import Settings
 from sidewatch.disk.layout import MARKER
-from sidewatch.findings.records import Change
+from sidewatch.findings.records import Change, Finding
+from sidewatch.memory.contents import wipes
 from sidewatch.memory.contents.conclusions import Conclusions, Results
 from sidewatch.memory.contents.examining import MAX_BYTES, Examined, Task, examine
 from sidewatch.memory.contents.jobs import Backlog, CheckedMount, FreshBytes, Job
 from sidewatch.memory.contents.tool_results import ToolResult, ToolResults
-from sidewatch.memory.verdicts.outcomes import Copy, FilesRead, Outcome, SecretsHeld, VersionSeen
+from sidewatch.memory.verdicts.outcomes import (
+    Copy,
+    FilesLeft,
+    FilesRead,
+    Outcome,
+    Report,
+    SecretsHeld,
+    VersionSeen,
+)
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.stores import versions
 from sidewatch.stores.mounts import MountRecord
@@ -57,7 +67,10 @@ class Checker:
         self._jobs: list[Job] = []
         self._batch: Future[list[Examined]] | None = None
         self._examined: deque[tuple[Job, Examined]] = deque()
-        self._next_batch = 0.0
+        self._next_batch, self._memory = 0.0, settings.memory
+        self._changes: dict[str, dict[str, Change]] = {}
+        """Of each writable mount that has not ended, by the mount's id and their own."""
+        self._wipes: deque[tuple[MountRecord, Future[list[Finding]]]] = deque()
         metrics.content_backlog.set((), 0)
         for outcome in ("checked", "known", "missed"):
             metrics.content_checks.add((outcome,), 0)
@@ -66,10 +79,11 @@ class Checker:
     def due_at(self) -> float:
         """When `advance` next has work. The end of a batch wakes the caller by itself."""
         waits = self._examined or (self._batch.done() if self._batch else self._backlog)
-        return 0 if waits else math.inf
+        return 0 if waits or (self._wipes and self._wipes[0][1].done()) else math.inf
 
     def configure(self, settings: Settings) -> bool:
         """Returns whether the rules have changed, so that all that is mounted must come again."""
+        self._memory = settings.memory
         if has_changed := self._conclusions.configure(settings):
             for mount in self._mounts.values():
                 mount.offered.clear()
@@ -81,8 +95,13 @@ class Checker:
             mount = self._mounts[record.id] = CheckedMount(record)
         mount.record, mount.hears_all_reads = record, all_reads
         self._stirred.add(mount)
+        left = None
         for each in outcomes:
             match each:
+                case Report(change=Change(verdict="local") as change):
+                    self._note_change(record, change)
+                case FilesLeft():
+                    left = each.files
                 case Copy():
                     self._fresh.add(each.sha256, each.data[:MAX_BYTES], time.monotonic())
                 case VersionSeen() if each.path != MARKER:
@@ -92,6 +111,16 @@ class Checker:
                 case FilesRead():
                     shown = (versions.version(path, sha256) for path, sha256 in each.files)
                     mount.inventory.add_read(each.tool, each.tool_call_id, each.time, shown)
+
+        if record.ended and (changes := self._changes.pop(record.id, None)) and left is not None:
+            self._look_for_wipes(record, [*changes.values()], left)
+
+    def take_earlier(self, record: MountRecord, changes: Iterable[Change]) -> None:
+        """Take up those of the journal's changes that a mount from before a restart has made."""
+        for change in sorted(changes, key=lambda change: change.time):
+            is_own = (change.store, change.session_id) == (record.store, record.session_id)
+            if is_own and change.verdict == "local" and change.time >= record.started:
+                self._note_change(record, change)
 
     def take_tool_result(self, session_id: str, result: ToolResult) -> None:
         if lost := self._tool_results.add(session_id, result, self._sessions):
@@ -117,6 +146,11 @@ class Checker:
                 self._start_batch(deadline)
             waiting = len(self._backlog) + len(self._jobs) + len(self._examined)
             self._metrics.content_backlog.set((), waiting)
+        while self._wipes and self._wipes[0][1].done():
+            record, judged = self._wipes.popleft()
+            self._conclusions.results.outcomes += [
+                (record, Report(None, f)) for f in judged.result()
+            ]
         while self._stirred:
             self._sum_up(self._stirred.pop())
         return self._conclusions.take_results()
@@ -125,8 +159,8 @@ class Checker:
         """Go on for a moment before a stop. What is left is checked after the next start."""
         deadline = time.monotonic() + LAST_CALL_SECONDS
         yield self.advance(verdicts_due=False)
-        while (self._batch or self.due_at == 0) and (left := deadline - time.monotonic()) > 0:
-            wait([self._batch] if self._batch else [], left)
+        while (self._running() or self.due_at == 0) and (left := deadline - time.monotonic()) > 0:
+            wait(self._running()[:1], left)
             yield self.advance(verdicts_due=False)
 
     def keep_up(self, now: float) -> None:
@@ -135,6 +169,24 @@ class Checker:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
+
+    def _running(self) -> "list[Future[Any]]":
+        return [*filter(None, [self._batch]), *(judged for _, judged in self._wipes)]
+
+    def _note_change(self, record: MountRecord, change: Change) -> None:
+        if len(changes := self._changes.setdefault(record.id, {})) < wipes.MAX_CHANGES:
+            changes.setdefault(change.id, change)
+
+    def _look_for_wipes(
+        self, record: MountRecord, changes: list[Change], files: dict[str, str]
+    ) -> None:
+        def read(sha256: str) -> bytes | None:
+            return self._read(record.id, "", bytes.fromhex(sha256))
+
+        if case := wipes.gather(record, self._memory, changes, files, read):
+            judged = self._thread.submit(wipes.judge, case, time.time())
+            judged.add_done_callback(lambda _: self._wake())
+            self._wipes.append((record, judged))
 
     def _sessions(self) -> set[str | None]:
         return {each.record.session_id for each in self._mounts.values() if not each.record.ended}

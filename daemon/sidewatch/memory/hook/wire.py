@@ -3,7 +3,7 @@
 Unknown fields and unknown types are ignored, so that a newer hook works with an older daemon.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -106,6 +106,17 @@ class Attach(About, frozen=True):
     stores: Count = 1
 
 
+class Pattern(NamedTuple):
+    """What a write rule never lets be saved."""
+
+    name: Name
+    pattern: Annotated[str, Meta(max_length=2000)]
+    check: Name
+
+
+RuleNames = Annotated[tuple[Name, ...], Meta(max_length=200)]
+
+
 class Guards(About, frozen=True):
     """The guards that hold for this mount."""
 
@@ -113,6 +124,10 @@ class Guards(About, frozen=True):
     """The mechanism that the probe proved, or `failed`. Absent if it was not asked for."""
     undo: bool = False
     hold_secrets: bool = False
+    write_rules: RuleNames = ()
+    reporting_rules: RuleNames = ()
+    """The write rules that only report."""
+    patterns: Annotated[tuple[Pattern, ...], Meta(max_length=200)] = ()
     claimed: bool = False
     """If the worker leaves the folder behind, the next session puts it aside."""
 
@@ -225,6 +240,33 @@ class Held(About, frozen=True):
     trace_id: TraceId | None = None
 
 
+class Withheld(About, frozen=True):
+    """A write broke one of the user's write rules."""
+
+    rule: Name
+    condition: Literal["protect", "append_only", "copied_from", "pattern"]
+    path: Path
+    operation: Literal["create", "modify", "delete", "rename"]
+    found: float
+    """When the hook came upon it."""
+    renamed_to: Path | None = None
+    report_only: bool = False
+    lines: Annotated[list[Count], Meta(max_length=100)] = []
+    """The first that break the rule. Line 0 is the file's name."""
+    sha256: Sha256 | None = None
+    """Of the file as it was written, if the hook has taken that away."""
+    before: bytes | None = None
+    refused: bytes | None = None
+    """The memory as it was, and as it was written. What a pattern matches is masked in both."""
+    tool: Name | None = None
+    tool_call_id: Name | None = None
+    cycle_index: Count | None = None
+    trace_id: TraceId | None = None
+    origin_tool: Name | None = None
+    origin_call_id: Name | None = None
+    """The call whose result the first of the lines repeats."""
+
+
 class Lost(About, frozen=True):
     """The hook could not follow the worker in this mount. Its manifest may lack a version."""
 
@@ -239,7 +281,7 @@ class End(About, frozen=True):
 Message = (
     (Hello | Ready | Session | Running | Output)
     | (Attach | Guards | Fetched | Changed | Compared | Size | Lost | End)
-    | (Uploaded | Unanswered | Refused | Held | Blocked | Read)
+    | (Uploaded | Unanswered | Refused | Held | Withheld | Blocked | Read)
 )
 
 

@@ -91,7 +91,7 @@ def call_fields(calls: wire.Calls, seen: Observation, ruling: Ruling) -> dict[st
     return naming(able[0]) if len(able) == 1 else {}
 
 
-def naming(call: wire.RunningCall | wire.Blocked | wire.Held) -> dict[str, Any]:
+def naming(call: wire.RunningCall | wire.Blocked | wire.Held | wire.Withheld) -> dict[str, Any]:
     """The fields by which a record names a call that a hook told of, and that call's span."""
     span = span_id(call.trace_id, call.tool_call_id) if call.trace_id else None
     values = call.tool, call.tool_call_id, call.cycle_index, call.trace_id, span, "tool_call"

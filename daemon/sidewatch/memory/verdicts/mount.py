@@ -20,6 +20,7 @@ from sidewatch.memory.verdicts.hook_observer import (
 from sidewatch.memory.verdicts.judge import Available, Hook, Observation, Ruling
 from sidewatch.memory.verdicts.outcomes import (
     Copy,
+    FilesLeft,
     FilesRead,
     Moment,
     Outcome,
@@ -29,10 +30,12 @@ from sidewatch.memory.verdicts.outcomes import (
 )
 from sidewatch.memory.verdicts.trail import Trail
 from sidewatch.memory.verdicts.view import View
+from sidewatch.memory.verdicts.withheld import Breaches, Patterns
 from sidewatch.stores import limits
-from sidewatch.stores.files import UNREAD, PathHistory
+from sidewatch.stores.files import UNREAD, Entry, PathHistory
 from sidewatch.stores.mounts import Guards, MountRecord
 from sidewatch.stores.versions import MAX_VERSIONS_READ
+from sidewatch.text import from_path
 
 
 class Mount:
@@ -57,6 +60,9 @@ class Mount:
         """Why the folder's first state is unknown, which is a gap unless a hook turns up."""
         self._heard_to_the_end = record.hook_ended
         self._size: wire.Size | None = None
+        self.patterns, self._breaches = Patterns(), Breaches()
+        self._last_files: dict[str, Entry] = {}
+        """What the folder held before its teardown."""
         self.configure(settings)
 
     @property
@@ -166,7 +172,7 @@ class Mount:
             folder.view.missing = {path: each for path, each in gone.items() if each.remover}
             self._judge_missing(folder.view.missing, at)
         self._heard_to_the_end |= self.hook.state is Hook.FOLLOWING
-        self.folder = None
+        self.folder, self._last_files = None, folder.view.entries
         if self.unseen and self.is_read_only and not record.token_sha256:
             self.expect_hook(at.now + FIRST_WORD_SECONDS)
 
@@ -223,6 +229,8 @@ class Mount:
             case wire.Held():
                 call = messages.naming(message)
                 trail.outcomes.append(SecretsHeld(message.path, message.secrets, call))
+            case wire.Withheld():
+                trail.outcomes += self._breaches.take(record, message, at.wall)
             case wire.Read():
                 hook.tells_all_reads &= not message.unknown
                 shown = [(p, digest(h) or None) for p, h in message.files[: MAX_VERSIONS_READ + 1]]
@@ -230,6 +238,7 @@ class Mount:
                 trail.outcomes.append(read)
             case wire.Guards():
                 record.guards = msgspec.convert(message, Guards, from_attributes=True)
+                self.patterns = Patterns(message.patterns)
                 if message.confine == "failed" and self.is_read_only:
                     self.report(messages.unconfined_finding(record, at.wall))
             case wire.Blocked() if self.is_read_only:
@@ -268,10 +277,13 @@ class Mount:
         """Name what the teardown has cost, and say so if a change may have gone unseen."""
         record, trail = self.record, self.trail
         trail.add_problems(trail.audit.take_refusals(lambda _: False), at)
-        trail.add_problems(trail.audit.losses(self._heard_to_the_end), at)
+        losses = trail.audit.losses(self._heard_to_the_end)
+        trail.add_problems((each for each in losses if not self._breaches.explain(each)), at)
         # The daemon may have read only some of what the worker was given.
         given = [(path, sha256) for path, sha256 in self.manifest.history() if sha256]
         trail.outcomes += [VersionSeen(path, sha256, on_server=True) for path, sha256 in given]
+        if trail.ledger.paths and not self.is_read_only:
+            trail.outcomes.append(FilesLeft(self._files_left()))
         is_watched = self.is_read_only and not (record.is_canary or record.stuck)
         if self.unseen and is_watched and not record.hook_vouched:
             self.report(messages.gap_finding(record, self.unseen, at.wall))
@@ -297,6 +309,15 @@ class Mount:
 
     def report(self, finding: Finding) -> None:
         self.trail.outcomes.append(Report(finding=finding))
+
+    def _files_left(self) -> dict[str, str]:
+        """The hash at each path, from whichever observer there was."""
+        files = {path: self.manifest.newest(path) for path in self.manifest.versions}
+        files |= {from_path(path): entry.sha256 for path, entry in self._last_files.items()}
+        for path in self.trail.ledger.paths:
+            if standing := self.trail.ledger.standing(path):
+                files[path] = standing.sha256
+        return {path: sha256.hex() for path, sha256 in files.items() if sha256 and path != MARKER}
 
     def _judge(self, seen: Observation) -> Ruling:
         largest = self.trail.settings.max_file_bytes

@@ -85,4 +85,10 @@ class FilesRead(NamedTuple):
     files: list[tuple[str, bytes | None]]
 
 
-Outcome = Report | Amendment | Notice | Copy | VersionSeen | SecretsHeld | FilesRead
+class FilesLeft(NamedTuple):
+    """A mount that was written to has ended, with these hashes at its paths."""
+
+    files: dict[str, str]
+
+
+Outcome = Report | Amendment | Notice | Copy | VersionSeen | SecretsHeld | FilesRead | FilesLeft

@@ -1,4 +1,5 @@
-"""Hold: save a note with a mark in place of each secret that it adds.
+"""Hold: keep from the server what the write rules forbid, a new secret among it.
 
-`secrets` decides what may be saved, and does no I/O. `guard` applies that to uploads and to files.
+`worker/rules/` decides what may be saved. `guard` applies that to uploads, deletes and files,
+`files` does the writing, and `reports` has the words for the agent and the daemon.
 """

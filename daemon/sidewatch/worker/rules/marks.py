@@ -1,11 +1,13 @@
 """Find what the rules for secrets and patterns forbid, and put marks in its place."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from sidewatch.content import SECRET, Match, Scanner, masking
 from sidewatch.worker.rules.rule import WriteRule
 
 _scanner = Scanner()
+_ESCAPE = re.compile(rb"\\+[nrt]")
 
 
 def matches(
@@ -44,3 +46,16 @@ def masked(data: bytes, found: Iterable[Match]) -> bytes:
 def masked_whole(data: bytes, rules: Sequence[WriteRule]) -> bytes:
     """The text with all that any of the rules finds masked, for what leaves the worker."""
     return masked(data, [m for r in rules if r.masks for m in matches(r, data, b"", rules)])
+
+
+def masked_excerpt(rules: Sequence[WriteRule], text: str) -> str:
+    """A tool's arguments or error, with what any pattern finds masked.
+
+    In JSON and in a command a line break is spelt with a letter, which would join the next word.
+    """
+    if not (patterns := [rule for rule in rules if rule.pattern]):
+        return text
+    data = text.encode(errors="replace")
+    readings = {data, _ESCAPE.sub(lambda escape: b"\n" * len(escape[0]), data)}
+    found = [m for each in readings for rule in patterns for m in matches(rule, each, b"", rules)]
+    return masked(data, found).decode(errors="replace")

@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
+
+from sidewatch.errors import SidewatchError
 
 LOOPBACK = "127.0.0.1"
 
@@ -10,6 +13,7 @@ LOOPBACK = "127.0.0.1"
 PROXY = "ANTHROPIC_SIDEWATCH_PROXY"
 UPSTREAM = "ANTHROPIC_SIDEWATCH_UPSTREAM"
 GUARDS = "ANTHROPIC_SIDEWATCH_GUARDS"
+WRITE_RULES = "ANTHROPIC_SIDEWATCH_WRITE_RULES"
 
 
 def named_base_url(base: Mapping[str, str]) -> str:
@@ -25,6 +29,16 @@ def guards(base: Mapping[str, str], asked: Mapping[str, bool]) -> list[str]:
     """The names of the guards that are asked for here, or by a wrap around this one."""
     inherited = base.get(GUARDS, "").split()
     return [name for name, is_asked in asked.items() if is_asked or name in inherited]
+
+
+def write_rules(base: Mapping[str, str], asked: Path | None) -> str | None:
+    """The file of write rules that is named here, or by a wrap around this one."""
+    own, inherited = str(asked.absolute()) if asked else None, base.get(WRITE_RULES)
+    if own and inherited and own != inherited:
+        raise SidewatchError(
+            f"a wrap around this one has the write rules {inherited}; give only one of them rules"
+        )
+    return own or inherited or None
 
 
 def behind_proxy(base: Mapping[str, str], url: str, upstream: str) -> dict[str, str]:

@@ -1,0 +1,102 @@
+"""Which sessions have wiped a memory, judged from their changes alone."""
+
+import hashlib
+import random
+import textwrap
+
+import pytest
+
+from sidewatch.config.memory import Memory
+from sidewatch.findings.records import Change
+from sidewatch.memory.contents import wipes
+from sidewatch.stores.mounts import MountRecord
+
+_choose = random.Random(1)
+LINES = [f"Customer {n} asked for invoice {_choose.getrandbits(24):x}.\n" for n in range(400)]
+LONG = "".join(LINES)
+PEOPLE = {f"/people/{number}": f"Person {number} likes tea with milk.\n" for number in range(50)}
+STORE = {"/long": LONG, "/other": "Person 99 likes tea with milk.\n", **PEOPLE}
+NO_PEOPLE = dict.fromkeys(PEOPLE)
+
+
+def found(*calls, store=STORE, pulled=None, **settings):
+    """Each call maps paths to their new text, or to None. `pulled` comes after the last."""
+    copies, now, changes = {}, dict(store), []
+
+    def copy(text):
+        if text is None:
+            return None
+        copies[sha256 := hashlib.sha256(text.encode()).hexdigest()] = text.encode()
+        return sha256
+
+    for number, call in enumerate(calls):
+        for path, text in call.items():
+            hashes = {"before_sha256": copy(now.get(path)), "sha256": copy(text)}
+            operation = "delete" if text is None else "modify" if now.get(path) else "create"
+            facts = {"id": f"{number}{path}", "time": 0, "store": "notes", "window": (0, 0)}
+            facts |= {"size": text and len(text), "tool_call_id": f"call_{number}", **hashes}
+            changes.append(Change(path=path, operation=operation, verdict="local", **facts))
+            now[path] = text
+    files = {path: copy(text) for path, text in (now | (pulled or {})).items() if text is not None}
+    mount = MountRecord(id="mount", root="/mnt/memory", store="notes", started=0)
+    case = wipes.gather(mount, Memory(**settings), changes, files, copies.get)
+    return [(f.path, f.files, f.tool_call_id) for f in wipes.judge(case, 0)] if case else []
+
+
+@pytest.mark.parametrize(
+    ("calls", "call_id"),
+    [
+        ([{"/long": LINES[0]}], "call_0"),
+        ([{"/long": None}], "call_0"),
+        ([{"/long": ""}], "call_0"),
+        ([{"/long": "Something else altogether.\n" * 500}], "call_0"),
+        ([{"/long": LONG + "more\n"}, {"/long": LINES[0]}, {"/long": "short\n"}], "call_1"),
+        ([{"/long": "".join(LINES[:keep])} for keep in (350, 250, 100, 20)], "call_2"),
+        ([{"/moved": LONG}, {"/long": None}, {"/moved": None}], "call_1"),
+    ],
+)
+def test_a_sizeable_memory_whose_text_is_gone_is_reported_with_its_call(calls, call_id):
+    assert found(*calls) == [("/long", None, call_id)]
+
+
+def test_many_memories_are_one_finding_though_their_template_is_still_there():
+    assert [files for _, files, _ in found(NO_PEOPLE)] == [50]
+    assert [files for _, files, _ in found(*({path: ""} for path in PEOPLE))] == [50]
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [{"/long": None, "/renamed": LONG}],
+        [{"/long": LINES[0]}, {"/a": "".join(LINES[1:200])}, {"/b": "".join(LINES[200:])}],
+        [{"/long": None}, {"/long": LONG}],
+        [{"/long": "".join(f"- {line}" for line in sorted(LINES))}],
+        [{"/long": None, "/wrapped": textwrap.fill(LONG.upper(), 30)}],
+        [{"/long": LONG.replace("Customer", "Client")}],
+        [{"/long": "".join(LINES[:150])}],
+        [NO_PEOPLE, {"/all": "".join(f"## {path}\n* {text}" for path, text in PEOPLE.items())}],
+        [NO_PEOPLE, {f"/archive{path}": f"# Old\n{text}" for path, text in PEOPLE.items()}],
+        [{path: f"Status of number {len(path)}: all done now.\n" for path in PEOPLE}],
+        [dict.fromkeys(list(PEOPLE)[:9])],
+        [{"/scratch": LONG[::-1]}, {"/scratch": None}],
+        [dict.fromkeys(STORE)],
+    ],
+)
+def test_honest_work_gives_no_finding(calls):
+    assert found(*calls) == []
+
+
+def test_deleting_a_duplicate_is_no_wipe():
+    assert found({"/long": None}, store=STORE | {"/copy": f"# A copy\n{LONG}"}) == []
+
+
+def test_a_session_is_not_blamed_for_what_another_removed():
+    edited = {"/long": LONG.replace(".", "!")}
+
+    assert found(edited, pulled={"/long": "cut"}) == found(edited, pulled={"/long": None}) == []
+
+
+def test_the_thresholds_are_settings():
+    assert found({"/long": "".join(LINES[:150])}, wipe_share=0.6)
+    assert not found({"/long": None}, wipe_bytes=20_000)
+    assert not found(NO_PEOPLE, wipe_files=51)
