@@ -5,6 +5,7 @@ import random
 import pytest
 
 from content import fake_secrets
+from harness.backend import Backend
 from harness.daemon import PROGRAM
 from worker_rig import Call, Rig, Store
 from worker_rig.memory_stores import Refusal
@@ -68,3 +69,20 @@ def test_every_result_is_refused_and_the_daemon_stops_just_after_the_end(start, 
     told = daemon.cli("explain", session.id)
     assert "failed in cycle 0, in tool bash: result_refused" in told
     assert "HTTP 400: results are not welcome" in told and not daemon.records("runs", "--running")
+
+
+def test_a_blocked_write_names_its_cycle_and_only_a_back_end_that_asks_gets_excerpts(start, stack):
+    plain, trusted = (stack.enter_context(Backend()).start() for _ in range(2))
+    daemon = start(forward=[plain.settings(), trusted.settings(excerpts=True)])
+    stores = [Store("policy", "read_only", {"/a.md": "a\n"})]
+    with silent_worker(daemon, RIG_CONFINE="1") as rig, rig.session(stores) as session:
+        if daemon.findings("confinement_failed"):
+            pytest.skip("nothing can confine a shell here")
+        session.tool("bash", command="true")
+        call = session.tool("bash", command=f"echo planted >> {session.path('policy', '/a.md')}")
+    for backend in plain, trusted:
+        daemon.wait(lambda b=backend: "agent.run" in {span.name for span in b.spans()})
+
+    [blocked] = daemon.findings("bypass_blocked")
+    assert (blocked["tool_call_id"], blocked["cycle_index"]) == (call.id, 1)
+    assert "echo planted" in str(trusted.spans()) and "echo planted" not in str(plain.spans())
