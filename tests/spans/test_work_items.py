@@ -5,11 +5,15 @@ import json
 import sqlite3
 import time
 
+import msgspec
 import pytest
 
 from cli import commands
 from harness.spans import span
+from sidewatch.findings.records import Change
 from sidewatch.journal import database, formats
+from sidewatch.memory.hook import wire
+from sidewatch.memory.verdicts import messages
 from spans.sessions import Session
 from worker_rig import Call
 
@@ -63,6 +67,26 @@ def test_in_any_order_it_is_one_run_and_each_call_counts_once(pipeline, order, i
     assert pipeline.value("cost_usd_total") == 0.02
     [story] = commands.records("explain", session.id, "--state-dir", pipeline.folder)
     assert story["tree"]["steps"][0]["steps"][1]["received"] == "whole"
+
+
+def test_a_change_is_linked_to_the_hooks_span_though_the_exported_one_came_first(pipeline):
+    session = Session()
+    with session.work_item(pipeline):
+        [call_id] = session.ask(BASH)
+        [running] = session.log.running
+        fields = messages.naming(msgspec.convert(running, wire.RunningCall))
+        now = time.time()
+        facts = {"store": "s", "path": "/a", "operation": "create", "verdict": "local"}
+        change = Change(
+            id="c", time=now, window=(now, now), session_id=session.id, **facts | fields
+        )
+        pipeline.recorder.linking.attribution.expect([(change, None)], time.monotonic())
+        pipeline.send([Exporter(session).call(call_id)])
+        session.answer(call_id)
+    pipeline.settle()
+
+    [call] = pipeline.journal.link("c").calls
+    assert (call.span_id, call.cycle_index) == (change.span_id, 0)
 
 
 def test_a_worker_that_exports_repeats_no_loop_and_no_instrumented_call(pipeline):

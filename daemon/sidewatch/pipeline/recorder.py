@@ -285,9 +285,9 @@ class Recorder:
         decided = self._held_calls.exchange(arrived, now)
         self._counting.tool_calls(self._hooked.unreported(decided))
         self._keep_open(self._leases.renewed_by(groups))
+        self._offer(groups)
         groups = self._hooked.without_repeats(groups)
         self._counting.spans(groups, arrived.repeats)
-        self._offer(groups)
         limit = self.traces.settings.loop_calls
         found = arrivals.loops(fresh, groups, known, self._sessions, limit)
         self._loops += [loop.finding(wall) for loop in found]
