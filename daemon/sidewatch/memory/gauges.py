@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 TREND_SECONDS = 600
 WARN_AGAIN_SECONDS = 3600
-_TOLD_OTHERWISE = ("not_uploaded", "conflict", "held")
+_TOLD_OTHERWISE = ("not_uploaded", "conflict")
 _LASTING_PROBLEMS = [each for each in get_args(Problem) if each not in _TOLD_OTHERWISE]
 
 

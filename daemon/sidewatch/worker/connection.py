@@ -61,7 +61,9 @@ class Connection:
         """Once in each process. The first try is inline, so that no session begins unseen."""
         if self._pid == os.getpid():
             return
-        self._pid, self._live, self._backlog = os.getpid(), None, None
+        # Forks of one process give their mounts the same numbers, so each needs its own token.
+        self._pid, self._token = os.getpid(), secrets.token_hex(32)
+        self._live = self._backlog = None
         link = self._open(SEND_SECONDS)
         threading.Thread(target=self._keep, args=[link], name="sidewatch-hook", daemon=True).start()
 

@@ -78,6 +78,7 @@ class HookListener:
         self.path = socket_path(setting)
         self._is_in_tmp = setting is None and str(self.path) == default_sockets()[1]
         self.clients: dict[Client, None] = {}
+        self._by_token: dict[str, Client] = {}
         self._metrics, self._reporter = metrics, reporter
         self._selector = selectors.EpollSelector()
         self._listener: socket.socket | None = None
@@ -130,6 +131,7 @@ class HookListener:
     def disconnect(self, client: Client) -> None:
         if client in self.clients:
             del self.clients[client]
+            self._by_token.pop(client.token_sha256, None)
             self._selector.unregister(client.socket)
             client.socket.close()
 
@@ -224,6 +226,12 @@ class HookListener:
                 return False
             client.hello = msgspec.structs.replace(message, token="")
             client.token_sha256 = hashlib.sha256(message.token.encode()).hexdigest()
+            # The end of its earlier connection must not come after what it repeats on this one.
+            if earlier := self._by_token.get(client.token_sha256):
+                self._read(earlier, received)
+                self.disconnect(earlier)
+                received.append((earlier, None))
+            self._by_token[client.token_sha256] = client
         elif message:
             received.append((client, message))
         return True

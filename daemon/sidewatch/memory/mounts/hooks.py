@@ -36,12 +36,8 @@ class Hooks:
         on_session: Callable[[SessionReport, int], None],
         on_result: Callable[[str, ToolResult], None],
     ) -> None:
-        self._listener, self._registry, self._roots, self._writer = (
-            listener,
-            registry,
-            roots,
-            writer,
-        )
+        self._listener, self._registry = listener, registry
+        self._roots, self._writer = roots, writer
         self._on_session, self._on_result = on_session, on_result
         self._mounts: dict[Client, dict[int, Mount]] = {}
         self._sessions: dict[tuple[Client, str | None], dict[int, Mount]] = {}
@@ -128,21 +124,10 @@ class Hooks:
         root = self._roots.look_for((device, inode), os.path.basename(attach.folder))
         draft = self._draft(client, attach, (device, inode), at)
         draft.root = root.name if root else draft.root
-        if (mount := registry.of_hook(client.token_sha256, attach.mount)) is None:
-            mount = registry.at_folder(attach.identity)
-            watch = registry.watches.get(mount) if mount else None
-            if mount and mount.record.token_sha256 and not watch:
-                mount = (
-                    None  # It is in another sandbox, where the same numbers name another folder.
-                )
-            why = trust.objection(client, watch, self._mounts)
-            if why:
-                record = mount.record if mount else draft
-                self._writer.raise_finding(
-                    messages.conflict_finding(record, why, client.pid, at.wall)
-                )
-            if why is not None or (mount := mount or registry.for_hook(draft)) is None:
-                return
+        mount = registry.of_hook(client.token_sha256, attach.mount)
+        mount = mount or self._claim(client, draft, at)
+        if mount is None or mount.record.hook_ended:  # Its `end` will get a receipt all the same.
+            return
         registry.give_hook(mount, draft)
         if not mount.record.had_folder:
             mount.unseen = ("behind" if client.ready else "stopped") if root else "outside_root"
@@ -152,6 +137,18 @@ class Hooks:
         if client.ready:
             mount.follow(at)
         registry.schedule.wake(mount)
+
+    def _claim(self, client: Client, draft: MountRecord, at: Moment) -> Mount | None:
+        """The mount that a hook names for the first time. None if the hook may not have it."""
+        registry = self._registry
+        mount = registry.at_folder(draft.folder_identity)
+        if mount and mount.record.token_sha256 and not mount.folder:
+            mount = None  # It is in another sandbox, where the same numbers name another folder.
+        why = trust.objection(client, mount, self._mounts)
+        if why:
+            record = mount.record if mount else draft
+            self._writer.raise_finding(messages.conflict_finding(record, why, client.pid, at.wall))
+        return (mount or registry.for_hook(draft)) if why is None else None
 
     def _draft(
         self, client: Client, attach: wire.Attach, root_identity: tuple[int, int], at: Moment

@@ -1,10 +1,13 @@
 """Every mount that is not over, found by its folder's identity whichever observer comes first."""
 
+import contextlib
 import time
 
 import msgspec
 
 from sidewatch.config.settings import Settings
+from sidewatch.disk.folder import Folder
+from sidewatch.disk.layout import MARKER
 from sidewatch.findings.records import stable_id
 from sidewatch.memory.journal_writer import JournalWriter
 from sidewatch.memory.mounts.schedule import Schedule
@@ -32,19 +35,24 @@ class Registry:
         self._by_folder: dict[str | None, Mount] = {}
         self._by_hook: dict[HookKey, Mount] = {}
         for record in writer.journal.live_mounts().values():
+            if record.folder_identity is None:
+                # Journal formats 1 and 2 knew a folder by its path. Their hooks are refused now.
+                record.folder_identity, record.had_folder = _path_of(record), True
+                record.token_sha256 = record.hook_number = None
             mount = self._add(record)
             mount.unseen, mount.awaits_folder = "stopped", record.had_folder
 
-    def at_folder(self, identity: str) -> Mount | None:
+    def at_folder(self, identity: str | None) -> Mount | None:
         return self._by_folder.get(identity)
 
     def of_hook(self, token_sha256: str, number: int) -> Mount | None:
         return self._by_hook.get((token_sha256, number))
 
-    def for_folder(self, draft: MountRecord) -> Mount:
+    def for_folder(self, draft: MountRecord, folder: Folder) -> Mount:
         """The mount of a folder that the daemon has opened."""
-        identity = draft.folder_identity
-        mount = self._by_folder.get(identity)
+        identity = draft.folder_identity = folder.identity
+        draft.worker_uid = folder.owner
+        mount = self._by_folder.get(identity) or self._identify_by_marker(draft, folder)
         if mount and not mount.folder and mount.record.worker_uid in (0, draft.worker_uid):
             return mount
         draft.id = stable_id(identity)
@@ -81,6 +89,19 @@ class Registry:
             del self._by_folder[record.folder_identity]
         self.schedule.remove(mount)
 
+    def _identify_by_marker(self, draft: MountRecord, folder: Folder) -> Mount | None:
+        """The mount that an older format saved with no identity, if its marker is the same file."""
+        if (mount := self._by_folder.get(_path_of(draft))) is None:
+            return None
+        saved = self._writer.journal.files(mount.record.id).get(MARKER)
+        with contextlib.suppress(OSError):
+            if saved and saved.stamp == folder.read(MARKER).stamp:
+                mount.record.folder_identity = folder.identity
+                mount.record.worker_uid = folder.owner
+                self._by_folder[folder.identity] = self._by_folder.pop(_path_of(draft))
+                return mount
+        return None
+
     def _add(self, record: MountRecord) -> Mount:
         saved = self._writer.journal.histories(record.id) if record.updated else {}
         mount = self.mounts[record.id] = Mount(record, self.settings.memory, saved)
@@ -90,3 +111,7 @@ class Registry:
             mount.expect_hook(time.monotonic() + AWAY_SECONDS)
         self.schedule.wake(mount)
         return mount
+
+
+def _path_of(record: MountRecord) -> str:
+    return f"{record.root}/{record.store}"

@@ -221,10 +221,11 @@ class Roots:
         self._events.drain()  # Who made it is in the queue.
         root.unopened.discard(name)
         draft = self._draft(root, name)
-        draft.folder_identity, draft.worker_uid = folder.identity, folder.owner
-        mount = registry.for_folder(draft)
+        mount = registry.for_folder(draft, folder)
         record, was_scanned = mount.record, mount.record.had_folder and mount.record.scanned
-        known = self._journal.files(record.id) if record.had_folder else {}
+        saved = self._journal.files(record.id) if record.had_folder else {}
+        # Journal formats 1 and 2 also listed the files whose removal they had reported.
+        known = {path: entry for path, entry in saved.items() if entry.kind != "removed"}
         record.worker = record.worker if record.had_folder else root.take_worker(name)
         record.had_folder, record.root, record.scanned = True, root.name, was_scanned
         watch = Watch(mount, folder, known, self._events, registry.schedule.wake)

@@ -210,8 +210,11 @@ class Watch:
 
     def finish(self, at: Moment) -> None:
         """The folder has left, and its last events are in. Hand the mount what is left of it."""
-        self.mount.unseen = self._why_not_seen_whole(at.now)
-        self.mount.lose_folder(at, self.removers[0] if self.removers else None, self.was_moved)
+        mount = self.mount
+        mount.unseen = self._why_not_seen_whole(at.now)
+        if not (mount.record.token_sha256 or mount.unseen or mount.found_late):
+            mount.give_up_hook(at)  # No gap would stand for what has waited for a first word.
+        mount.lose_folder(at, self.removers[0] if self.removers else None, self.was_moved)
         self.close()
 
     def close(self) -> None:

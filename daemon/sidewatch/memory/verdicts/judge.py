@@ -6,9 +6,15 @@ There are three kinds of evidence, each with one function below.
 - **writer**: the kernel has told which process wrote.
 - **shape**: nothing but what the change looks like.
 
-The judge is asked only where a path's content or existence may have changed. Reads, `chmod`,
-`touch` and the same bytes written again leave a path `unchanged`. Without a hook, the removal
-of the folder is taken for the teardown and is not observed, unless `writer` names another process.
+What reaches the judge, and with which facts:
+
+- Reads, `chmod`, `touch` and the same bytes written again leave a path `unchanged`. Only a hook
+  with undo reports permissions, which it also puts back.
+- A write through `mmap` is not `edited`, but the kernel names its `writer` when the file is closed.
+- A write through a hard link outside the store makes no event. The hook or the next rescan still
+  finds the new content, and it comes here with no `writer` and not `edited`.
+- Without a hook, the removal of the folder is taken for the teardown and is not observed, unless
+  `writer` names another process.
 """
 
 from enum import Enum, auto
@@ -68,18 +74,19 @@ class Observation(msgspec.Struct, kw_only=True):
 
     writer: Writer | None = None
     """A process other than the worker that wrote, moved or removed it: `bash`, a background job or
-    an MCP server. The kernel names no process for a write through a hard link outside the store."""
+    an MCP server."""
     by_worker: bool = False
     """The worker's own process did it. That is its sync, or a custom tool that runs inside it."""
 
     edited: bool = False
     """An existing file was written in place, as by `echo x >> f`, `echo x > f` or `truncate`.
-    `sed -i` and `mv` replace the file, and a write through `mmap` or a hard link does not show."""
+    `sed -i` and `mv` replace the file, which is no edit."""
     created: bool = False
     """It was made under its final name, as a download makes a file, and not renamed into place."""
     from_temporary: bool = False
     """It was renamed into place from the worker's temporary name, as a pull replaces a file."""
     mode: int = 0
+    """Its permissions. The sync sets `WORKERS_MODE`, and a tool's plain `open` does not."""
     in_download: bool = False
     """It appeared while the folder was first being filled, or was there before sidewatch."""
     with_others: bool = False
