@@ -54,7 +54,7 @@ class FailingTool(msgspec.Struct, kw_only=True):
     """The commonest among the examples. It is content, and is read from their spans on demand."""
 
 
-class _Use(NamedTuple):
+class _Use(msgspec.Struct, frozen=True):
     """One run's calls of one tool."""
 
     run_key: tuple[str, str]
@@ -69,7 +69,7 @@ class _Use(NamedTuple):
         return _Weight(counted, counted * self.failed / self.calls)
 
 
-class _Weight(NamedTuple):
+class _Weight(msgspec.Struct, frozen=True):
     """Calls and failures, with no run counting for more than `MAX_WEIGHT` calls."""
 
     calls: float = 0
@@ -101,7 +101,8 @@ class ToolHistories:
             if not (calls and run.ended):
                 continue
             key = VersionedTool(agent, version, tool)
-            history = self._histories[key] = self._histories.pop(key, _History())
+            history = self._histories.pop(key) if key in self._histories else _History()
+            self._histories[key] = history  # It is now the one that was used last.
             if earlier := history.uses.get(run_key):
                 history.total = history.total.plus(earlier.weight, -1)
             errors = run.tool_errors.get(tool)
