@@ -1,6 +1,7 @@
 """Costly requests and stalled clients, against a daemon with a cap on its memory and CPU time."""
 
 import contextlib
+import gzip
 import resource
 import socket
 import threading
@@ -119,6 +120,20 @@ def test_a_large_upload_that_stalls_leaves_room_for_small_ones_and_frees_its_own
         check_still_serving(capped)
 
     capped.wait(lambda: capped.post(large).status == 200)
+
+
+def test_a_compressed_request_needs_room_for_its_inflated_size_and_frees_it(capped):
+    def status(mib):
+        return status_of(
+            capped, gzip.compress(bombs.field(15, bytes(mib * MIB)), 1), encoding="gzip"
+        )
+
+    with contextlib.ExitStack() as stalled:
+        connect(stalled, capped.http, upload(48 * MIB) + bytes(48 * MIB - 1))
+        capped.wait(lambda: status(17) == 503)
+
+    capped.wait(lambda: status(33) == 200)
+    assert status(33) == 200
 
 
 def test_stalled_grpc_calls_lock_nobody_out(capped, stack):

@@ -162,7 +162,9 @@ def _spans(rules: list[Rule], data: bytes, overlapping: bool) -> Iterator[Found]
     if any(rule.rule == SECRET for rule in rules):  # Only those keep off what is public.
         rules = [*_hinted(data, (PUBLIC,)), *rules]
     secrets = bytearray(len(data))
-    taken = {PUBLIC: secrets, SECRET: secrets, INSTRUCTION: bytearray(len(data))}
+    taken = {PUBLIC: secrets, SECRET: secrets}
+    if any(rule.rule == INSTRUCTION for rule in rules):
+        taken[INSTRUCTION] = bytearray(len(data))
     for rule in rules:
         used = taken.get(rule.rule)
         for start, end in rule.spans(data, used):

@@ -20,6 +20,8 @@ class Body(NamedTuple):
     is_json: bool = False
     is_gzip: bool = False
     """Or deflate, which is the same stream under another header."""
+    make_room: Callable[[int], None] | None = None
+    """Called with the inflated size before the body is parsed. It may wait, or raise a Refusal."""
 
 
 class Decoded(NamedTuple):
@@ -35,6 +37,8 @@ def decode(
     masker: Masker | None = None,
 ) -> Decoded:
     data = _inflate(body.data, limit) if body.is_gzip else body.data
+    if body.make_room:
+        body.make_room(len(data))
     if body.is_json:
         data = json_codec.to_protobuf(data)
     size_guard.check_protobuf(data)

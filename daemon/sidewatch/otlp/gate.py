@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import hmac
+import threading
 from collections.abc import Callable
 
 from sidewatch.metrics.catalog import Catalog
@@ -18,6 +20,10 @@ SMALL_REQUEST_ROOM = 32 * 1024 * 1024
 """Kept for small requests, so that a large upload that stalls does not shut them out."""
 LARGE_REQUEST_BYTES = 16 * 1024 * 1024
 """A request takes about four times its size to handle, so one over this is handled alone."""
+READERS_END_SECONDS = 5
+"""The longest that a large request waits for the gRPC calls that read to be ended."""
+
+_BEHIND = "sidewatch is behind on earlier requests; try again"
 
 Answer = Response | Refusal
 Deliver = Callable[[Answer], None]
@@ -25,7 +31,7 @@ Deliver = Callable[[Answer], None]
 
 
 class Gate:
-    """The way from the receivers to the intake. It is used on the event loop only."""
+    """The way from the receivers to the intake. Its methods are called on the event loop."""
 
     def __init__(
         self,
@@ -40,6 +46,9 @@ class Gate:
         self.held = 0
         """The bytes of the requests that have yet to be answered."""
         self.large_in_hand = 0
+        self.nobody_reads = threading.Event()
+        """Set while gRPC takes in no call's message."""
+        self.nobody_reads.set()
         for reason in REASONS:
             metrics.requests_refused.add((reason,), 0)
 
@@ -53,14 +62,38 @@ class Gate:
                 loop.call_soon_threadsafe(future.set_result, answer)
 
         if len(body.data) > LARGE_REQUEST_BYTES:
-            self.large_in_hand += 1
-            future.add_done_callback(self._large_answered)
-            allocator.trim()  # The small pieces that it came in are free, but still resident.
-        self._submit(body, deliver)
+            self._hold_large(future)
+        make_room = functools.partial(self._make_room, future, len(body.data))
+        self._submit(body._replace(make_room=make_room), deliver)
         return future
 
-    def _large_answered(self, _: object) -> None:
-        self.large_in_hand -= 1
+    def _make_room(self, answer: asyncio.Future[Answer], sent: int, inflated: int) -> None:
+        """Hold the intake's thread back from a large request until there is memory for it.
+
+        A compressed one is only now known to be large, and is refused if others have its room.
+        The work on a large request keeps the event loop from running, while gRPC's own threads
+        would go on reading. So the calls that read must have ended before that work starts.
+        """
+        if inflated <= LARGE_REQUEST_BYTES:
+            return
+        if (growth := inflated - sent) > 0:
+            if self.held + growth > self.max_request_bytes:
+                raise Overloaded(_BEHIND)
+            with contextlib.suppress(RuntimeError):  # The daemon has stopped.
+                answer.get_loop().call_soon_threadsafe(self._hold_large, answer, growth)
+        self.nobody_reads.wait(READERS_END_SECONDS)
+
+    def _hold_large(self, answer: asyncio.Future[Answer], growth: int = 0) -> None:
+        """Count a request as large, and `growth` more bytes as held, until it is answered."""
+
+        def let_go(_: object) -> None:
+            self.large_in_hand -= 1
+            self.release(growth)
+
+        self.large_in_hand += 1
+        self.held += growth
+        answer.add_done_callback(let_go)
+        allocator.trim()  # The small pieces that it came in are free, but still resident.
 
     def authenticate(self, authorization: str) -> None:
         scheme, _, token = authorization.partition(" ")
@@ -72,7 +105,7 @@ class Gate:
         """Claim room for a request's bytes, of which `held` have it already, until its answer."""
         extra = 0 if held + size > SMALL_REQUEST_BYTES else SMALL_REQUEST_ROOM
         if self.held + size > self.max_request_bytes + extra:
-            raise Overloaded("sidewatch is behind on earlier requests; try again")
+            raise Overloaded(_BEHIND)
         self.held += size
 
     def release(self, size: int) -> None:

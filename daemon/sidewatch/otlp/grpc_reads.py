@@ -35,14 +35,6 @@ class _Call:
     """The smallest size that the process was seen to have during the call's turn."""
 
 
-def _never_cancelled(read: Awaitable[object]) -> Awaitable[object]:
-    """Let a read end by itself: grpcio never frees a message that comes for a cancelled one."""
-    task = asyncio.ensure_future(read)
-    # It fails if its call was answered first, which is no error for asyncio to log.
-    task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
-    return asyncio.shield(task)
-
-
 class Reads:
     """The calls that wait for their message: when each may read, and when it has to give up."""
 
@@ -50,6 +42,8 @@ class Reads:
         self._gate = gate
         self._waiting: list[_Call] = []
         self._reading: list[_Call] = []
+        self._under_way: set[asyncio.Future[object]] = set()
+        """The reads that gRPC has yet to end. One outlasts a call that was told to give up."""
         self._next_check: asyncio.TimerHandle | None = None
         self._resident = 0
         """The size of the process at the last check."""
@@ -66,12 +60,26 @@ class Reads:
             self._check_soon()
             try:
                 await call.turn.wait()
-                return await _never_cancelled(receive())
+                return await self._start(receive())
             finally:
                 if call in self._reading and self._waiting:
                     # Not at once: the gate must first learn whether this message is a large one.
                     asyncio.get_running_loop().call_soon(self._give_turn)
                 self._forget(call)
+
+    def _start(self, read: Awaitable[object]) -> Awaitable[object]:
+        """Start a read that cannot be cancelled: grpcio would never free its message."""
+        self._under_way.add(task := asyncio.ensure_future(read))
+        self._gate.nobody_reads.clear()
+        task.add_done_callback(self._ended)
+        return asyncio.shield(task)
+
+    def _ended(self, task: asyncio.Future[object]) -> None:
+        if not task.cancelled():
+            task.exception()  # It fails if its call was answered first, which is nothing to log.
+        self._under_way.remove(task)
+        if not self._under_way:
+            self._gate.nobody_reads.set()
 
     def _give_turn(self) -> None:
         if self._waiting and not self._gate.large_in_hand:
