@@ -68,6 +68,26 @@ def test_hold_saves_every_note_masked_and_tells_the_agent(daemon, tmp_path, sdk)
     assert [(each["rule"], each.get("held")) for each in found] == [("secret_in_memory", True)] * 4
 
 
+def test_a_note_with_a_secret_in_its_path_is_not_called_unsaved_and_the_log_is_clean(daemon):
+    with worker(daemon, RIG_HOLD_SECRETS="1") as rig:
+        with rig.session([NOTES]) as session:
+            first, second = (session.path("notes") / key for key in KEYS[:2])
+            results = [
+                session.tool("bash", command=f"mkdir {first}; echo one > {first}/a.md; echo done"),
+                session.tool("write", file_path=f"{second}/b.md", content="two"),
+            ]
+        assert "ghp_" not in rig.worker_log()
+
+    assert session.remote("notes") == {
+        **NOTES.memories,
+        f"/{MARK}/a.md": "one\n",
+        f"/{MARK}/b.md": "two",
+    }
+    assert results[0].text.startswith("done")
+    for each in results:
+        assert not each.is_error and "is saved" in each.text and "not saved" not in each.text
+
+
 def test_a_secret_in_a_name_is_reported_when_nothing_holds_it(daemon):
     with worker(daemon) as rig, rig.session([NOTES]) as session:
         session.tool("bash", command=f"echo text > {session.path('notes')}/{KEYS[0]}.md")

@@ -8,6 +8,7 @@ from sidewatch.worker.calls import Call, Json
 from sidewatch.worker.connection import Connection, log
 from sidewatch.worker.event_fields import call_id, word
 from sidewatch.worker.events import EventStream
+from sidewatch.worker.hold import names
 from sidewatch.worker.hold.guard import Answer, check_unmounted
 from sidewatch.worker.messages import Message
 from sidewatch.worker.mounts import Guards
@@ -213,8 +214,7 @@ class Exchange:
             if len(notes) > MAX_UNPOSTED_NOTES:
                 del notes[next(iter(notes))]
         if key in notes:
-            content = [*(result.get("content") or ()), {"type": "text", "text": notes[key]}]
-            noted = result | {"content": content}
+            noted = names.corrected(result, notes[key])
             events = [noted if event is result else event for event in call.body["events"]]
             self.body = call.body | {"events": events}
 

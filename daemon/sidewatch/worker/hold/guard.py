@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sidewatch.disk.folder import File
 from sidewatch.disk.layout import MARKER, is_plain
 from sidewatch.worker.connection import log
-from sidewatch.worker.hold import files
+from sidewatch.worker.hold import files, names
 from sidewatch.worker.hold.reports import Reports
 from sidewatch.worker.messages import quoted
 from sidewatch.worker.mounts import Mount
@@ -54,6 +54,7 @@ class Hold:
         self._mount, self._calls, self._tell_agent = mount, calls, tell_agent
         self._rules, self._disk, self._served = mount.rules, mount.disk, mount.served
         self._reports = Reports(mount, calls)
+        names.mask_sdk_log()
         self._refuses = not all(rule.masks for rule in self._rules)
         self._put_back: set[str] = set()
         """The memories that lost their text since the last tool result, and have it again."""
@@ -228,7 +229,7 @@ def _new_beginnings(earlier: bytes, text: bytes) -> dict[bytes, int]:
 
 
 def _use_other_name(path: str) -> Answer:
-    return Answer(f"sidewatch found text in its name that must not be saved. Use {quoted(path)}")
+    return Answer(names.REFUSAL + quoted(path))
 
 
 def _can_be_saved(text: bytes) -> bool:
