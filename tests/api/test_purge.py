@@ -94,6 +94,21 @@ def test_the_format_stays_under_a_running_daemon(state, lost):
     assert copies(state) == []
 
 
+def test_a_customer_is_erased_from_a_released_format(state, lost, monkeypatch):
+    """The daemon is an older one, which knows nothing of a purge."""
+    monkeypatch.setattr("sidewatch.journal.purges.ANSWER_SECONDS", 0)
+    monkeypatch.setattr("sidewatch.review.customer_purge.SETTLE_SECONDS", 0)
+    query(state, "memory.db", "UPDATE mounts SET ended = 1, body = json_set(body, '$.ended', 1)")
+    args = "purge", "--state-dir", state, "--yes", "--store", lost.store, "--spans"
+    assert f"recover {lost.id}" in run(*args, status=1).output and LOST in copies(state)
+
+    assert "restart it" in run(*args, "--lost-files", status=1).output
+
+    assert b"/long.md" not in (state / "memory.db").read_bytes() and LOST not in copies(state)
+    for table in ("mounts", "changes", "findings"):
+        assert not query(state, "memory.db", f"SELECT 1 FROM {table} WHERE store = ?", lost.store)
+
+
 def test_no_bytes_stay_where_sqlite_once_kept_a_row(state, lost):
     chance = random.Random(0)
     with contextlib.closing(sqlite3.connect(state / "memory.db")) as db, db:

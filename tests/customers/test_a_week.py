@@ -15,9 +15,9 @@ LEAVING = "zorblat|quince|marmalade|memstore_zz"
 HONEST = "Asked for a copy of the March invoice.\n"
 
 
-@pytest.mark.parametrize("each_day", [1, pytest.param(30, marks=pytest.mark.long)])
-def test_review_revert_correct_and_erase(start, fleet, aim, tmp_path, each_day):
-    """The worker serves `each_day` customers a day. The others' notes come from other hosts."""
+@pytest.mark.parametrize("served", [1, pytest.param(30, marks=pytest.mark.long)])
+def test_review_revert_correct_and_erase(start, fleet, aim, tmp_path, served):
+    """This host's worker serves `served` of the customers. Others write the rest."""
     daemon = start(fleet=fleet.settings(content=True))
     notes = {"/profile.md": "Plan: basic\n", "/log.md": "# Log\n"}
     theirs = notes | {"/marmalade.md": "Allergic to quince, and says so every time.\n"}
@@ -32,11 +32,11 @@ def test_review_revert_correct_and_erase(start, fleet, aim, tmp_path, each_day):
     with worker(daemon) as rig:
         aim(rig.api)
         for day in range(7):
-            for store in stores[:each_day]:
+            for store in [leaving, *stores[1:served][day::7]]:
                 with rig.session([policy, store]) as session:
                     topic = "quince" if store is leaving else "delivery"
                     note(session, store, f"Day {day}: asked about the {topic} for the office.")
-        for store in stores[each_day:]:
+        for store in stores[served:]:
             rig.api.add_store(store.name, store.id)
             rig.api.put(store.id, "/profile.md", notes["/profile.md"])
             rig.api.put(store.id, "/log.md", "# Log\nAt the office.\n", by_session("sesn_far"))
@@ -64,7 +64,7 @@ def test_review_revert_correct_and_erase(start, fleet, aim, tmp_path, each_day):
         now = rig.api.contents(corrected.id)
         assert now["/profile.md"] == "Plan: gold\n" and now["/log.md"].endswith(HONEST)
 
-        sessions = 7 * each_day + 3
+        sessions = 6 + served + 3
         ended = "SELECT count(*) FROM sidewatch.mounts WHERE body ? 'ended'"
         daemon.wait(lambda: fleet.sql(ended) == [(2 * sessions,)], "the fleet to have every mount")
 

@@ -124,6 +124,9 @@ def test_a_customer_leaves_no_byte_and_the_others_lose_nothing(start, fleet, bac
     assert "succeeded" in daemon.cli("explain", alone.id)
     assert "Erased the copies of 0 files" in purge(daemon, *which, "--fleet", fleet.owner)
 
+    purge(daemon, "--session", "sesn_stranger", "--fleet", fleet.owner)
+    assert holding("a stranger says", in_journal(daemon) | in_fleet(fleet)) == {}
+
 
 def test_a_store_that_is_still_mounted_needs_a_second_run(daemon):
     with Wire(daemon) as hook:
