@@ -96,7 +96,9 @@ class Pusher(Courier):
         return "alerts"
 
     def unsent(self) -> int:
-        return len(self._waiting) + len(self.store_pages)
+        with self._lock:
+            bypasses = sum(finding.id not in self._purged for _, finding in self._waiting)
+        return bypasses + len(self.store_pages)
 
     def hurry(self) -> None:
         self.link_wait = min(self.link_wait, HURRIED_LINK_WAIT)
