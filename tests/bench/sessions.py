@@ -19,7 +19,7 @@ from worker_rig import Rig, Store
 
 FILES, CALLS, SESSIONS = 100, 50, 4
 """In each store, in each session, and in each round."""
-WAYS = {"hook": "the Python hook", "wrap": "`wrap`"}
+WAYS = {"hook": "the Python hook", "wrap": "`wrap`", "hub": "`wrap --hub`"}
 
 
 class Subject:
@@ -33,6 +33,8 @@ class Subject:
             settings = {"runs": {"settle_seconds": 1}, "memory": {"writer_identity": "off"}}
             self.daemon = stack.enter_context(Daemon(folder, fresh=True, **settings))
             env["SIDEWATCH_HOOK_SOCKET"] = self.daemon.hook_socket
+        if way == "hub":
+            env = {"SIDEWATCH_HUB_URL": f"http://{self.daemon.http}"}
         if way == "hook":
             env |= dict.fromkeys(HOOK_VARIABLES.values(), "1")
         elif way:

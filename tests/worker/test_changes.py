@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from sidewatch.disk.inotify import Inotify
 from sidewatch.worker import comparison, observer, served
 from sidewatch.worker.undo import repair
 from worker.hooked import TEMPORARY, let_times_settle, on_disk, sha256
@@ -63,8 +64,8 @@ def failures(listener):
 def mechanism(request, monkeypatch):
     """Without the sweep, which would find any edit in so small a store."""
     monkeypatch.setattr(comparison.Comparison, "_next_sweep", lambda _: set())
-    if request.param == "inotify":
-        monkeypatch.setattr(comparison, "LARGE_STORE", 0)
+    if request.param == "stat":  # As where writes make no events.
+        monkeypatch.setattr(Inotify, "drain", lambda _: iter(()))
 
 
 @pytest.mark.parametrize("command", CHANGES)

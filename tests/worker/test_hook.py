@@ -27,7 +27,7 @@ def test_it_imports_neither_grpc_nor_the_daemon():
     assert not {"grpc", "msgspec", "structlog", "anthropic"} & set(modules)
     others = {m for m in modules if re.match(r"sidewatch\.(?!worker|content)", m)}
     shared = "aside_folders", "errors", "hook_socket", "findings", "findings.failure_classes"
-    shared += "disk", "disk.folder", "disk.layout", "disk.manifest"
+    shared += "disk", "disk.folder", "disk.inotify", "disk.layout", "disk.manifest"
     assert others == {f"sidewatch.{name}" for name in shared}
 
 

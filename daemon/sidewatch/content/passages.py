@@ -7,6 +7,7 @@ recognised after it was quoted, wrapped or put into a list. A paraphrase is not.
 import hashlib
 import re
 from collections.abc import Container, Iterator
+from itertools import chain
 
 HASH_BYTES = 8
 MAX_CHARACTERS = 128 * 1024
@@ -24,10 +25,10 @@ _ESCAPED_BREAK = re.compile(r"\\[nr]")
 
 def hashes_of(result: str) -> bytes:
     """The hook's side. The hashes are sorted, so that they do not give the order of the text."""
-    lines = [words_of(line) for line in _unescaped(result[:MAX_CHARACTERS]).splitlines()]
-    words = [word for line in lines for word in line]
-    starts = range(0, len(words) - PASSAGE_WORDS + 1, STEP)
-    passages = {" ".join(words[start : start + PASSAGE_WORDS]) for start in starts}
+    lines = [*map(_WORD.findall, _unescaped(result[:MAX_CHARACTERS]).casefold().splitlines())]
+    words = [*chain.from_iterable(lines)]
+    runs = zip(*(words[offset::STEP] for offset in range(PASSAGE_WORDS)), strict=False)
+    passages = set(map(" ".join, runs))
     passages.update(" ".join(line) for line in lines if _is_short(line))
     return b"".join(sorted(map(_hash, passages)))
 

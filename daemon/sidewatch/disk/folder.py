@@ -15,8 +15,6 @@ from itertools import islice
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from sidewatch.disk.layout import parent_of
-
 MAX_DEPTH = 32
 """A folder this deep counts as one special file. The API allows 20 segments."""
 MAX_READ_BYTES = 8 * 1024 * 1024
@@ -90,18 +88,20 @@ class Folder:
 
         `on_open` gets the descriptor of a regular file before its content is read.
         """
-        with contextlib.ExitStack() as stack:
-            folder = None
+        fds, (parent, _, name) = [self.fd], path.rpartition("/")
+        try:
             try:
-                folder = stack.enter_context(self.enter(parent_of(path)))
+                _descend(fds, parent)
                 # O_PATH pins the inode unopened, so it cannot be swapped for a FIFO or a device.
-                name, flags = path.rpartition("/")[2] or ".", os.O_PATH | os.O_NOFOLLOW
-                pinned = stack.enter_context(opened(name, flags, folder))
+                fds.append(os.open(name or ".", os.O_PATH | os.O_NOFOLLOW, dir_fd=fds[-1]))
             except OSError as error:
                 if error.errno not in _ABSENT:
                     raise
-                return File("nothing", 0 if folder is None else os.fstat(folder).st_ctime)
-            return _read(pinned, path.count("/") >= MAX_DEPTH, on_open)
+                has_parent = len(fds) > parent.count("/")
+                return File("nothing", os.fstat(fds[-1]).st_ctime if has_parent else 0)
+            return _read(fds[-1], path.count("/") >= MAX_DEPTH, on_open)
+        finally:
+            _close(fds[1:])
 
     def walk(
         self,
@@ -112,23 +112,28 @@ class Folder:
         """Yield all but folders, a few at a time. `on_folder` runs before each one is listed."""
         pending = [top]
         while pending:
-            folder = pending.pop()
+            folder, fds = pending.pop(), [self.fd]
             try:
-                with self.enter(folder) as pinned, opened(".", os.O_RDONLY, pinned) as fd:
-                    on_folder(folder, fd)
-                    yield from _list(folder, fd, pending)
+                _descend(fds, folder)
+                fds.append(os.open(".", os.O_RDONLY, dir_fd=fds[-1]))
+                on_folder(folder, fds[-1])
+                yield from _list(folder, fds[-1], pending)
             except OSError as error:
                 if error.errno not in _ABSENT:
                     on_error(folder, error)
+            finally:
+                _close(fds[1:])
 
-    @contextlib.contextmanager
-    def enter(self, folder: str) -> Iterator[int]:
-        """A descriptor for a folder inside the store, reached without following any link."""
-        with contextlib.ExitStack() as stack:
-            fd = self.fd
-            for name in folder.split("/")[1:]:
-                fd = stack.enter_context(opened(name, os.O_PATH | DIRECTORY, fd))
-            yield fd
+
+def _descend(fds: list[int], folder: str) -> None:
+    """Add a descriptor for each step from the last of `fds` to a folder. No link is followed."""
+    for name in folder.split("/")[1:]:
+        fds.append(os.open(name, os.O_PATH | DIRECTORY, dir_fd=fds[-1]))
+
+
+def _close(fds: list[int]) -> None:
+    for fd in fds:
+        os.close(fd)
 
 
 def place(status: os.stat_result) -> tuple[int, int]:

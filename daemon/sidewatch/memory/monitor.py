@@ -40,7 +40,10 @@ SCAN_SLICE_SECONDS = 0.01
 GATHER_SECONDS, MAX_GATHER_SECONDS = 0.001, 0.015
 """In a stream of events, a pause that grows with each step turns many small ones into a few."""
 STREAM_SECONDS = 0.025
-"""News that follows other news this soon is part of a stream."""
+"""File events that follow others this soon are part of a stream."""
+HOOKS_WAIT_SECONDS = 0.04
+"""After a message, the next ones gather for this long, unless a file event comes. It is shorter
+than a hook waits at a full socket."""
 FROZEN_SECONDS = 0.5
 """A step that comes this much too late shows that the process was frozen."""
 
@@ -72,7 +75,7 @@ class Monitor(Loop):
         self._hooks = Hooks(self.listener, registry, self.roots, writer, on_session, on_result)
         self._gauges = Gauges(metrics, journal)
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        self._poll = select.poll()
+        self._poll, self._hooks_wait_until = select.poll(), 0.0
         for fd in (*self._events.descriptors, self.listener.fileno(), self._alarm):
             self._poll.register(fd, select.POLLIN)
         self._discovery, self._upkeep = pacing.Pace(*pacing.DISCOVERY), pacing.Pace(*pacing.UPKEEP)
@@ -158,20 +161,27 @@ class Monitor(Loop):
             return True
         if self._streak > 2:
             time.sleep(min(self._streak * GATHER_SECONDS, MAX_GATHER_SECONDS))
+        hooks_wait = now < self._hooks_wait_until
+        self._poll.modify(self.listener.fileno(), 0 if hooks_wait else select.POLLIN)
+        due = min(due, self._hooks_wait_until) if hooks_wait else due
         ready = self._poll.poll(max(0, due - time.monotonic()) * 1000)
         if not ready:
             self._events.note_quiet()
         elif any(fd == self._alarm for fd, _ in ready):
             os.eventfd_read(self._alarm)
-        return bool(ready)
+        return bool(ready) or hooks_wait
 
     def _catch_up(self) -> bool:
-        """Take in all that has happened. A message's file events are known before it is applied."""
+        """Take in all that has happened, and return whether there were file events.
+
+        A message's file events are known before it is applied.
+        """
         received = self.listener.drain()
         events = self._events.drain()
         if received:
+            self._hooks_wait_until = time.monotonic() + HOOKS_WAIT_SECONDS
             self._hooks.apply(received)
-        return bool(received or events)
+        return bool(events)
 
     def _look_around(self, now: float) -> None:
         roots = self.roots

@@ -9,22 +9,20 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from sidewatch.disk.folder import GONE, File, Folder
 from sidewatch.disk.layout import MARKER, is_temporary, parent_of
 from sidewatch.worker.served import Served, sha256_of
-
-if TYPE_CHECKING:
-    from sidewatch.worker.watches import Watches
+from sidewatch.worker.watches import Watches
 
 CTIME_SLACK = 0.05
 """A change this soon after the last one may leave the file's times as they are."""
 LARGE_STORE = 1000
-"""With more files and folders than this, inotify tells whether they need a look."""
+"""With more files than this, only undo is worth a watch on each of them."""
 MAX_STRAYS = 20_000
 """The most new paths that one comparison takes. Later ones wait for the next."""
-SWEPT_FILES = 16
+SWEPT_FILES = 4
 """How many files are hashed each time whatever their times say, which mmap need not move."""
 
 _UNREADABLE = sha256_of(b"unreadable")
@@ -50,7 +48,7 @@ class _Seen(NamedTuple):
 class Comparison:
     """What the hook last saw at each path of one store, and the search for what differs now.
 
-    `strict` is for undo: permissions and stray folders count, and files get watches too.
+    `strict` is for undo: permissions and stray folders count.
     """
 
     def __init__(self, served: Served, is_read_only: bool, strict: bool) -> None:
@@ -64,13 +62,19 @@ class Comparison:
         self._seen: dict[str, _Seen] = {}
         self._changed: set[str] = set()
         self._unswept: list[str] = []
-        self._watches: Watches | None = None
+        self._watches, self._watches_all_files = Watches(), True
 
     @property
     def has_memories(self) -> bool:
         """Whether any file that the server gave was there at the last look."""
         versions = self._served.manifest.versions
         return any(seen.sha256 and p in versions and p != MARKER for p, seen in self._seen.items())
+
+    def watch(self, folder: Folder) -> None:
+        """Begin to watch a new folder. The events of its download show that events do come."""
+        self._watches.close()
+        self._watches = Watches()
+        self._watches.add(folder.fd)
 
     def differences(
         self, folder: Folder, thorough: bool = False, deletes: bool = True
@@ -82,8 +86,8 @@ class Comparison:
         found: list[Difference] = []
         paths = self._next_sweep() if deletes and self._is_read_only else set()
         absent: set[str] = set()
-        if self._is_untouched() and self.was_whole and not thorough:
-            self.was_whole = self._strict  # Without it, no watch sees a write through a hard link.
+        if self._watches.were_quiet() and self.was_whole and not thorough:
+            self.was_whole = self._watches_all_files
         else:
             self.was_whole = True
             suspects, absent = self._suspects(folder, found)
@@ -134,21 +138,7 @@ class Comparison:
             self._seen[path] = _Seen(sha256, 0)
 
     def close(self) -> None:
-        if self._watches:
-            self._watches.close()
-        self._watches = None
-
-    def _is_untouched(self) -> bool:
-        served = self._served
-        if self._watches:
-            return self._watches.were_quiet()
-        if len(served.on_server) + len(served.folders) > LARGE_STORE:
-            from sidewatch.worker.watches import Watches  # Few workers need watchdog.
-
-            self._watches = Watches(len(served.folders) + self._strict * len(served.on_server))
-            if self._strict:  # A file gets its watch when it is read.
-                self._seen = {path: seen._replace(stamp=0) for path, seen in self._seen.items()}
-        return False
+        self._watches.close()
 
     def _next_sweep(self) -> set[str]:
         self._unswept = self._unswept or [path for path, seen in self._seen.items() if seen.sha256]
@@ -159,8 +149,7 @@ class Comparison:
         """The paths that may have changed, and those not met. Faults of folders are `found`."""
 
         def on_folder(path: str, fd: int) -> None:
-            if self._watches:
-                self._watches.add(fd)
+            self._watches.add(fd)
             found.extend(self._examine_folder(path, os.fstat(fd).st_mode))
 
         def on_error(path: str, _: OSError) -> None:
@@ -196,7 +185,8 @@ class Comparison:
 
         def on_open(fd: int) -> None:
             modes.append(stat.S_IMODE(os.fstat(fd).st_mode))
-            if self._watches and self._strict:  # Only such a watch sees a write by a hard link.
+            self._watches_all_files &= self._strict or len(self._served.on_server) <= LARGE_STORE
+            if self._watches_all_files:  # Only a file's own watch sees a write by a hard link.
                 self._watches.add(fd)
 
         try:

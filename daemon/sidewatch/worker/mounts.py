@@ -236,6 +236,7 @@ class Mount:
     def _attach(self) -> None:
         connection, folder, root = self._connection, self.disk.find(), os.stat(self.disk.root)
         assert folder
+        self.observer.comparison.watch(folder)
         self._number, self._is_wiped = connection.next_number(), False
         self._facts |= {"identity": folder.identity, "began": time.time()}
         self._facts["root_identity"] = f"{root.st_dev}:{root.st_ino}"
