@@ -138,7 +138,6 @@ class Daemon:
         self._intake.inbox = self._inbox = Inbox(
             settings,
             self._spans,
-            MemoryJournal(state),
             recorder,
             self._intake.checked_spans,
             metrics,

@@ -9,6 +9,7 @@ from alerting.stack import Alertmanager, Prometheus
 from deployment.gvisor import sandboxed_worker
 from deployment.network import HOST, own_network
 from harness.backend import free_port
+from harness.waiting import wait_for
 from worker_rig import Store
 
 pytestmark = pytest.mark.system
@@ -20,7 +21,7 @@ def test_a_bypass_a_secret_and_a_kill_under_gvisor_each_raise_their_alert(tmp_pa
     otlp = {"http": f"{HOST}:{free_port()}", "token_env": "TOKEN"}
     hub = start(fresh=True, host="hub", otlp=otlp, memory={"root": []}, env={"TOKEN": token})
     alertmanager = stack.enter_context(Alertmanager(tmp_path)).start()
-    prometheus = stack.enter_context(Prometheus(tmp_path)).start(hub.metrics, alertmanager)
+    stack.enter_context(Prometheus(tmp_path)).start(hub.metrics, alertmanager)
     stores = [Store("policy", "read_only", {"/f.md": "one\n"}), Store("notes", "read_write")]
 
     def sandbox(name):
@@ -56,7 +57,7 @@ def test_a_bypass_a_secret_and_a_kill_under_gvisor_each_raise_their_alert(tmp_pa
         return {alert["labels"]["alertname"] for alerts in sent for alert in alerts}
 
     wanted = {"SidewatchBypassWrite", "SidewatchSecretInMemory", "SidewatchCoverageGap"}
-    prometheus.wait(lambda: wanted <= notified(), "the three alerts")
+    wait_for(lambda: wanted <= notified(), "the alerts", 60, lambda: f"{notified()}\n{hub.log()}")
     assert notified() - wanted <= {"SidewatchRunAbandoned"}
 
     [bypass] = hub.records("findings", "--host", "bypassing")

@@ -12,9 +12,13 @@ from sidewatch.hub import parcel
 from sidewatch.otlp import finding_spans
 from sidewatch.otlp.refusals import Refusal
 from sidewatch.review import diffs, words
+from sidewatch.stores.versions import Holdings
 
 _KINDS = ("findings", "changes", "mounts", "runs")
-_TABLES = {"memory": _KINDS[:3], "spans": ("findings", "runs", "batches", "trace_batches")}
+_TABLES = {
+    "memory": ("findings", "changes", "mounts", "sightings"),
+    "spans": ("findings", "runs", "batches", "trace_batches", "senders", "trace_owners"),
+}
 
 
 @functools.cache
@@ -33,7 +37,7 @@ def check(data):
     hub.reported.clear()
     key = by_hand.Sandbox().key
     if isinstance(answer := hub.take(key, data), Refusal):
-        str(answer).encode()
+        assert "failed on this parcel" not in str(answer)
         return
     reported, listed = len(hub.reported), {kind: hub.listed(kind) for kind in _KINDS}
     for record in listed["findings"] + listed["changes"]:
@@ -46,7 +50,13 @@ def check(data):
 
 
 def seeds(requests):
-    fields = by_hand.bypass() | {"sessions": by_hand.OPEN}
+    use = {"tool_use": {"bash": (5, 4, 9)}, "tool_errors": {"bash": {"exit 1": 4}}, "agent": "a"}
+    match = {"rule": "secret_in_memory", "fingerprint": "0f" * 8, "line": 1, "operation": None}
+    holdings = Holdings(bytes(10), flagged={"00": ("0f" * 8,)})
+    fields = by_hand.bypass() | {"sessions": by_hand.OPEN, "runs": [by_hand.run(**use)]}
+    fields["findings"] += [by_hand.finding(**match, id="0f" * 8, paths=("/a",), files=2)]
+    fields["changes"] = [by_hand.change(added=((1, 1),), kept=((1, 2, 1),), verdict="local")]
+    fields["mounts"] = [by_hand.mount(holdings=holdings, ended=5)]
     return [
         by_hand.Sandbox().pack(**fields, spans=each.SerializeToString()) for each in requests[:4]
     ]
@@ -59,5 +69,6 @@ def mutate(data, other, dice):
         sent.spans = mutations.spans(sent.spans, parcel.decode(other).spans, dice)
     else:
         records = getattr(sent, dice.choice(_KINDS))
-        records[0] = mutations.json_lines(records[0], b"", dice)
+        at = dice.randrange(len(records))
+        records[at] = mutations.json_lines(records[at], b"", dice)
     return msgspec.msgpack.encode(sent)

@@ -47,7 +47,7 @@ class Hub:
         self.spans.db.execute("PRAGMA synchronous = OFF")
         rules, reader = convention.load(settings.conventions), MemoryReader.open(folder)
         recorder = Recorder(settings, rules, self.spans, reader, self.metrics, reporter)
-        parts = self.spans, self.memory, recorder, _checked_spans, self.metrics, reporter
+        parts = self.spans, recorder, _checked_spans, self.metrics, reporter
         self.inbox, self.archive = Inbox(settings, *parts), Archive(folder, own_host="hub")
 
     def take(self, key, data):

@@ -9,7 +9,7 @@ from harness import spans
 from hub import by_hand
 from hub.by_hand import OPEN, SESSION, TRACE, Hub, Sandbox, bypass, change, finding, mount, sha
 from sidewatch.findings.records import stable_id
-from sidewatch.hub import parcel, samples
+from sidewatch.hub import ids, parcel, samples
 from sidewatch.hub.parcel import Sample
 from sidewatch.otlp.messages import Request, spans_of
 from sidewatch.otlp.refusals import JournalUnavailable, Undecodable
@@ -73,16 +73,27 @@ def test_a_resend_counts_nothing_twice_even_after_a_restart(tmp_path, hub):
 
 def test_a_parcel_that_met_a_full_disk_is_taken_whole_the_next_time(hub):
     sandbox = Sandbox()
-    data, answers = sandbox.pack(**bypass()), []
-    hub.memory.db.execute("PRAGMA query_only = ON")
-    hub.inbox.add(by_hand.Delivery(sandbox.key, data, answers.append))
-    with pytest.raises(Exception, match="readonly"):
-        hub.inbox.work(time.monotonic())
-    hub.memory.db.execute("PRAGMA query_only = OFF")
+    data, db = sandbox.pack(**bypass()), hub.spans.db
+    db.execute("PRAGMA query_only = ON")
+    hub.inbox.add(by_hand.Delivery(sandbox.key, data, (answers := []).append))
+    hub.inbox.work(time.monotonic())
+    db.execute("PRAGMA query_only = OFF")
     hub.take(sandbox.key, data)
 
     assert isinstance(answers[0], JournalUnavailable)
     assert len(hub.reported) == len(hub.listed("runs")) == 1
+
+
+def test_a_parcel_that_the_hub_fails_on_keeps_no_other_out(hub, monkeypatch):
+    monkeypatch.setattr(ids.Ids, "spans", None)
+    answers = []
+    for fields in ({"spans": in_trace([spans.span("a")])}, bypass()):
+        sandbox = Sandbox()
+        hub.inbox.add(by_hand.Delivery(sandbox.key, sandbox.pack(**fields), answers.append))
+    hub.inbox.work(time.monotonic())
+
+    assert [type(each) for each in answers] == [Undecodable, parcel.Receipt]
+    assert len(hub.reported) == 1
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["afterwards", "beforehand"])

@@ -1,7 +1,9 @@
 """`wrap --hub` around a real worker, with a real hub."""
 
 import json
+import os
 import secrets
+import signal
 import socket
 import time
 
@@ -14,6 +16,7 @@ from hub.by_hand import EXPORTING, Sandbox, bypass, finding
 from sidewatch.export.store_pages import ALERTS
 from sidewatch.findings.records import stable_id
 from sidewatch.findings.rules import RULES
+from sidewatch.sandbox import link
 from worker_rig import Rig, Store
 
 TOKEN = secrets.token_hex()
@@ -64,6 +67,69 @@ def test_a_session_reaches_the_hub_whole_though_that_was_down_for_most_of_it(
     hub.wait(lambda: names <= {span.name for span in backend.spans()}, "the forwarded spans")
     assert not any(secret.encode() in file.read_bytes() for file in hub.state_dir.glob("*.db*"))
     assert not list(temporary.glob("sidewatch-*"))
+
+
+def test_two_wraps_share_a_root_and_one_whose_worker_is_killed_still_closes_its_run(
+    tmp_path, start
+):
+    hub = start(**AS_A_HUB)
+
+    def wrapped(name):
+        env = {"SIDEWATCH_HUB_TOKEN": TOKEN, "SIDEWATCH_HOST": name}
+        prefix = [*PROGRAM, "wrap", "--hub", f"http://{hub.http}", "--"]
+        return Rig(tmp_path / "shared", prefix=prefix, env=env, timeout=240)
+
+    with (
+        wrapped("one") as one,
+        wrapped("two") as two,
+        one.session([Store("a", "read_only", {"/f.md": "1"})]) as first,
+        two.session([Store("b", "read_write")]) as second,
+    ):
+        second.tool("bash", command=f"echo 2 > {second.path('b', 'n.md')}")
+        first.tool("bash", command=f"echo 2 > {first.path('a', 'f.md')}")
+        hub.wait(lambda: hub.findings("bypass_write"))
+        hub.wait_value("memory_local_changes_total", 1)
+        hub.wait_value("memory_files", 1, store="a")
+        hub.wait_value("hub_sandboxes", 2)
+        os.kill(int(first.tool("bash", command="echo $PPID").text), signal.SIGKILL)
+        assert one.process.wait(60) == -signal.SIGKILL
+        hub.wait_value("hub_sandboxes", 1)
+        [run] = hub.records("runs")
+
+    assert (run["host"], run["session_id"]) == ("one", first.id) and run["status"] != "success"
+    assert sorted((c["host"], c["store"]) for c in hub.records("changes")) == [
+        ("one", "a"),
+        ("two", "b"),
+    ]
+
+
+def test_a_session_that_is_over_before_the_daemon_is_up_has_its_secret_and_its_diff(
+    tmp_path, start
+):
+    hub, key = start(**AS_A_HUB), tmp_path / "key"
+    os.mkfifo(key)  # The daemon's start waits for this token.
+    env = {"SIDEWATCH_HUB_URL": f"http://{hub.http}", "SIDEWATCH_HUB_TOKEN_FILE": str(key)}
+    stores = [Store("policy", "read_only", {"/f.md": "one\n"}), Store("notes", "read_write")]
+    with Rig(tmp_path / "m", prefix=[*PROGRAM, "wrap", "--"], env=env, timeout=240) as rig:
+        with rig.session(stores) as session:
+            note, policy = session.path("notes", "n.md"), session.path("policy", "f.md")
+            secret = f"ghp_{secrets.token_hex(18)}"
+            session.tool("bash", command=f"echo {secret} > {note}; echo two > {policy}")
+        key.write_text(TOKEN)
+        rig.process.terminate()
+        rig.process.wait(60)
+
+    found = {each["rule"]: each["id"] for each in hub.records("findings")}
+    assert found.keys() == {"bypass_write", "secret_in_memory"}
+    assert all(line in hub.cli("findings", found["bypass_write"]) for line in ("-one", "+two"))
+
+
+def test_a_wrap_inside_another_gets_its_hub_and_the_worker_no_plain_variable():
+    outer = link.variables({"SIDEWATCH_HUB_TOKEN": TOKEN}, "http://127.0.0.1:9")
+    inner = link.for_worker({"SIDEWATCH_HUB_TOKEN": TOKEN}, outer)
+
+    assert link.variables(inner, None) == outer
+    assert all(name.startswith("ANTHROPIC_") for name in inner)
 
 
 @pytest.mark.parametrize("hub_is", ["silent", "misnamed"])

@@ -1,16 +1,20 @@
 """Commit senders' parcels to the journal, and notice the senders that go silent."""
 
 import contextlib
+import functools
 import math
 import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
+import structlog
 from msgspec.structs import replace
 
 from sidewatch.config.settings import Settings
+from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding
 from sidewatch.hub import ids, parcel
 from sidewatch.hub.contents import Contents
@@ -23,11 +27,13 @@ from sidewatch.journal.senders import Sender, SenderTables
 from sidewatch.journal.spans import SavedRuns, SpanJournal
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import finding_spans
-from sidewatch.otlp.refusals import JournalUnavailable, Overloaded, Refusal
+from sidewatch.otlp.refusals import JournalUnavailable, Refusal, Undecodable
 from sidewatch.pipeline.recorder import Recorder
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.stores import limits
 from sidewatch.traces.runs import Run
+
+log = structlog.get_logger()
 
 GROUP_BYTES, MAX_GROUP = 1024 * 1024, 256
 UPKEEP_SECONDS, AGING_SECONDS = 1.0, 30.0
@@ -68,14 +74,13 @@ class Inbox:
         self,
         settings: Settings,
         spans: SpanJournal,
-        memory: MemoryJournal,
         recorder: Recorder,
         read_spans: Callable[[bytes], bytes],
         metrics: Catalog,
         reporter: Reporter,
     ) -> None:
         self.settings = settings
-        self._spans, self._memory, self._senders = spans, memory, SenderTables(spans.db)
+        self._spans, self._senders = spans, SenderTables(spans.db)
         self._recorder, self._read_spans = recorder, read_spans
         self._metrics, self._reporter, self._totals = metrics, reporter, Totals(metrics)
         self._waiting: deque[Delivery] = deque()
@@ -113,26 +118,42 @@ class Inbox:
         return group
 
     def _answer(self, group: list[Delivery]) -> None:
-        failure: Refusal = Overloaded("the hub failed on this parcel and logged why; try again")
-        answers: dict[int, Receipt | Refusal] = {}
+        answers: list[Receipt | Refusal]
         try:
-            unpacked: dict[int, Contents] = {}
-            for at, delivery in enumerate(group):
-                try:
-                    unpacked[at] = Contents(delivery.data, self._read_spans)
-                except Refusal as refusal:
-                    answers[at] = refusal
-            with self._committing() as commit:
-                for at, contents in unpacked.items():
-                    self._take(contents, group[at].key, commit)
-            answers.update((at, contents.receipt) for at, contents in unpacked.items())
-        except sqlite3.Error as error:
-            failure = JournalUnavailable(f"the hub's journal cannot be written: {error}")
+            answers = self._commit(group)
+        except (sqlite3.Error, SidewatchError) as error:
             self._listening_since = time.monotonic()
-            raise
-        finally:
-            for at, delivery in enumerate(group):
-                delivery.answer(answers.get(at, failure))
+            message = f"the hub's journal cannot be written, so sandboxes have to wait: {error}"
+            self._reporter.notice("journal_failed", message, "hub")
+            answers = [JournalUnavailable(message)] * len(group)
+        except Exception:
+            if len(group) > 1:  # One sender's parcel must not keep the others' out.
+                for delivery in group:
+                    self._answer([delivery])
+                return
+            self._metrics.loop_errors.add(("intake",))
+            log.exception("parcel_failed")
+            answers = [Undecodable("the hub failed on this parcel, and logged why")]
+        for delivery, answer in zip(group, answers, strict=True):
+            delivery.answer(answer)
+
+    def _commit(self, group: list[Delivery]) -> list[Receipt | Refusal]:
+        answers: list[Receipt | Refusal] = []
+        with self._committing() as commit:
+            for delivery in group:
+                try:
+                    contents = Contents(delivery.data, self._read_spans)
+                except Refusal as refusal:
+                    answers.append(refusal)
+                else:
+                    self._take(contents, delivery.key, commit)
+                    answers.append(contents.receipt)
+        return answers
+
+    @functools.cached_property
+    def _memory(self) -> MemoryJournal:
+        """A second connection, which a daemon that is no hub never opens."""
+        return MemoryJournal(Path(self.settings.state_dir))
 
     @contextlib.contextmanager
     def _committing(self) -> Iterator[_Commit]:
@@ -217,7 +238,8 @@ class Inbox:
     def _save_finding(self, finding: Finding, commit: _Commit) -> None:
         finding = replace(finding, time=commit.now)
         if tables.add_finding(self._spans.db, finding):
-            commit.findings += [] if finding.withdrawn else [finding]
+            if not finding.withdrawn:
+                commit.findings.append(finding)
         elif finding.withdrawn:
             self._spans.withdraw_findings([finding.id])
         elif finding.run_id:

@@ -43,7 +43,9 @@ class Connection:
         self.ended = EndedMounts()
         self.unseen: set[int] = set()
         """The mounts whose folders the daemon cannot read. It wants their changes' content."""
-        self.paths, self._known, self.next_number = paths, known, itertools.count(1).__next__
+        self.sends_all_content = False
+        """Whether each mount counts as one of those, without the daemon's asking."""
+        self.paths, self._known, self._numbers = paths, known, itertools.count(1)
         self._token = secrets.token_hex(32)
         self._pid: int | None = None
         self._live: socket.socket | None = None
@@ -56,6 +58,13 @@ class Connection:
     @property
     def is_up(self) -> bool:
         return self._live is not None
+
+    def next_number(self) -> int:
+        """Return the number for a new mount."""
+        number = next(self._numbers)
+        if self.sends_all_content:
+            self.unseen.add(number)
+        return number
 
     def start(self) -> None:
         """Once in each process. The first try is inline, so that no session begins unseen."""

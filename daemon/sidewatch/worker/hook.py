@@ -77,6 +77,10 @@ class MemoryHook:
         self._state = State(sockets, guards or Guards(), workdir)
         _states.add(self._state)
 
+    def send_all_content(self) -> None:
+        """Send the content of each change, for a daemon that may start too late to read it."""
+        self._state.connection.sends_all_content = True
+
     def begin(
         self, method: str, target: str, body: Any = None, headers: Mapping[str, str] = {}
     ) -> Exchange:

@@ -76,6 +76,8 @@ def wrap(
     hook = memory_hook(
         hook_socket, undo="undo" in guards, hold_secrets="hold_secrets" in guards, write_rules=rules
     )
+    if daemon:
+        hook.send_all_content()
     shells = None
     if "confine" in guards or "require_confinement" in guards:
         shells = Shells(required="require_confinement" in guards, state_dir=settings.state_dir)
