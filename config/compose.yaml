@@ -1,5 +1,5 @@
 # sidewatch, Prometheus, Alertmanager and Grafana beside a worker on one Linux host.
-# All use the host's network and listen on loopback only. See docs/deployment.md.
+# All use the host's network and listen on loopback only. See docs/containers.md.
 name: sidewatch
 
 x-service: &service

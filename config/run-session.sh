@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Run one work item in a container with a memory root of its own. One sidewatch on the host
-# watches them all, with memory.root = "/srv/agent-memory/*". See docs/deployment.md.
+# watches them all, with memory.root = "/srv/agent-memory/*". See docs/host.md.
 #
 # The poller calls this with the ANTHROPIC_* variables set and the work item's JSON on standard
 # input. Arguments go to `docker run`, before the image.

@@ -27,7 +27,7 @@ AS_DAEMON = "runuser -u sidewatch --"
 
 def from_the_manual(first_words):
     """The block of commands that begins so. The tests are root already."""
-    manual = (needs.REPOSITORY / "docs" / "deployment.md").read_text()
+    manual = (needs.REPOSITORY / "docs" / "host.md").read_text()
     [block] = re.findall(rf"```sh\n(sudo {re.escape(first_words)}.*?)```", manual, re.DOTALL)
     return "cd /source\n" + block.replace("sudo ", "")
 

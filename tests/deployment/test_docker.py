@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 
 import pytest
 
@@ -18,7 +19,7 @@ pytestmark = [pytest.mark.system, pytest.mark.xdist_group("docker")]
 WORKER_UID = 4242
 LANDLOCK = "Permission denied"
 CREDENTIALS = [f"--env=ANTHROPIC_{n}" for n in ("BASE_URL", "ENVIRONMENT_ID", "ENVIRONMENT_KEY")]
-MANUAL = (needs.REPOSITORY / "docs" / "deployment.md").read_text()
+MANUAL = (needs.REPOSITORY / "docs" / "containers.md").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +139,34 @@ def test_compose_runs_a_guarded_worker_beside_the_daemon(docker):
         with rig.session(stores()) as session:
             try_each_guard(session, LANDLOCK)
         assert_each_guard_reported(docker, "sidewatch-sidewatch-1")
+
+
+def test_a_sandbox_image_from_the_recipe_reaches_the_hub_of_compose(docker):
+    token = f"SIDEWATCH_HUB_TOKEN={secrets.token_hex()}"
+    compose, hub = (
+        f"env {token} docker-compose --file=config/hub/compose.yaml",
+        "sidewatch-hub-hub-1",
+    )
+    docker.run(f"{compose} up --detach --no-build --pull=never hub")
+    docker.run(
+        "printf 'FROM base\\nCOPY worker /usr/local/bin/' | docker build -t mine -f- agent-worker"
+    )
+    docker.run(
+        "docker build -f config/hub/sandbox.Dockerfile --build-arg SANDBOX_IMAGE=mine -t box ."
+    )
+    wait_until_healthy(docker, hub)
+    run = ["docker", "run", "--read-only", "--cap-drop=ALL", "--workdir=/work", *CREDENTIALS]
+    run += [f"--tmpfs={folder}:mode=1777,exec" for folder in ("/tmp", "/work", "/mnt")]
+    run += [f"--env={token}", f"--env=SIDEWATCH_HUB_URL=http://{HOST}:4318"]
+
+    with worker(docker, *run, "box", "worker") as rig, rig.session(stores()) as session:
+        try_each_guard(session, LANDLOCK)
+        assert_each_guard_reported(docker, hub)
+    # Alertmanager's image is not to be had here, so that check is the one that fails.
+    checks = docker.run(f"docker exec {hub} sidewatch doctor --canary --json || :").splitlines()
+    status = {each["check"]: each["status"] for each in map(json.loads, checks)}
+    assert [name for name in status if status[name] != "ok"] == ["alertmanager"], checks
+    assert status["canary"] == "ok"
 
 
 @pytest.mark.parametrize("is_wrapped", [False, True], ids=["plain", "wrapped-poller"])

@@ -59,12 +59,15 @@ def kubectl(tmp_path, stack):
 
 def test_the_folder_applies_to_a_bare_cluster_and_its_pods_meet_the_restricted_profile(kubectl):
     kubectl("apply", "--validate=strict", "--filename", MANIFESTS)
+    kubectl("apply", "--validate=strict", "--filename", MANIFESTS.parent / "hub/kubernetes.yaml")
 
-    deployments = json.loads(kubectl("get", "deployments", "--output=json"))["items"]
+    deployments = json.loads(kubectl("get", "deployments,statefulsets", "--output=json"))["items"]
     assert "agent-worker" in [each["metadata"]["name"] for each in deployments]
     for each in deployments:
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": each["metadata"]["name"]}}
         pod["spec"] = each["spec"]["template"]["spec"]
+        for claim in each["spec"].get("volumeClaimTemplates", ()):
+            pod["spec"]["volumes"].append({"name": claim["metadata"]["name"], "emptyDir": {}})
         kubectl("create", "--dry-run=server", "--filename=-", input=json.dumps(pod))
         pod["spec"]["hostPID"] = True
         with pytest.raises(AssertionError, match="violates PodSecurity"):
