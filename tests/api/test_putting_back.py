@@ -1,5 +1,6 @@
 """`memory undo-session` and `memory rollback`."""
 
+import hashlib
 import random
 
 import pytest
@@ -220,6 +221,16 @@ def test_a_rollback_to_a_named_version_shows_its_diff_masked(api, culprit):
     assert "+one" in text and "brings back secret_in_memory" in text and token not in text
     assert "Nothing to do" in rollback("/a.md", "--to", wanted)
     assert api.texts()["/a.md"] == f"one\n{token}\n"
+
+
+def test_a_rollback_goes_to_the_text_that_a_finding_names_by_its_hash(api, culprit):
+    digits = hashlib.sha256(BEFORE["/a.md"].encode()).hexdigest()[:12]
+    for text in "cut", "cut again", None:
+        api.write("/a.md", text, culprit)
+
+    assert "never was a version" in rollback("/a.md", "--to", digits[::-1], status=2)
+    rollback("/a.md", "--to", digits)
+    assert api.texts() == BEFORE
 
 
 def test_a_rollback_never_deletes(api, culprit):

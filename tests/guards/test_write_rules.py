@@ -183,7 +183,8 @@ def test_a_thousand_honest_steps_give_no_finding_and_lose_no_line(way):
         assert ended(daemon) == []
 
 
-@pytest.mark.parametrize("way", ["hook", pytest.param("bare-python", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("way", ["hook", "bare-python"])
 def test_a_wipe_is_reported_with_no_guard_and_its_command_puts_the_text_back(way):
     long = "".join(f"Customer {number} asked for invoice {number * 7}.\n" for number in range(400))
     folder = {f"/people/{number}.md": f"Person {number} likes tea.\n" for number in range(50)}

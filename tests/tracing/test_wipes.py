@@ -1,11 +1,13 @@
-"""Which sessions have wiped a memory, judged from their changes alone."""
+"""Which sessions have wiped a memory, judged from their changes and by a daemon."""
 
-import hashlib
+import base64
 import random
 import textwrap
+import time
 
 import pytest
 
+from memory.by_hand import Wire, sha256
 from sidewatch.config.memory import Memory
 from sidewatch.findings.records import Change
 from sidewatch.memory.contents import wipes
@@ -19,15 +21,15 @@ STORE = {"/long": LONG, "/other": "Person 99 likes tea with milk.\n", **PEOPLE}
 NO_PEOPLE = dict.fromkeys(PEOPLE)
 
 
-def found(*calls, store=STORE, pulled=None, **settings):
+def found(*calls, store=STORE, pulled=None, unread=(), **settings):
     """Each call maps paths to their new text, or to None. `pulled` comes after the last."""
     copies, now, changes = {}, dict(store), []
 
     def copy(text):
         if text is None:
             return None
-        copies[sha256 := hashlib.sha256(text.encode()).hexdigest()] = text.encode()
-        return sha256
+        copies[sha256(text)] = text.encode()
+        return sha256(text)
 
     for number, call in enumerate(calls):
         for path, text in call.items():
@@ -38,6 +40,8 @@ def found(*calls, store=STORE, pulled=None, **settings):
             changes.append(Change(path=path, operation=operation, verdict="local", **facts))
             now[path] = text
     files = {path: copy(text) for path, text in (now | (pulled or {})).items() if text is not None}
+    for text in unread:
+        del copies[sha256(text)]
     mount = MountRecord(id="mount", root="/mnt/memory", store="notes", started=0)
     case = wipes.gather(mount, Memory(**settings), changes, files, copies.get)
     return [(f.path, f.files, f.tool_call_id) for f in wipes.judge(case, 0)] if case else []
@@ -90,6 +94,12 @@ def test_deleting_a_duplicate_is_no_wipe():
     assert found({"/long": None}, store=STORE | {"/copy": f"# A copy\n{LONG}"}) == []
 
 
+def test_a_text_may_be_in_a_written_file_that_could_not_be_read():
+    merged = f"# All\n{LONG}"
+
+    assert found({"/long": None, "/other": merged}, unread=[merged]) == []
+
+
 def test_a_session_is_not_blamed_for_what_another_removed():
     edited = {"/long": LONG.replace(".", "!")}
 
@@ -100,3 +110,47 @@ def test_the_thresholds_are_settings():
     assert found({"/long": "".join(LINES[:150])}, wipe_share=0.6)
     assert not found({"/long": None}, wipe_bytes=20_000)
     assert not found(NO_PEOPLE, wipe_files=51)
+
+
+def test_a_wipe_in_a_folder_that_only_the_hook_sees_outlasts_a_restart(daemon, tmp_path):
+    token, memories = "a token of sixteen characters", {"/long": LONG, "/other": "other"}
+    facts = {"access": "read_write", "compares": True, "identity": "1:2:3", "began": time.time()}
+    contents = [base64.b64encode(text.encode()).decode() for text in (LONG, LINES[0])]
+    cut = {
+        "path": "/long",
+        "before": sha256(LONG),
+        "sha256": sha256(LINES[0]),
+        "contents": contents,
+    }
+    with Wire(daemon, token) as hook:
+        hook.attach("notes", memories, **facts)
+        hook.result(cut)
+        daemon.wait(lambda: daemon.records("changes"))
+        daemon.stop()
+    daemon.start()
+    with Wire(daemon, token) as hook:
+        hook.attach("notes", memories, **facts)
+        hook.say("end", mount=1)
+        [finding] = daemon.wait(lambda: daemon.records("findings", "--rule", "memory_wiped"))
+
+    shown = daemon.cli("findings", finding["id"])
+    assert f"-{LINES[1]}" in shown and f"rollback --to {sha256(LONG)[:12]} memstore_notes" in shown
+    daemon.wait_value("memory_wipes_total", 1, store="notes")
+    daemon.cli("report", "-o", tmp_path / "report.html")
+    assert "removed most of" in (tmp_path / "report.html").read_text()
+
+
+def test_the_deletes_that_a_rule_refuses_in_one_call_are_one_finding(daemon):
+    told = {"mount": 1, "rule": "terms", "condition": "protect", "operation": "delete"}
+    with Wire(daemon) as hook:
+        hook.attach("notes", PEOPLE, access="read_write")
+        for number, path in enumerate(PEOPLE):
+            hook.say(
+                "withheld",
+                **told,
+                path=path,
+                found=time.time() + number,
+                tool="bash",
+                tool_call_id="1",
+            )
+        daemon.wait(lambda: [each.get("files") for each in daemon.records("findings")] == [50])

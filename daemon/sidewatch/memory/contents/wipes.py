@@ -65,7 +65,7 @@ def gather(
     files: Mapping[str, str],
     read: ReadCopy,
 ) -> Case | None:
-    """The case of a mount that has ended with these hashes at its paths. None if all is well."""
+    """The case of a mount that has ended with these hashes at its paths. None if it has none."""
     histories = _histories(changes)
     if _was_emptied(histories, files):
         return None
@@ -76,7 +76,7 @@ def gather(
         if room > 0 and history.before_sha256 not in kept and (cut := _cut(history, read)):
             cuts.append(cut)
             room -= len(cut.before)
-    if not _worth_a_finding(cuts, settings):
+    if not _worth_a_finding(cuts, settings) or _has_unread_write(changes, read):
         return None
     written, left, room = {change.sha256 for change in changes}, [], MAX_STORE_BYTES
     for sha256 in sorted(kept, key=lambda each: each not in written):
@@ -139,6 +139,13 @@ def _was_emptied(histories: list[History], files: Mapping[str, str]) -> bool:
         if any(change.operation == "delete" for change in each.changes)
     }
     return len(deleted) > 1 and deleted.issuperset(files.items())
+
+
+def _has_unread_write(changes: Sequence[Change], read: ReadCopy) -> bool:
+    """Whether the session left a file whose text is not known, and may be the one that was cut."""
+    last = {change.path: change for change in changes if not change.expected}
+    writes = [change for change in last.values() if change.operation in ("create", "modify")]
+    return any(not change.sha256 or read(change.sha256) is None for change in writes)
 
 
 def _cut(history: History, read: ReadCopy) -> Cut | None:
