@@ -1,5 +1,5 @@
 # Put your own pager and ticket queue under `receivers`. If you merge this into a file of your own,
-# keep the grouping and the inhibition: they are what makes one bypass page once (docs/alerts.md).
+# keep the grouping and the inhibition: they are what makes one bypass page once (docs/alerting.md).
 templates: [alertmanager.tmpl]
 
 route:

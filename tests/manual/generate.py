@@ -46,6 +46,7 @@ write spans. The body also lists the memory roots. A missing root does not fail 
 
 ## Series
 
+- A name that ends in `_total` is a counter. The others are gauges, unless they say otherwise.
 - A metric has at most `metrics.max_series` label sets, or a few times that where a store or a \
 back end has several. Further ones share a series whose labels are all `{OVERFLOW}`, so counters \
 still add up.
@@ -60,26 +61,31 @@ is 1 at its first scrape.
 """
 
 
+def metric_row(family):
+    """One metric's row. Its type shows in its name or its buckets, as the introduction says."""
+    assert (family.kind == "counter") == family.name.endswith("_total"), family.name
+    labels = f"{{{', '.join(family.labels)}}}" if family.labels else ""
+    meaning = family.help
+    if family.kind == "histogram":
+        bounds = family.bounds
+        meaning += f" A histogram, with {len(bounds)} buckets from {bounds[0]} to {bounds[-1]}."
+    return f"| `{family.name}{labels}` | {meaning} |"
+
+
 def metrics_page():
     lines = [INTRODUCTION.rstrip()]
     for title, families in catalog.Catalog(1).sections.items():
-        lines += ["", f"## {title}", "", "| Metric | Type | Labels | Meaning |"]
-        lines.append("| --- | --- | --- | --- |")
-        for family in families:
-            labels = ", ".join(f"`{label}`" for label in family.labels)
-            meaning = family.help
-            if family.kind == "histogram":
-                meaning += f" Buckets: {', '.join(map(str, family.bounds))}."
-            lines.append(f"| `{family.name}` | {family.kind} | {labels} | {meaning} |")
+        lines += ["", f"## {title}", "", "| Metric and labels | Meaning |", "| --- | --- |"]
+        lines += map(metric_row, families)
     return "\n".join(lines) + "\n"
 
 
 def rules_table():
-    lines = ["| Rule | Severity | Meaning | Alert |", "| --- | --- | --- | --- |"]
+    lines = ["| Rule | Severity | Meaning |", "| --- | --- | --- |"]
     for rule in sorted(FORMS, key=lambda rule: rule.severity):
         name = rule.alert.name if isinstance(rule.alert, Alert) else rule.alert
-        link = f"[{name}](#{name.lower()})" if name else ""
-        lines.append(f"| `{rule.name}` | {rule.severity} | {rule.meaning} | {link} |")
+        link = f"[`{rule.name}`](alerts.md#{name.lower()})" if name else f"`{rule.name}`"
+        lines.append(f"| {link} | {rule.severity} | {rule.meaning} |")
     return "\n".join(lines) + "\n"
 
 
@@ -119,12 +125,12 @@ def filled(file, **parts):
 
 
 def files():
-    manual, rules = REPOSITORY / "docs/alerts.md", REPOSITORY / "config/prometheus/rules.yml"
+    alerts, findings = REPOSITORY / "docs/alerts.md", REPOSITORY / "docs/findings.md"
+    rules = REPOSITORY / "config/prometheus/rules.yml"
     return {
         REPOSITORY / "docs/metrics.md": metrics_page(),
-        manual: filled(
-            manual, pages=runbooks("critical"), tickets=runbooks("warning"), rules=rules_table()
-        ),
+        alerts: filled(alerts, pages=runbooks("critical"), tickets=runbooks("warning")),
+        findings: filled(findings, rules=rules_table()),
         rules: filled(rules, alerts="\n".join(map(prometheus_alert, alerting(*ALERTING)))),
     }
 

@@ -101,7 +101,8 @@ def test_the_runbooks_use_only_commands_options_and_settings_that_exist():
 
 
 def test_each_field_of_a_finding_is_listed():
-    fields = [name for names, _ in rows(section(ALERTS, "Fields")) for name in code(names)]
+    table = rows(section(DOCS / "findings.md", "Fields"))
+    fields = [name for names, _ in table for name in code(names)]
     assert sorted(fields) == sorted(Finding.__struct_fields__)
 
 
