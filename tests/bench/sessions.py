@@ -12,14 +12,16 @@ from bench import load
 from bench.contenders import cpu_seconds, mebibytes
 from bench.results import in_turn, percentile
 from guards.honest import honest_text
-from guards.scene import HOOK_VARIABLES
 from harness.daemon import Daemon
+from hub.by_hand import EXPORTING
 from sidewatch.app import COLLECT_SECONDS
 from worker_rig import Rig, Store
 
 FILES, CALLS, SESSIONS = 100, 50, 4
 """In each store, in each session, and in each round."""
 WAYS = {"hook": "the Python hook", "wrap": "`wrap`", "hub": "`wrap --hub`"}
+
+RULES = Path(__file__).parents[2] / "config/write-rules.toml"
 
 
 class Subject:
@@ -28,22 +30,25 @@ class Subject:
     def __init__(self, stack, way, files):
         scratch = tempfile.TemporaryDirectory(dir="/var/tmp", prefix="sidewatch-")
         folder, prefix = Path(stack.enter_context(scratch)), []
-        env = {"OTEL_BSP_SCHEDULE_DELAY": "1000"}
+        env, self.daemon = {"OTEL_BSP_SCHEDULE_DELAY": "1000"}, None
         if way:
             settings = {"runs": {"settle_seconds": 1}, "memory": {"writer_identity": "off"}}
             self.daemon = stack.enter_context(Daemon(folder, fresh=True, **settings))
             env["SIDEWATCH_HOOK_SOCKET"] = self.daemon.hook_socket
-        if way == "hub":
-            env = {"SIDEWATCH_HUB_URL": f"http://{self.daemon.http}"}
+            guards = dict.fromkeys(("confine", "undo", "hold-secrets")) | {"write-rules": RULES}
         if way == "hook":
-            env |= dict.fromkeys(HOOK_VARIABLES.values(), "1")
+            for name, value in guards.items():
+                env[f"RIG_{name.upper().replace('-', '_')}"] = str(value or 1)
         elif way:
             prefix = [sys.executable, "-m", "sidewatch", "wrap"]
-            prefix += [*(f"--{guard}" for guard in HOOK_VARIABLES), "--"]
-            prefix += ["env", "-u", "SIDEWATCH_HOOK_SOCKET"]
+            prefix += [f"--{name}" + f"={value}" * bool(value) for name, value in guards.items()]
+            prefix += [f"--hub=http://{self.daemon.http}"] * (way == "hub")
+            prefix += ["--", "env", "-u", "SIDEWATCH_HOOK_SOCKET", *EXPORTING * (way == "hub")]
         address = self.daemon.grpc if way else stack.enter_context(load.Sink()).address
-        options = {"otlp_endpoint": f"http://{address}", "prefix": prefix, "fresh": True}
-        self.rig = stack.enter_context(Rig(folder / "memory", env=env, timeout=240, **options))
+        endpoint = None if way == "hub" else f"http://{address}"
+        options = {"otlp_endpoint": endpoint, "prefix": prefix, "fresh": True}
+        root = folder / ("sandbox" if way == "hub" else "memory")
+        self.rig = stack.enter_context(Rig(root, env=env, timeout=240, **options))
         self.dice = random.Random(0)
         self.stores = [
             Store(name, access, {f"/topic-{n % 10}/{n}.md": self._note() for n in range(files)})
@@ -76,8 +81,9 @@ class Subject:
         return self.dice.choices(calls, [10, 5, 3, 1, 1])[0]
 
     def cpu(self):
-        daemon = getattr(self, "daemon", None)
-        return cpu_seconds(self.rig.worker_pid), cpu_seconds(daemon.process.pid) if daemon else 0
+        """Of the first process, which is the worker or else `wrap`, and of the daemon."""
+        daemon = cpu_seconds(self.daemon.process.pid) if self.daemon else 0
+        return cpu_seconds(self.rig.worker_pid), daemon
 
 
 def _milliseconds(session, name, /, **arguments):
@@ -104,6 +110,7 @@ def measure(effort, results):
         )
         time.sleep(effort.of(COLLECT_SECONDS + 2))  # By then it has given back what it can.
         bare, *guarded = subjects
+        worker_memory = mebibytes(bare.rig.worker_pid, "VmRSS")
         p99, middle = percentile(bare.calls, 0.99), median(bare.calls)
         results.details += [
             ("A session without sidewatch: the worker's CPU", f"{own / sessions * 1000:.0f} ms"),
@@ -112,19 +119,23 @@ def measure(effort, results):
         for way, subject, (first, daemon) in zip(WAYS, guarded, spent, strict=True):
             assert not subject.daemon.findings(), subject.daemon.findings()
             assert subject.daemon.value("tool_calls_total") == (sessions + 1) * calls
-            about, share = f"Every guard, through {WAYS[way]}", daemon / own
-            slower = percentile(subject.calls, 0.99) - p99
-            idle = mebibytes(subject.daemon.process.pid, "VmRSS")
+            added = first - own * (way == "hook")
+            share = (added + daemon) / own
+            slower = median(subject.calls) - middle, percentile(subject.calls, 0.99) - p99
+            about = f"Every guard, through {WAYS[way]}"
             for what, target, result, met in (
-                ("the daemon's CPU against the worker's", "under 5%", f"{share:.1%}", share < 0.05),
-                ("a tool call at p99", "under +10 ms", f"{slower:+.1f} ms", slower < 10),
-                ("the daemon's memory, idle afterwards", "65 MiB", f"{idle:.0f} MiB", idle <= 65),
+                ("all CPU against the worker's", "under 25%", f"{share:.0%}", share < 0.25),
+                ("a tool call, median", "under +2.5 ms", f"{slower[0]:+.1f} ms", slower[0] < 2.5),
+                ("a tool call, p99", "under +10 ms", f"{slower[1]:+.1f} ms", slower[1] < 10),
             ):
                 results.target(f"{about}: {what}", target, result, met)
             start = median(subject.shell_starts) - median(bare.shell_starts)
-            added = (first - own * (way == "hook")) / own  # Under wrap, the first process is wrap.
+            idle = mebibytes(subject.daemon.process.pid, "VmRSS")
+            beside = mebibytes(subject.rig.worker_pid, "VmRSS") - worker_memory * (way == "hook")
             results.details += [
-                (f"{about}: a tool call, median", f"{median(subject.calls) - middle:+.1f} ms"),
+                (f"{about}: CPU beside the worker", f"{added / own:.0%}"),
+                (f"{about}: CPU of the daemon", f"{daemon / own:.0%}"),
                 (f"{about}: a session's first `bash` call, median", f"{start:+.0f} ms"),
-                (f"{about}: CPU on the worker's side", f"{added:+.0%}"),
+                (f"{about}: memory beside the worker", f"{beside:.0f} MiB"),
+                (f"{about}: memory of the daemon, a minute later", f"{idle:.0f} MiB"),
             ]

@@ -94,7 +94,7 @@ def test_a_folder_put_in_the_place_of_a_store_is_guarded_too(daemon):
         shutil.rmtree(folder)
         copy.rename(folder)
         hook.result({"path": "/"})
-        hook.say("end", mount=1)
+        hook.say("end", mount=1, checked=True)
         hook.attach(mount=2)
         daemon.wait(daemon.findings)
         daemon.wait_value("memory_store_info", 1, access="read_only", evidence="manifest")
