@@ -31,7 +31,8 @@ def play(stage: Stage, narrate: Callable[[str], None]) -> None:
     direct: Any = (("grpc.enable_http_proxy", 0),)
     exporter = OTLPSpanExporter(stage.addresses["grpc"], insecure=True, channel_options=direct)
     provider.add_span_processor(BatchSpanProcessor(exporter))
-    hook, root = memory_hook(stage.hook_socket, undo=True), stage.root
+    root = stage.root
+    hook = memory_hook(stage.hook_socket, undo=True, workdir=root.with_name("workspace"))
 
     def found(rule: str) -> None:
         stage.wait_for(f"find {rule}", lambda: rule in [f["rule"] for f in stage.events("finding")])
