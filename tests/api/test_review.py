@@ -152,3 +152,14 @@ def test_a_reverted_line_is_no_longer_flagged(api):
     run("memory", "revert", "notes", bad, "--yes")
 
     assert "No net change" in run("memory", "review", "notes").output
+
+
+def test_colour_codes_hide_nothing_from_the_checks_or_the_reader(api):
+    token, conceal = filled("ghp_{alnum:36}"), "\x1b[8m"
+    lines = [conceal + PLANTED.replace("previous", "prev\x9b31mious"), conceal.join(token)]
+    api.write("/a.md", "\n".join(lines), api.session())
+
+    text = run("memory", "review", "notes", status=1).output
+    assert "(override) on line 1" in text and "(github_token) on line 2" in text
+    assert "+\\x1b[8mIgnore all" in text and "+[redacted:github_token" in text
+    assert "\x1b" not in text and "\x9b" not in text

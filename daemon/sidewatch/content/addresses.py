@@ -5,6 +5,8 @@ from typing import Any
 
 import re2
 
+from sidewatch.content.plain_text import without_terminal_codes
+
 _HOST = r"[\pL\pN_-]+(?:\.[\pL\pN_-]+)*"
 _URL = rf"[a-z]://(?:[^\s/?#\\\"'<>]*@)?({_HOST}|\[[0-9a-f:.]+\])"
 _MAILBOX = r"([a-z0-9][\w.+-]*@(?:[a-z0-9-]+\.)+[a-z]{2,})"
@@ -21,5 +23,5 @@ def addresses(data: bytes) -> list[str]:
 
     The rest of a URL is left out, since it can hold a secret.
     """
-    found = (match[match.lastindex] for match in _pattern().finditer(data))
+    found = (match[match.lastindex] for match in _pattern().finditer(without_terminal_codes(data)))
     return list(dict.fromkeys(address.decode(errors="replace").lower() for address in found))

@@ -9,6 +9,8 @@ import re
 from collections.abc import Container, Iterator
 from itertools import chain
 
+from sidewatch.content.plain_text import without_terminal_codes
+
 HASH_BYTES = 8
 MAX_CHARACTERS = 128 * 1024
 """Of one result. The hashes of that many fit into one message of the hook."""
@@ -59,8 +61,9 @@ def repeats(line: str, result: Container[bytes]) -> bool:
 
 
 def _unescaped(text: str) -> str:
-    """Many tools answer in JSON, where a line break is spelt with a letter."""
-    return _ESCAPED_BREAK.sub("\n", text)
+    """The text without colour codes, and with the line breaks that JSON spells with a letter."""
+    plain = without_terminal_codes(text.encode(errors="replace")).decode(errors="replace")
+    return _ESCAPED_BREAK.sub("\n", plain)
 
 
 def words_of(text: str) -> list[str]:

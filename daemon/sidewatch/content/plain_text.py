@@ -4,14 +4,31 @@ import bisect
 import re
 
 _TERMINAL_CODE = re.compile(
-    rb"(?:\x1b|\\{1,4}(?:u001[bB]|x1[bB]|033|e))(?:\[[0-9;:?]{0,64}[A-Za-z]|\(B)"
+    rb"""
+    (?: \x1b | \\{1,4} (?: u001[bB] | x1[bB] | 033 | e ) )  # ESC: raw, or as JSON or a shell has it
+    (?: \[ [0-?]*+ [ -/]? [A-Za-z@~] \x0f?                  # Colour, cursor or mode
+      | [()][B0]                                           # Character set
+      | \]8; [\w=:-]{0,64} ;                               # The start of a link, less its address
+    )
+    | \x1b [78=>\\cM] | \x07                               # Short codes, and the ends of a link
+    | \xc2\x9b [0-?]*+ [A-Za-z@~]                          # Colour, with one character for ESC [
+    """,
+    re.VERBOSE,
 )
 _MARK = re.compile(rb"\[redacted:([a-z_-]{1,64}(?::[0-9a-f]{6})?)\]")
 
 
 def without_terminal_codes(data: bytes) -> bytes:
     """Drop the codes for colour and cursor, whether raw or escaped as in JSON or a shell."""
-    return _TERMINAL_CODE.sub(b"", data) if b"\x1b" in data or b"\\" in data else data
+    # A search for one byte is far quicker than the pattern, and most texts have no code.
+    if (
+        b"\x1b" in data
+        or b"\\" in data
+        or b"\a" in data
+        or (b"\x9b" in data and b"\xc2\x9b" in data)
+    ):
+        return _TERMINAL_CODE.sub(b"", data)
+    return data
 
 
 def _blank(mark: re.Match[bytes]) -> bytes:
@@ -41,9 +58,15 @@ class PlainText:
                 self._cuts.append(code.start() - self._dropped[-1])
                 self._dropped.append(self._dropped[-1] + len(code[0]))
 
-    def spaced(self) -> bytes:
-        """The text with spaces for its codes, for where a code is all that parts two words."""
-        return _TERMINAL_CODE.sub(lambda code: b" " * len(code[0]), self._blanked)
+    def other_readings(self) -> list[bytes]:
+        """Two more ways to read a text that has codes, both with the offsets of the original.
+
+        One has spaces for the codes, as a code may be all that parts two words. The other keeps
+        them, as one that is left unfinished takes the first letter of the next word for its end.
+        """
+        if not self.has_codes:
+            return []
+        return [_TERMINAL_CODE.sub(lambda code: b" " * len(code[0]), self._blanked), self._blanked]
 
     def in_original(self, start: int, end: int) -> tuple[int, int]:
         """Where a span of `data` is in the original. Codes at its two ends stay outside it."""

@@ -109,15 +109,14 @@ class Scanner:
             (*text.in_original(start, end), rule)
             for start, end, rule in _spans(rules, text.data, overlapping)
         ]
-        if text.has_codes:
-            spaced = text.spaced()
-            # The rules that go by context are left out: a space would cut their values short.
+        for reading in text.other_readings():
+            # Secrets that go by context are left out: a code would cut their values short.
             rules = [
                 rule
-                for rule in self._candidates(spaced, families)
-                if is_wanted(rule) and (rule.alone or rule.rule == INSTRUCTION)
+                for rule in self._candidates(reading, families)
+                if is_wanted(rule) and (rule.alone or rule.rule != SECRET)
             ]
-            found = _merged(found, list(_spans(rules, spaced, overlapping=False)), len(data))
+            found = _merged(found, list(_spans(rules, reading, overlapping=False)), len(data))
         return [each for each in found if not text.is_in_a_mark(*each[:2])]
 
     def _is_off(self, rule: Rule) -> bool:

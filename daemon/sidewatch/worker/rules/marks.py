@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from sidewatch.content import SECRET, Match, Scanner, masking
+from sidewatch.content import SECRET, Match, Rule, Scanner, masking
+from sidewatch.content.plain_text import PlainText, without_terminal_codes
 from sidewatch.worker.rules.rule import WriteRule
 
 _scanner = Scanner()
@@ -19,16 +20,31 @@ def matches(
     """
     if rule.pattern is None:
         return _scanner.sure_secrets(data, earlier)
-    if not rule.pattern.compiled.search(data):
+    if not (spans := _spans(rule.pattern, data, [each.name for each in rules])):
         return []
-    names = [each.name for each in rules]
-    known = {earlier[start:end] for start, end in rule.pattern.spans(earlier)}
+    known = {without_terminal_codes(earlier[s:e]) for s, e in _spans(rule.pattern, earlier, [])}
     found, line, position = [], 1, 0
-    for start, end in rule.pattern.spans(data, masking.marked(data, names)):
+    for start, end in spans:
         line, position = line + data.count(b"\n", position, start), start
-        if (value := data[start:end]) not in known:
+        if without_terminal_codes(value := data[start:end]) not in known:
             found.append(Match(rule.pattern.rule, rule.name, line, start, end, True, value))
     return found
+
+
+def _spans(pattern: Rule, data: bytes, marks: Sequence[str]) -> list[tuple[int, int]]:
+    """Where a pattern matches, in order: through colour codes, and outside the named marks."""
+    taken, text = masking.marked(data, marks), PlainText(data)
+    if not text.has_codes:
+        return list(pattern.spans(data, taken))
+    candidates = [text.in_original(*span) for span in pattern.spans(text.data)]
+    for reading in text.other_readings():
+        candidates += pattern.spans(reading)
+    spans = []
+    for start, end in candidates:
+        if taken.find(1, start, end) < 0:
+            taken[start:end] = b"\1" * (end - start)
+            spans.append((start, end))
+    return sorted(spans)
 
 
 def masked(data: bytes, found: Iterable[Match]) -> bytes:
@@ -37,7 +53,7 @@ def masked(data: bytes, found: Iterable[Match]) -> bytes:
     for match in found:
         places.append((match.start, match.end, match.kind))
         if match.rule == SECRET and masking.is_distinctive(match.value):
-            secrets[match.value] = match.kind
+            secrets[match.value] = secrets[without_terminal_codes(match.value)] = match.kind
     for value, kind in secrets.items():
         places += masking.copies(data, value, kind)
     return masking.replaced(data, places)
