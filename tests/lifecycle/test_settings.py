@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from sidewatch.config import credentials, sources
+from sidewatch.config import credentials, fingerprints, sources
 from sidewatch.config.export import Forward
 from sidewatch.config.tables import Address
 from sidewatch.errors import SidewatchError
@@ -166,3 +166,14 @@ def test_an_address_is_read_as_it_is_written(text):
 
 def test_the_case_of_https_does_not_turn_tls_off():
     assert credentials.client_context(Forward(endpoint="HTTPS://127.0.0.1:1"))
+
+
+def test_a_key_file_gives_the_same_fingerprints_however_it_was_saved(load, tmp_path):
+    file, lines = tmp_path / "shared.key", ["a" * 64, "b" * 24]
+    settings = load(f'[content]\nkey_file = "{file}"')
+
+    def fingerprint(text):
+        file.write_bytes(text.encode())
+        return fingerprints.load(settings).of("digest")
+
+    assert fingerprint("\ufeff" + "\r\n".join([*lines, "", ""])) == fingerprint("\n".join(lines))

@@ -1,5 +1,6 @@
 """The key of fingerprints. Without it, a short password could be guessed from its fingerprint."""
 
+import codecs
 import hashlib
 import os
 import secrets
@@ -28,9 +29,10 @@ def load(settings: Settings) -> Fingerprints:
         if not (settings.content.key_file or (file.exists() and file.stat().st_size)):
             with open(file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as new:
                 print(secrets.token_hex(32), file=new)
-        key = file.read_bytes().strip()
+        key = file.read_bytes().removeprefix(codecs.BOM_UTF8).strip()
     except OSError as error:
         raise SidewatchError(f"cannot use {file} (content.key_file): {error.strerror}") from error
     if len(key) < MIN_KEY_BYTES:
         raise SidewatchError(f"{file} (content.key_file) must hold {MIN_KEY_BYTES} bytes or more")
-    return Fingerprints(key)
+    # Hosts must agree on a key that is text, whatever line ends an editor gave it.
+    return Fingerprints(key.replace(b"\r\n", b"\n") if key.isascii() else key)
