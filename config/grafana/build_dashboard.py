@@ -180,9 +180,8 @@ def rows() -> dict[str, list]:
                     f"min by (store, guard) ({last(stored('guard'))})", "holds"),
             graph("Writes stopped", "An agent that tries may have been told to. Totals since the"
                   " daemon began to count the store.", "short",
-                  {f"{{{{store}}}} {kind}": f"sum by (store) ({stored(name)})"
-                   for kind, name in (("by confinement", "blocked_writes_total"),
-                                      ("by a write rule", "held_writes_total"))}),
+                  {"{{store}} by confinement": f"sum by (store) ({stored('blocked_writes_total')})",
+                   "{{store}} by a write rule": totals("held_writes_total")}),
             graph("Shells not confined", "Sessions in which no mechanism held. The worker's log"
                   " says why.", "short",
                   {"sessions": f"sum({stored('confinement_failures_total')}) or {none}"}),
@@ -201,7 +200,7 @@ def rows() -> dict[str, list]:
                   {f"{{{{store}}}} {kind}": f"sum by (store) ({stored(name, NO_CANARY)})"
                    for kind, name in (
                       ("bypass", "bypass_writes_total"), ("unverified", "unverified_writes_total"),
-                      ("lost", "lost_files_total"), ("wiped", "wipes_total"))}),
+                      ("lost", "lost_files_total"))} | {"{{store}} wiped": totals("wipes_total")}),
         ],
         "Runs and cycles": [
             graph("Runs", "A worker's work item is unknown: its session's end is not visible.",
