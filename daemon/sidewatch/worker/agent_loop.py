@@ -1,4 +1,7 @@
-"""Context managers whose spans meet the convention by construction. Each is also `async with`."""
+"""Trace a hand-written agent loop, with context managers that also work with `async with`.
+
+Their spans always meet sidewatch's convention.
+"""
 
 import json
 from asyncio import CancelledError
@@ -28,7 +31,10 @@ def agent_run(
     failure_classes: Classes | None = None,
     tracer_provider: trace.TracerProvider | None = None,
 ) -> "Run":
-    """One execution of an agent. `failure_classes` maps your own exceptions to class names."""
+    """Return the context manager that traces one run of an agent.
+
+    `failure_classes` maps your own exceptions to class names.
+    """
     attributes = {
         "task.id": task_id if type(task_id) is int else str(task_id),
         "task.kind": kind,
@@ -121,6 +127,8 @@ class Step:
 
 
 class Run(Step):
+    """The root span of one agent's work on one task. It counts cycles and records the result."""
+
     def __init__(
         self,
         tracer: trace.Tracer,
@@ -133,7 +141,7 @@ class Run(Step):
         self._latest: Cycle | None = None
 
     def cycle(self, action_type: str | None = None) -> "Cycle":
-        """The next round. Entering it raises CycleBudgetExceeded if `max_cycles` are spent."""
+        """Return the next cycle. Entering it raises CycleBudgetExceeded past `max_cycles`."""
         return Cycle(self, action_type)
 
     @property
@@ -156,6 +164,8 @@ class Run(Step):
 
 
 class Cycle(Step):
+    """One round of a run: a model call, the tool calls that it asked for, and their results."""
+
     index: int
 
     def __init__(self, run: Run, action_type: str | None) -> None:
@@ -200,12 +210,14 @@ class Cycle(Step):
 
 
 class Plan(Step):
+    """The span of a cycle's model call."""
+
     def record(self, *, context: object = None, response: object = None) -> None:
         """Keep what was sent and what came back, for `sidewatch explain`. Neither is by default."""
         self._record({"plan.context": context, "plan.response": response})
 
     def usage(self, *, input: int, output: int, cache_read: int = 0, cache_write: int = 0) -> None:
-        """Token counts. `input` includes the cached ones."""
+        """Record the call's token counts. `input` includes the cached tokens."""
         counts = {"input_tokens": input, "output_tokens": output}
         cached = {"cache_read.input_tokens": cache_read, "cache_write.input_tokens": cache_write}
         counts |= {key: count for key, count in cached.items() if count}
@@ -213,8 +225,13 @@ class Plan(Step):
 
 
 class ToolCall(Step):
+    """The span of one tool call."""
+
     def record(self, *, arguments: object = None, result: object = None) -> None:
-        """Keep them for `sidewatch explain`. A repeated call is known as a loop only by both."""
+        """Keep the call's arguments and result, for `sidewatch explain`.
+
+        Both are needed to recognise a repeated call as a loop.
+        """
         self._record({"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": result})
 
 

@@ -13,17 +13,17 @@ from typing import Literal, NamedTuple
 
 from sidewatch.disk.folder import GONE, File, Folder
 from sidewatch.disk.layout import MARKER, is_temporary, parent_of
-from sidewatch.worker.served import Served, sha256_of
+from sidewatch.worker.served import ServedStore, sha256_of
 from sidewatch.worker.watches import Watches
 
 CTIME_SLACK = 0.05
-"""A change this soon after the last one may leave the file's times as they are."""
+"""Seconds after a change in which a further change may leave the file's times as they are."""
 LARGE_STORE = 1000
-"""With more files than this, only undo is worth a watch on each of them."""
+"""The most files of a store that get an inotify watch each, unless undo is on."""
 MAX_STRAYS = 20_000
 """The most new paths that one comparison takes. Later ones wait for the next."""
 SWEPT_FILES = 4
-"""How many files are hashed each time whatever their times say, which mmap need not move."""
+"""How many files each comparison hashes in turn, since a write by mmap may change no time."""
 
 _UNREADABLE = sha256_of(b"unreadable")
 
@@ -40,9 +40,11 @@ class Difference(NamedTuple):
 
 
 class _Seen(NamedTuple):
+    """What a path held at the last look."""
+
     sha256: bytes
     stamp: int
-    """Zero if the file was too fresh for its times to vouch for its content."""
+    """The file's stamp, or zero if it was too fresh for its times to vouch for its content."""
 
 
 class Comparison:
@@ -51,7 +53,7 @@ class Comparison:
     `strict` is for undo: permissions and stray folders count.
     """
 
-    def __init__(self, served: Served, is_read_only: bool, strict: bool) -> None:
+    def __init__(self, served: ServedStore, is_read_only: bool, strict: bool) -> None:
         self.modes: dict[str, int] = {}
         """The permissions that each file and folder was first seen with. Folders end in a slash."""
         self.was_whole = False
@@ -79,7 +81,7 @@ class Comparison:
     def differences(
         self, folder: Folder, thorough: bool = False, deletes: bool = True
     ) -> list[Difference]:
-        """What is new since the last call. `thorough` does not trust inotify's silence.
+        """Return what is new since the last call. `thorough` does not trust inotify's silence.
 
         Without `deletes` it finds nothing if a file is gone, since that may be the teardown.
         """
@@ -99,7 +101,7 @@ class Comparison:
         return found + self.examine(folder, sorted(paths - absent) + sorted(absent))
 
     def examine(self, folder: Folder, paths: Iterable[str]) -> list[Difference]:
-        """Look at these paths alone."""
+        """Return the differences at these paths, without a walk of the store."""
         found = []
         for path in paths:
             file = self._read(folder, path)
@@ -122,7 +124,7 @@ class Comparison:
                 self._take(path, file)
 
     def all_gone(self) -> list[Difference]:
-        """The store's folder has gone, with all that was in it."""
+        """Note that the store's folder has gone, and return a delete for each of its files."""
         gone = [Difference(p, "content", File("nothing"), s.sha256) for p, s in self._seen.items()]
         self._seen = dict.fromkeys(self._seen, _Seen(GONE, 0)) if self._is_read_only else {}
         self._changed, self.was_whole = set(self._seen), self._is_read_only
@@ -130,7 +132,7 @@ class Comparison:
         return [each for each in gone if each.before]
 
     def restored(self, path: str) -> None:
-        """The hook has put the newest version there, or removed what did not belong."""
+        """Note that undo has put the newest version at a path, or removed a stray file."""
         self._served.manifest.settle(path)
         self._changed.discard(path)
         self._seen.pop(path, None)
@@ -146,7 +148,10 @@ class Comparison:
         return set(swept)
 
     def _suspects(self, folder: Folder, found: list[Difference]) -> tuple[set[str], set[str]]:
-        """The paths that may have changed, and those not met. Faults of folders are `found`."""
+        """Walk the store, and return the paths that may have changed and those that are absent.
+
+        Differences of folders are added to `found`.
+        """
 
         def on_folder(path: str, fd: int) -> None:
             self._watches.add(fd)
@@ -180,7 +185,7 @@ class Comparison:
         return []
 
     def _read(self, folder: Folder, path: str) -> File | None:
-        """None where it cannot be told what is there, which is then not known to differ."""
+        """Return what a path holds, or None if it cannot be read and so is not known to differ."""
         modes = []
 
         def on_open(fd: int) -> None:
@@ -213,7 +218,7 @@ class Comparison:
         is_change = self._is_change(path, file)
         is_served = manifest.is_pull(path, file.sha256) or manifest.allows(path, file.sha256)
         if not (is_change or is_served or file.sha256 == before):
-            return None  # It is passing.
+            return None  # The worker is part of the way through a pull.
         manifest.note_on_disk(path, file.sha256)
         is_settled = time.time() - file.changed > CTIME_SLACK
         self._seen[path] = _Seen(file.sha256, file.stamp if is_settled else 0)

@@ -36,7 +36,11 @@ daemon_journals: set[str] = set()
 
 
 class Connection:
-    """Hold `lock` to change what `known` reports, until `flush` has sent the news of it."""
+    """The hook's socket to the daemon, with the thread that reopens it.
+
+    `known` gives the messages that a new connection must begin with. Whoever changes what it gives
+    must hold `lock` until `flush` has sent the news of that change.
+    """
 
     def __init__(self, paths: Sequence[str], known: Callable[[], Iterable[Message]]) -> None:
         self.lock = threading.RLock()
@@ -67,7 +71,10 @@ class Connection:
         return number
 
     def start(self) -> None:
-        """Once in each process. The first try is inline, so that no session begins unseen."""
+        """Connect, and start the thread that reconnects, unless this process has done so.
+
+        The first try is made at once, so that no session begins unseen.
+        """
         if self._pid == os.getpid():
             return
         # Forks of one process give their mounts the same numbers, so each needs its own token.
@@ -77,6 +84,7 @@ class Connection:
         threading.Thread(target=self._keep, args=[link], name="sidewatch-hook", daemon=True).start()
 
     def tell(self, *messages: Message) -> None:
+        """Queue messages for the next `flush`."""
         self._queued += messages
 
     def mount_ended(self, number: int, messages: list[Message]) -> None:
@@ -85,6 +93,7 @@ class Connection:
         self.ended.keep(number, messages)
 
     def flush(self) -> None:
+        """Send the queued messages. With no link they are dropped, as the next one replays them."""
         messages, self._queued = self._queued, []
         if self._backlog is not None:
             self._backlog += lines(messages)
@@ -97,13 +106,14 @@ class Connection:
                 self.reset()
 
     def reset(self) -> None:
-        """Tell the daemon that it may have missed something."""
+        """Close the link, by which the daemon knows that it may have missed something."""
         with self.lock, contextlib.suppress(OSError):
             link, self._live, self._backlog, self._queued = self._live, None, None, []
             if link:
                 link.shutdown(socket.SHUT_RDWR)
 
     def _keep(self, link: socket.socket | None) -> None:
+        """Listen on the link, and reopen it whenever it closes. This never returns."""
         while True:
             refusal = b""
             if link:
@@ -164,6 +174,7 @@ class Connection:
         daemon_journals.update(filter(None, [hook_socket.journal_of(pid)]))
 
     def _replay(self, link: socket.socket) -> None:
+        """Greet the daemon, send all that is known and what came meanwhile, and go live."""
         hello: Message = {"type": "hello", "version": VERSION, "token": self._token}
         with self.lock:
             hello |= {"forgotten": self.ended.forgotten}

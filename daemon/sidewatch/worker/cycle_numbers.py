@@ -31,7 +31,7 @@ class CycleNumbers:
     def __init__(self) -> None:
         self._recent: deque[_Cycle] = deque(maxlen=RECENT_CYCLES)
         self._awaits_answer = True
-        """A turn can only end well after a further request."""
+        """True if a turn that ends with an answer now must have had one more model request."""
 
     def request_started(self, request_id: str, at: float) -> int:
         unseen = (c for c in self._recent if not (c.request_id or c.has_end) and at <= c.first)

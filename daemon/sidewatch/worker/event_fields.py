@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from sidewatch.worker.calls import Json
+from sidewatch.worker.api_requests import Json
 from sidewatch.worker.messages import short
 
 MAX_SECONDS = 2**33

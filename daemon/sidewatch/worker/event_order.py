@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict, deque
 from typing import NamedTuple
 
-from sidewatch.worker.calls import Json
+from sidewatch.worker.api_requests import Json
 from sidewatch.worker.event_fields import call_id, seconds, word
 
 MAX_REMEMBERED_IDS = 4096
@@ -16,7 +16,7 @@ MAX_WAITING = 1000
 """The most events that wait for the end of a history, from the stream and from that history."""
 
 
-class Seen(NamedTuple):
+class TimedEvent(NamedTuple):
     """An event, and when it happened."""
 
     event: Json
@@ -39,21 +39,24 @@ class EventOrder:
         self._last_earlier = 0.0
         self._ids: OrderedDict[str, float] = OrderedDict()
         self._forgotten_until = 0.0
-        self._first_history: deque[Seen] = deque(maxlen=MAX_WAITING)
-        self._early: list[Seen] | None = None
+        self._first_history: deque[TimedEvent] = deque(maxlen=MAX_WAITING)
+        self._early: list[TimedEvent] | None = None
         """What the stream gave while the history was being read. A proxy sees both at once."""
 
     def stream_opened(self) -> None:
+        """Hold the stream's events back until the history, which comes next, has been read."""
         self._early = self._early or []
 
-    def streamed(self, event: Json) -> list[Seen]:
+    def streamed(self, event: Json) -> list[TimedEvent]:
+        """Take an event from the stream, and return those that are now due."""
         seen = _timed(event, is_live=True)
         if self._early is None:
             return [seen] if self._is_new(seen) else []
         self._early.append(seen)
         return self.release() if len(self._early) >= MAX_WAITING else []
 
-    def listed(self, events: list[Json], is_last_page: bool) -> list[Seen]:
+    def listed(self, events: list[Json], is_last_page: bool) -> list[TimedEvent]:
+        """Take a page of the history, and return the events that are now due."""
         timed = (_timed(event, is_live=False) for event in events)
         new = [seen for seen in timed if self._is_new(seen)]
         if self.earlier_work is None:
@@ -64,14 +67,14 @@ class EventOrder:
                 self.earlier_work = self._last_earlier
         return new + self.release() if is_last_page else new
 
-    def release(self) -> list[Seen]:
+    def release(self) -> list[TimedEvent]:
         """Stop waiting for the history, and return the events that were held back for it."""
         waiting = [*self._first_history, *filter(self._is_new, self._early or ())]
         self._first_history.clear()
         self._early = None
         return waiting
 
-    def _add_to_first_history(self, seen: Seen) -> None:
+    def _add_to_first_history(self, seen: TimedEvent) -> None:
         """Keep only what follows the last sign of an earlier work item, and its open calls."""
         history, is_old = self._first_history, seen.at < self.queued
         history.append(seen)
@@ -86,7 +89,7 @@ class EventOrder:
             return
         self._last_earlier = seen.at
 
-    def _is_new(self, seen: Seen) -> bool:
+    def _is_new(self, seen: TimedEvent) -> bool:
         if (key := word(seen.event, "id")) is None:
             return True
         if key in self._ids or (not seen.is_live and seen.at <= self._forgotten_until):
@@ -103,7 +106,7 @@ def ends_turn(event: Json) -> bool:
     return is_idle and word(event, "stop_reason", "type") != "requires_action"
 
 
-def _timed(event: Json, is_live: bool) -> Seen:
+def _timed(event: Json, is_live: bool) -> TimedEvent:
     now = time.time()
     at = seconds(event.get("processed_at")) or now
-    return Seen(event, str(event.get("type")), at, now if is_live else min(at, now), is_live)
+    return TimedEvent(event, str(event.get("type")), at, now if is_live else min(at, now), is_live)

@@ -11,13 +11,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sidewatch.worker.calls import Json
+from sidewatch.worker.api_requests import Json
 from sidewatch.worker.connection import log
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
-"""A larger event is skipped."""
+"""The largest event that is read. A larger one is skipped."""
 FRAMES_BEFORE_WARNING = 3
-"""The end of a turn alone has this many, so a worker that joins late still gets them."""
+"""How many frames must be unreadable, with none understood, before a warning is logged.
+
+The end of a turn alone has this many, so a worker that joins late still gets them.
+"""
 
 _KNOWN_TYPE = re.compile(r"(agent|session|span|system|user|workflow_run)\.|event_(start|delta)$")
 _ABOUT_THE_STREAM = (b"ping", b"error")

@@ -14,7 +14,10 @@ class CycleBudgetExceeded(Exception):
 
 
 def classify(error: BaseException, own: Classes) -> str:
-    """The user's classes come first. An error that has none takes that of what caused it."""
+    """Return the failure class of an error, or else that of what caused it.
+
+    The user's `own` classes come before the built-in ones.
+    """
     pending = [error]
     seen: set[int] = set()
     while pending and len(seen) < 100:

@@ -77,7 +77,10 @@ class StoreFolder:
 
 
 def set_folder_mode(parent: int, name: str, mode: int) -> None:
-    """Set it by descriptor, since chmod follows links. O_PATH opens one with no permissions."""
+    """Set the permissions of a folder in the open folder `parent`, without following a link.
+
+    chmod follows links, so it is given a descriptor. O_PATH opens a folder that has no permissions.
+    """
     with opened(name, os.O_PATH | DIRECTORY, parent) as folder:
         _check_same_mount(parent, folder)
         os.chmod(f"/proc/self/fd/{folder}", mode)

@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from sidewatch.hook_socket import default_sockets
-from sidewatch.worker.calls import Call
-from sidewatch.worker.exchange import Exchange, State
+from sidewatch.worker.api_requests import ApiRequest
+from sidewatch.worker.exchange import Exchange, HookState
 from sidewatch.worker.messages import short
-from sidewatch.worker.mounts import Guards
+from sidewatch.worker.mounts import GuardOptions
 from sidewatch.worker.rules.rule import SECRETS, WriteRule
 
 Response = TypeVar("Response")
 
-_states: "weakref.WeakSet[State]" = weakref.WeakSet()
+_states: "weakref.WeakSet[HookState]" = weakref.WeakSet()
 
 
 def memory_hook(
@@ -26,7 +26,9 @@ def memory_hook(
     write_rules: str | os.PathLike[str] | None = None,
     workdir: str | os.PathLike[str] | None = None,
 ) -> "MemoryHook":
-    """Use as `AsyncAnthropic(middleware=[memory_hook()])`.
+    """Return the middleware that tells the daemon what a worker does, and runs the guards.
+
+    Use it as `AsyncAnthropic(middleware=[memory_hook()])`.
 
     With no guard it only observes. It sends ids, access modes, paths and hashes, and never a
     credential. Of content it sends pieces of tool calls' arguments and errors, a change that
@@ -49,7 +51,7 @@ def memory_hook(
         from sidewatch.worker.rules import file  # Few workers need its libraries.
 
         rules += file.load(write_rules)
-    return MemoryHook(sockets, Guards(undo, rules), os.fspath(workdir) if workdir else None)
+    return MemoryHook(sockets, GuardOptions(undo, rules), os.fspath(workdir) if workdir else None)
 
 
 def report_confinement(session_id: str, mechanism: str) -> None:
@@ -65,16 +67,19 @@ def report_confinement(session_id: str, mechanism: str) -> None:
 
 def wants_body(method: str, target: str) -> bool:
     """Whether `MemoryHook.begin` needs this request's body."""
-    return Call.parse(method, target).wants_body
+    return ApiRequest.parse(method, target).wants_body
 
 
 class MemoryHook:
     """Follows the requests of one worker: as middleware, or through `begin` for a proxy."""
 
     def __init__(
-        self, sockets: tuple[str, ...], guards: Guards | None = None, workdir: str | None = None
+        self,
+        sockets: tuple[str, ...],
+        guards: GuardOptions | None = None,
+        workdir: str | None = None,
     ) -> None:
-        self._state = State(sockets, guards or Guards(), workdir)
+        self._state = HookState(sockets, guards or GuardOptions(), workdir)
         _states.add(self._state)
 
     def send_all_content(self) -> None:
@@ -84,14 +89,14 @@ class MemoryHook:
     def begin(
         self, method: str, target: str, body: Any = None, headers: Mapping[str, str] = {}
     ) -> Exchange:
-        """For a proxy, before it passes a request on. Any thread may call this."""
-        return self._begin(lambda: Call.parse(method, target, body, headers))
+        """Take in a request that a proxy is about to pass on. Any thread may call this."""
+        return self._begin(lambda: ApiRequest.parse(method, target, body, headers))
 
     async def __call__(
         self, request: Any, call_next: Callable[[Any], Awaitable[Response]]
     ) -> Response:
         exchange = self._begin(
-            lambda: Call.parse(
+            lambda: ApiRequest.parse(
                 request.method,
                 str(request.url),
                 request.json,
@@ -114,7 +119,7 @@ class MemoryHook:
         await self._read(exchange, response)
         return response
 
-    def _begin(self, parse: Callable[[], Call]) -> Exchange:
+    def _begin(self, parse: Callable[[], ApiRequest]) -> Exchange:
         exchange = Exchange(self._state)
         with self._state.guarded():
             exchange.begin(parse())
@@ -124,7 +129,7 @@ class MemoryHook:
         answer, status = None, getattr(response, "status_code", 200)
         exchange.answer_begins(status)
         if exchange.wants_answer:
-            # An empty poll, a proxy's error page, or a body that the worker cannot read either.
+            # An empty poll has no JSON, nor has a proxy's error page or a broken body.
             with contextlib.suppress(Exception):
                 answer = await response.json()
         exchange.answered(status, answer)

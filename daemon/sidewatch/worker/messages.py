@@ -7,11 +7,12 @@ from typing import Any
 Message = dict[str, Any]
 
 PATHS_PER_LINE = 100
-"""A line may have 1 MiB, and a path of 1,024 bytes can take six times that as JSON."""
+"""The most paths in one message. A line may have 1 MiB, and a path up to 6 KiB as JSON."""
 MAX_NAME, MAX_PATH = 200, 4096
 
 
 def lines(messages: Iterable[Message]) -> bytes:
+    """Encode messages for the socket, as one line of JSON each."""
     return "".join(json.dumps(m, separators=(",", ":")) + "\n" for m in messages).encode()
 
 
@@ -22,7 +23,7 @@ def in_parts(message: Message, field: str, items: list[Any]) -> list[Message]:
 
 
 def spelt(path: str) -> str:
-    """The daemon takes only Unicode, and a file's name need not be. It shows `\\xff` too."""
+    """Return a path as valid Unicode, which the daemon needs. A stray byte becomes `\\xff`."""
     try:
         return path.encode(errors="surrogateescape").decode(errors="backslashreplace")[:MAX_PATH]
     except UnicodeEncodeError:  # Half of a surrogate pair, from a JavaScript worker.
@@ -30,11 +31,11 @@ def spelt(path: str) -> str:
 
 
 def quoted(path: str) -> str:
-    """A path for a line to the agent. The agent chose the name, which must not end that line."""
+    """Quote a path for a line to the agent or the log, so that no name can end that line."""
     return json.dumps(spelt(path), ensure_ascii=not spelt(path).isprintable())
 
 
 def short(name: object) -> str:
-    """A name or a reason, cut between words: the daemon could not mask half of a secret."""
+    """Cut a name or a reason to MAX_NAME, between words: half of a secret could not be masked."""
     text = spelt(str(name))
     return text if len(text) <= MAX_NAME else text[:MAX_NAME].rpartition(" ")[0] + "…"

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from sidewatch.disk.folder import GONE, Folder
 from sidewatch.disk.layout import MARKER, is_plain
 from sidewatch.worker import fallback
-from sidewatch.worker.calls import Call, Json
+from sidewatch.worker.api_requests import ApiRequest, Json
+from sidewatch.worker.bounds import drop_oldest
 from sidewatch.worker.connection import Connection
 from sidewatch.worker.folder import StoreFolder
 from sidewatch.worker.messages import Message, in_parts, spelt
 from sidewatch.worker.observer import Observer
 from sidewatch.worker.rules.rule import SECRETS, WriteRule
-from sidewatch.worker.served import Served, encoded, sha256_of
+from sidewatch.worker.served import ServedStore, encoded, sha256_of
 from sidewatch.worker.undo import leftovers
 from sidewatch.worker.uploads import Uploads
 
@@ -23,7 +24,7 @@ MAX_NOTES = 2000
 """The most reads, blocked writes and held ones that are kept for a daemon that was away."""
 
 
-class Guards(NamedTuple):
+class GuardOptions(NamedTuple):
     """The guards that a hook was asked for."""
 
     undo: bool = False
@@ -31,24 +32,30 @@ class Guards(NamedTuple):
     """The user's write rules, and the built-in one if secrets are held."""
 
     def rules_for(self, *names: str | None) -> list[WriteRule]:
-        """Those for the store with this name, folder or id."""
+        """Return the write rules that cover the store with this name, folder or id."""
         return [rule for rule in self.rules if rule.covers_store(filter(None, names))]
 
 
 class _Listing(NamedTuple):
+    """A listing that has more pages: when it began, and the known paths that it has not shown."""
+
     began: float
     unlisted: set[str]
 
 
-class Mount:
-    """One store of one work item. If its folder is replaced, it tells of that as a new mount."""
+class FollowedMount:
+    """One store during one work item, as the hook follows it.
+
+    It takes in the worker's requests about the store, has the folder compared, and tells the daemon
+    of both. If the folder is replaced, the daemon hears of that as a new mount.
+    """
 
     def __init__(
         self,
         disk: StoreFolder,
         facts: Message,
         connection: Connection,
-        guards: Guards,
+        guards: GuardOptions,
         workdir: str,
     ) -> None:
         self.disk, self._facts, self._connection = disk, facts, connection
@@ -58,13 +65,13 @@ class Mount:
         if not self.is_read_only:
             self.rules = guards.rules_for(facts["name"], disk.name, facts["store_id"])
             self._guards = _described(self.rules)
-        self.served = Served(for_guard=bool(self._guards))
+        self.served = ServedStore(for_guard=bool(self._guards))
         undo_in = workdir if "undo" in self._guards else None
         self.observer = Observer(disk, self.served, self.is_read_only, undo_in)
         self.is_shared = False
-        """Another session has the same store, and a request does not say whose it is."""
+        """True if another session has the same store, and requests do not say whose they are."""
         self.is_lost = False
-        """The hook could not follow an answer about this store, so it compares it no more."""
+        """True if an answer about this store could not be followed. It is compared no more."""
         self._claims, self._is_wiped = guards.undo, False
         self._claim: int | None = None
         self._paths_by_id: dict[str, str] = {}
@@ -78,7 +85,7 @@ class Mount:
         self._attach()
 
     def known(self) -> list[Message]:
-        """All that a daemon must hear of it, in order."""
+        """Return all the messages about this mount that a new connection needs, in order."""
         files = [(path, sha256.hex() or None) for path, sha256 in self.served.manifest.history()]
         messages = [
             {"type": "attach", **self._facts},
@@ -87,9 +94,11 @@ class Mount:
             *self._uploads.known(),
             *self.observer.known(),
             *self._notes.values(),
-            *filter(None, [self._size]),
-            *[{"type": "lost"}] * self.is_lost,
         ]
+        if self._size:
+            messages.append(self._size)
+        if self.is_lost:
+            messages.append({"type": "lost"})
         return [message | {"mount": self._number} for message in messages]
 
     @property
@@ -112,15 +121,15 @@ class Mount:
         self.is_lost = True
         self._tell({"type": "lost"})
 
-    def listed(self, call: Call, memories: list[Json], next_page: str | None) -> None:
-        """One page of an unfiltered listing. Only the last one can show that a memory is gone."""
-        page, full, served = call.query.get("page") or None, call.is_download, self.served
+    def listed(self, request: ApiRequest, memories: list[Json], next_page: str | None) -> None:
+        """Take in a page of an unfiltered listing. Only the last shows that a memory is gone."""
+        page, full, served = request.query.get("page") or None, request.is_download, self.served
         if page is None:
             if len(self._listings) >= MAX_OPEN_LISTINGS:
                 self._listings.clear()
             # The listing may be older than a memory that came while it was on its way.
-            older = {path for path, v in served.on_server.items() if v.time <= call.began}
-            self._listings[None] = _Listing(call.began, older)
+            older = {path for path, v in served.on_server.items() if v.time <= request.began}
+            self._listings[None] = _Listing(request.began, older)
         for memory in memories:
             path, sha256 = memory["path"], memory["content_sha256"]
             self._paths_by_id[memory["id"]] = path
@@ -142,6 +151,7 @@ class Mount:
         self._tell_size()
 
     def retrieved(self, memory: Json, calls: list[Message]) -> None:
+        """Take in a memory that the worker has fetched, after a look at the file it replaces."""
         # A worker writes to the path that was listed, also if the memory was renamed since.
         path: str = self._paths_by_id.get(memory["id"]) or memory["path"]
         if is_plain(path) and (folder := self._folder_in_use()) and self.is_in_place:
@@ -154,26 +164,26 @@ class Mount:
         self.served.note(path, bytes.fromhex(sha256), _bytes(content) or b"")
         self._tell(self._uploads.uploaded(path, sha256))
 
-    def deleted(self, call: Call) -> None:
+    def deleted(self, request: ApiRequest) -> None:
         if not self.is_read_only:
-            self._forget(self.path_of(call))
+            self._forget(self.path_of(request))
 
-    def refused(self, call: Call, reason: str) -> None:
-        if upload := self._upload(call):
+    def refused(self, request: ApiRequest, reason: str) -> None:
+        if upload := self._upload(request):
             self._tell(self._uploads.refused(*upload, reason))
 
-    def unanswered(self, call: Call) -> None:
-        if upload := self._upload(call):
-            self.served.keep(_bytes(call.body["content"]) or b"")
+    def unanswered(self, request: ApiRequest) -> None:
+        if upload := self._upload(request):
+            self.served.keep(_bytes(request.body["content"]) or b"")
             self._tell(self._uploads.unanswered(*upload))
 
-    def path_of(self, call: Call) -> str:
+    def path_of(self, request: ApiRequest) -> str:
         """The path of the memory that a request writes or deletes. Empty if that is not known."""
-        return str((call.body or {}).get("path") or self.path_before(call))
+        return str((request.body or {}).get("path") or self.path_before(request))
 
-    def path_before(self, call: Call) -> str:
+    def path_before(self, request: ApiRequest) -> str:
         """The path that the memory has now, if a request names one by its id."""
-        return self._paths_by_id.get("".join(call.route[3:]), "")
+        return self._paths_by_id.get("".join(request.route[3:]), "")
 
     def check_between_calls(self, calls: list[Message]) -> None:
         """Compare the store at a sync, unless a running call may be half-way through a write."""
@@ -181,6 +191,7 @@ class Mount:
             self.check(calls)
 
     def before_call(self, is_alone: bool) -> None:
+        """Note that a tool call begins. If no other runs, undo what was written since the last."""
         observer = self.observer
         observer.has_run_tools = observer.is_stale = True
         if (folder := self.disk.find()) and self.is_in_place:
@@ -200,8 +211,7 @@ class Mount:
         if key not in self._notes:
             self._notes[key] = {"type": kind, **fields}
             self._tell(self._notes[key])
-            if len(self._notes) > MAX_NOTES:
-                del self._notes[next(iter(self._notes))]
+            drop_oldest(self._notes, MAX_NOTES)
 
     def has_noted(self, key: object) -> bool:
         return key in self._notes
@@ -266,10 +276,9 @@ class Mount:
 
     def _folder_in_use(self) -> Folder | None:
         """The folder, if it has its marker. Without that, a sync may be part of a teardown."""
-        is_in_use = not (self.is_shared or self.is_lost) and os.path.lexists(
-            self.disk.path + MARKER
-        )
-        return self.disk.find() if is_in_use else None
+        if self.is_shared or self.is_lost or not os.path.lexists(self.disk.path + MARKER):
+            return None
+        return self.disk.find()
 
     def _adopted(self, memories: list[Json]) -> list[Json]:
         """The listed versions that a change left on disk. A worker does not fetch those."""
@@ -290,13 +299,11 @@ class Mount:
         self._announce(files)
 
     def _announce(self, files: list[tuple[str, bytes]]) -> None:
-        files = [
-            each for each in files if is_plain(each[0]) and each[0] != MARKER
-        ]  # As workers do.
+        """Allow these versions on disk, and tell the daemon. Workers write only plain paths."""
+        files = [(path, sha256) for path, sha256 in files if is_plain(path) and path != MARKER]
+        is_certain = bool(self.observer.undo) and not self.is_shared
         for path, sha256 in files:
-            self.served.announce(
-                path, sha256, is_certain=bool(self.observer.undo) and not self.is_shared
-            )
+            self.served.announce(path, sha256, is_certain)
         spelt_files = [(path, sha256.hex() or None) for path, sha256 in files]
         self._tell(*in_parts({"type": "fetched"}, "files", spelt_files))
 
@@ -305,8 +312,8 @@ class Mount:
         self._uploads.taken.pop(path, None)
         return self.served.forget(path)
 
-    def _upload(self, call: Call) -> tuple[str, str] | None:
-        path, content = self.path_of(call), _bytes(call.body.get("content"))
+    def _upload(self, request: ApiRequest) -> tuple[str, str] | None:
+        path, content = self.path_of(request), _bytes(request.body.get("content"))
         if content is None or not path.startswith("/"):
             return None
         return spelt(path), sha256_of(content).hex()

@@ -6,10 +6,11 @@ from collections import deque
 
 from sidewatch.disk.folder import MAX_DEPTH, File, Folder
 from sidewatch.disk.layout import WHOLE_STORE
+from sidewatch.worker.bounds import drop_oldest
 from sidewatch.worker.comparison import CTIME_SLACK, Comparison, Difference
 from sidewatch.worker.folder import StoreFolder
 from sidewatch.worker.messages import Message, short, spelt
-from sidewatch.worker.served import Served
+from sidewatch.worker.served import ServedStore
 from sidewatch.worker.undo.repair import Undo
 
 MAX_CHANGES = 1000
@@ -24,7 +25,7 @@ class Observer:
     """Finds the changes to one store. Each method returns the messages that tell of them."""
 
     def __init__(
-        self, disk: StoreFolder, served: Served, is_read_only: bool, undo_in: str | None
+        self, disk: StoreFolder, served: ServedStore, is_read_only: bool, undo_in: str | None
     ) -> None:
         """`undo_in` is the workdir, if changes are to be undone."""
         self.comparison = Comparison(served, is_read_only, strict=undo_in is not None)
@@ -48,7 +49,7 @@ class Observer:
         return [message for messages in self._kept for message in messages]
 
     def start_over(self) -> None:
-        """The store has another folder, which is another mount."""
+        """Forget the kept messages, when a new folder makes the store a new mount."""
         self._kept.clear()
         self._dropped_some = False
 
@@ -81,7 +82,7 @@ class Observer:
         return self._report(found, calls)
 
     def note_wipe(self, calls: list[Message]) -> list[Message]:
-        """The store's folder is gone, or another is in its place."""
+        """Report that the store's folder is gone, or that another is in its place."""
         gone, self.is_stale = self.comparison.all_gone(), False
         return self._report(gone, calls, is_wipe=True) if self._is_read_only else []
 
@@ -94,8 +95,7 @@ class Observer:
             is_wipe |= not self.comparison.has_memories
         if self._is_read_only:
             self.written |= {d.path: d.file for d in told[:MAX_CHANGES] if d.kind == "content"}
-            while len(self.written) > MAX_CHANGES:
-                del self.written[next(iter(self.written))]
+            drop_oldest(self.written, MAX_CHANGES)
         wrong = [each for each in differences if each.kind != "served"]
         failures = self.undo.repair(wrong) if self.undo and wrong else {}
         if is_wipe:

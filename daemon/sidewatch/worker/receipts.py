@@ -15,9 +15,11 @@ _NEWS = ("changed", "blocked", "held", "withheld", "refused", "unanswered")
 
 @dataclass
 class _Ended:
+    """The encoded messages of one mount that has ended."""
+
     opening: bytes
     manifest: bytes
-    """The bulk, and the part that no finding depends on."""
+    """The `fetched` messages. They go first, being large and needed by no finding."""
     rest: bytes
     has_news: bool
 
@@ -66,7 +68,7 @@ class StoppedLogs:
 
     def __init__(self) -> None:
         self._logs: deque[tuple[list[Message], int]] = deque()
-        """The messages of each, and their size."""
+        """The messages of each work item, and their size in bytes."""
         self._bytes = 0
 
     def keep(self, messages: list[Message]) -> None:

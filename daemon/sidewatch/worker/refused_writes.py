@@ -22,6 +22,8 @@ _CD = re.compile(r"""(?:^|[;&|(\s])cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|)]+))""")
 
 
 class RefusedWrites:
+    """Reads one session's shell output for refused writes, and follows the shell's `cd`."""
+
     def __init__(self, workdir: str) -> None:
         self._folder = workdir
         """Where the shell probably is. It lasts from one call to the next."""
@@ -50,20 +52,19 @@ def not_from_notes(errors: Iterable[str], folders: Iterable[StoreFolder]) -> set
                 if not left:
                     return left
                 with contextlib.suppress(OSError):
-                    if data := folder.read(
-                        os.path.join(parent, name).removeprefix(folder.path)
-                    ).data:
+                    path = os.path.join(parent, name).removeprefix(folder.path)
+                    if data := folder.read(path).data:
                         left = {error for error in left if encoded(error) not in data}
     return left
 
 
 def _is_run(name: str, command: str) -> bool:
-    """Memories are not executable, so running one gives the same error."""
+    """Whether the command runs this file. Running a memory gives the same error as a write."""
     return bool(re.search(rf"(^|[;&|(\n])\s*['\"]?{re.escape(name)}", command))
 
 
 def _unquoted(line: str) -> list[str]:
-    """As in `bash: line 1: NAME: Permission denied`, or `sh: cannot create NAME: ...`."""
+    """Return the path in an error with no quotes, like `sh: cannot create NAME: ...`."""
     _, *middle = _REFUSAL.split(line)[0].split(": ")
     if not middle:
         return []

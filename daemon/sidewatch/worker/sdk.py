@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 import anthropic
 import httpx2
 
-from sidewatch.worker.calls import Json
+from sidewatch.worker.api_requests import Json
 
 
 def bad_request(request: anthropic.APIRequest, body: Json) -> anthropic.BadRequestError:

@@ -36,7 +36,7 @@ class Version(NamedTuple):
     """When the worker learnt of it, on the monotonic clock."""
 
 
-class Served:
+class ServedStore:
     """The manifest of one mount, the server's last version of each memory, and their contents.
 
     For a guard, contents past a few MiB move to a temporary file that has no name. Without one
@@ -54,7 +54,7 @@ class Served:
         self.pulled_at: dict[str, float] = {}
         """When each version was announced that the worker is expected to write or remove."""
         self.folders: set[str] = {""}
-        """All that ever held a memory. Workers leave empty ones behind."""
+        """Every folder that ever held a memory. Workers leave empty ones behind."""
         self._places: dict[bytes, tuple[int, int]] = {}
         self._file = tempfile.SpooledTemporaryFile(COPIES_IN_MEMORY_BYTES)  # noqa: SIM115
         self._room = MAX_COPIES_BYTES if for_guard else COPIES_IN_MEMORY_BYTES
@@ -97,8 +97,10 @@ class Served:
         return found + [(path, each[-1]) for path, each in unsent.items() if each[-1] in hashes]
 
     def announce(self, path: str, sha256: bytes, is_certain: bool) -> None:
-        """Allow a version on disk. If it is not certain to be meant for this mount, it is never
-        written in the worker's place."""
+        """Allow a version on disk.
+
+        Undo writes it in the worker's place only if it `is_certain` to be meant for this mount.
+        """
         self.manifest.announce(path, sha256)
         if is_certain:
             self.pulled_at[path] = time.monotonic()
@@ -108,6 +110,7 @@ class Served:
             self.folders.add(path)
 
     def keep(self, content: bytes) -> None:
+        """Keep a copy of this content, if there is room."""
         if len(content) > self._room or (sha256 := sha256_of(content)) in self._places:
             return
         try:

@@ -14,21 +14,22 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
-from sidewatch.worker.calls import Json
+from sidewatch.worker.api_requests import Json
+from sidewatch.worker.bounds import drop_oldest
 from sidewatch.worker.connection import log
 from sidewatch.worker.cycle_numbers import CycleNumbers
 from sidewatch.worker.event_fields import call_id, result_text, usage, word
-from sidewatch.worker.event_order import EventOrder, Seen, ends_turn
+from sidewatch.worker.event_order import EventOrder, TimedEvent, ends_turn
 from sidewatch.worker.messages import Message, short
 
 MAX_ENTRIES, MAX_TEXT_CHARACTERS = 8192, 512 * 1024
 """What is kept for a daemon that was away. The oldest go first, and an entry outlasts its text."""
 MAX_OPEN_CALLS, MAX_RUNNING = 1024, 64
 EXCERPT_END_CHARACTERS = 4096
-"""Of each end of a long text. The daemon keeps less, but needs a whole secret to recognise it."""
+"""How much is sent of each end of a long text: enough for the daemon to see a whole secret."""
 ENTRIES_PER_LINE = 16
 QUIET_SECONDS = 60.0
-"""A report goes out this often at least, by which the daemon knows that the work item lives."""
+"""The longest time between reports. By them the daemon knows that the work item lives."""
 
 FILE_TOOLS = ("read", "write", "edit", "glob", "grep")
 _SERVICE_TOOLS = ("web_fetch", "web_search")
@@ -51,7 +52,10 @@ class _OpenCall:
 
 
 class SessionLog:
-    """Follows one work item. Call `news` after each other method, and send what it returns."""
+    """Turns the events of one work item into log entries, and knows which tool calls are running.
+
+    Call `news` after each other method, and send what it returns.
+    """
 
     def __init__(self, session_id: str, mask: Callable[[str], str] = str) -> None:
         """`mask` is applied to each argument and error before it is kept."""
@@ -67,7 +71,7 @@ class SessionLog:
         self._calls: dict[str, _OpenCall] = {}
         self._order, self._cycles = EventOrder(now), CycleNumbers()
         self._hash_key = secrets.token_bytes(16)
-        """Never sent, so that a hash cannot be used to test a guess at the content."""
+        """The key of the hashes. It is never sent, so that no hash can confirm a guessed text."""
         self._entries: deque[Json] = deque(maxlen=MAX_ENTRIES)
         self._texts: deque[Json] = deque()
         self._written = self._sent = self._text_characters = 0
@@ -173,7 +177,7 @@ class SessionLog:
     def _is_claimed(self) -> bool:
         return "work_id" in self._report
 
-    def _read(self, events: Iterable[Seen]) -> None:
+    def _read(self, events: Iterable[TimedEvent]) -> None:
         for seen in events:
             try:
                 self._read_one(seen)
@@ -181,7 +185,7 @@ class SessionLog:
                 self.count_unreadable(1)
                 log.warning("the sidewatch memory hook skipped a %s", seen.kind, exc_info=True)
 
-    def _read_one(self, seen: Seen) -> None:
+    def _read_one(self, seen: TimedEvent) -> None:
         event, at = seen.event, seen.at
         match seen.kind:
             case "span.model_request_start":
@@ -221,7 +225,7 @@ class SessionLog:
             case "span.outcome_evaluation_end":
                 self._write("evaluation", at=at, result=word(event, "result"))
 
-    def _read_call(self, seen: Seen) -> None:
+    def _read_call(self, seen: TimedEvent) -> None:
         event, thread = seen.event, word(seen.event, "session_thread_id")
         key, tool = word(event, "id"), word(event, "name") or "unknown"
         if not key:
@@ -241,13 +245,12 @@ class SessionLog:
         call = self._calls[key] = _OpenCall(key, tool, kind, cycle, seen.time)
         if kind != "service":
             call.lane, call.started = (thread, group if self._has_async_tools else ""), time.time()
-        if len(self._calls) > MAX_OPEN_CALLS:
-            del self._calls[next(iter(self._calls))]
+        drop_oldest(self._calls, MAX_OPEN_CALLS)
         call.is_unconfirmed = event.get("evaluated_permission") == "ask"
         if event.get("evaluated_permission") == "deny":
             self._close(call, seen.time, error="permission_denied")
 
-    def _read_confirmation(self, seen: Seen) -> None:
+    def _read_confirmation(self, seen: TimedEvent) -> None:
         if (call := self._calls.get(call_id(seen.event))) and call.is_unconfirmed:
             call.is_unconfirmed, call.started = False, max(call.started, seen.time)
             if seen.event.get("result") != "allow":
@@ -281,7 +284,7 @@ class SessionLog:
             if call.lane and call.lane[0] == thread and call.cycle < before:
                 call.lane = None
 
-    def _read_status(self, seen: Seen) -> None:
+    def _read_status(self, seen: TimedEvent) -> None:
         event, cycle = seen.event, None
         reason = word(event, "stop_reason", "type")
         if ends_turn(event):

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from sidewatch.worker import mount_failures
-from sidewatch.worker.calls import Call, Json
+from sidewatch.worker.api_requests import ApiRequest, Json
 from sidewatch.worker.connection import Connection, log
 from sidewatch.worker.event_fields import seconds
 from sidewatch.worker.folder import StoreFolder
 from sidewatch.worker.hold.guard import Hold
 from sidewatch.worker.messages import Message, spelt
-from sidewatch.worker.mounts import Guards, Mount
+from sidewatch.worker.mounts import FollowedMount, GuardOptions
 from sidewatch.worker.receipts import StoppedLogs
 from sidewatch.worker.rules import marks
 from sidewatch.worker.rules.results import Results
@@ -46,11 +46,11 @@ class _Work:
     began: float = field(default_factory=time.time)
     heard: float = field(default_factory=time.monotonic)
     is_lost: bool = False
-    """A worker that loses its lease tears down, and sends no stop."""
+    """True if the worker has lost the lease. It then tears down, and sends no stop."""
 
 
 @dataclass
-class Session:
+class FollowedSession:
     """A session that the worker has read, with its mounts in the present work item."""
 
     id: str
@@ -58,9 +58,9 @@ class Session:
     log: SessionLog
     tool_calls: ToolCalls
     work: _Work | None = None
-    mounts: dict[str, Mount] = field(default_factory=dict)
-    holds: dict[Mount, Hold] = field(default_factory=dict)
-    """Of the mounts that have write rules."""
+    mounts: dict[str, FollowedMount] = field(default_factory=dict)
+    holds: dict[FollowedMount, Hold] = field(default_factory=dict)
+    """What applies the write rules, for each mount that has any."""
     confinement: str | None = None
     has_started: bool = False
     callers: set[int | None] = field(default_factory=set)
@@ -79,7 +79,7 @@ class Session:
         return not (self.work and self.work.is_lost)
 
     @property
-    def followed_mounts(self) -> list[Mount]:
+    def followed_mounts(self) -> list[FollowedMount]:
         return [mount for mount in self.mounts.values() if self.is_followed and not mount.is_lost]
 
     @property
@@ -95,27 +95,29 @@ class Session:
 class Sessions:
     """The sessions of one worker. It says which of their mounts each request is about."""
 
-    def __init__(self, connection: Connection, guards: Guards, workdir: str | None) -> None:
+    def __init__(self, connection: Connection, guards: GuardOptions, workdir: str | None) -> None:
         self._connection, self._guards, self._workdir = connection, guards, workdir or ""
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, FollowedSession] = {}
         self._work: dict[str, _Work] = {}
         self._stopped = StoppedLogs()
 
-    def get(self, session_id: str) -> Session | None:
+    def get(self, session_id: str) -> FollowedSession | None:
         return self._sessions.get(session_id)
 
-    def mounts(self, call: Call) -> list[tuple[Session, Mount]]:
+    def mounts(self, request: ApiRequest) -> list[tuple[FollowedSession, FollowedMount]]:
         """The mounts that a request about a store may be meant for."""
-        store_id = call.route[1]
-        sessions = _callers_own(call, [s for s in self._sessions.values() if store_id in s.mounts])
+        store_id = request.route[1]
+        sessions = _callers_own(
+            request, [s for s in self._sessions.values() if store_id in s.mounts]
+        )
         for session in sessions:
             session.mounts[store_id].is_shared = len(sessions) > 1 or not session.is_followed
         return [(session, session.mounts[store_id]) for session in sessions]
 
-    def lose_track(self, call: Call) -> None:
-        """An answer could not be followed. If it was about a store, its manifest may be wrong."""
-        if call.route[0] == "memory_stores" and call.route[1:]:
-            for _, mount in self.mounts(call):
+    def lose_track(self, request: ApiRequest) -> None:
+        """Stop comparing the store of a request whose answer could not be followed."""
+        if request.route[0] == "memory_stores" and request.route[1:]:
+            for _, mount in self.mounts(request):
                 mount.lose_track()
 
     def known(self) -> Iterator[Message]:
@@ -127,14 +129,15 @@ class Sessions:
             if session.mounts:
                 yield from session.tool_calls.known()
 
-    def before(self, call: Call) -> None:
-        match call.method, call.route:
+    def before(self, request: ApiRequest) -> None:
+        """Take in a request that is about to be sent: a poll, a heartbeat or a stop."""
+        match request.method, request.route:
             case "GET", ["environments", _, "work", "poll"]:
                 for session in [s for s in self._sessions.values() if s.is_over]:
                     self._end(session)
             case "POST", ["environments", _, "work", work_id, "heartbeat"]:
                 if work_id not in self._work:
-                    self._began(_Work(work_id, call.caller))
+                    self._began(_Work(work_id, request.caller))
                 self._work[work_id].heard = time.monotonic()
                 if held := self.get(self._work[work_id].session_id or ""):
                     self._connection.tell(*held.log.news())
@@ -143,39 +146,40 @@ class Sessions:
                 if work and (held := self.get(work.session_id or "")) and held.work in (work, None):
                     self._end(held)
 
-    def after(self, call: Call, answer: Json) -> None:
-        match call.method, call.route:
+    def after(self, request: ApiRequest, answer: Json) -> None:
+        """Take in the answer to a request that has succeeded."""
+        match request.method, request.route:
             case _, ["environments", _, "work", "poll"]:
                 session_id, queued = (answer.get("data") or {}).get("id"), answer.get("created_at")
                 self._began(_Work(answer["id"], None, session_id, seconds(queued)))
             case _, ["sessions", session_id]:
-                self._retrieved(session_id, call, answer)
-            case "GET", ["memory_stores", _, "memories"] if not call.is_filtered:
-                self._listed(call, answer)
+                self._retrieved(session_id, request, answer)
+            case "GET", ["memory_stores", _, "memories"] if not request.is_filtered:
+                self._listed(request, answer)
             case "GET", ["memory_stores", _, "memories", _]:
-                for session, mount in self.mounts(call):
+                for session, mount in self.mounts(request):
                     mount.retrieved(answer, session.log.running)
             case "POST", ["memory_stores", _, "memories", *_]:
-                for _, mount in self.mounts(call):
-                    mount.uploaded(answer, (call.body or {}).get("content"))
+                for _, mount in self.mounts(request):
+                    mount.uploaded(answer, (request.body or {}).get("content"))
             case "DELETE", ["memory_stores", _, "memories", _]:
-                for _, mount in self.mounts(call):
-                    mount.deleted(call)
+                for _, mount in self.mounts(request):
+                    mount.deleted(request)
 
-    def failed(self, call: Call, status: int | None, answer: object) -> None:
-        """A request has failed. No status means that the answer was lost, or could not be read."""
-        match call.method, call.route:
+    def failed(self, request: ApiRequest, status: int | None, answer: object) -> None:
+        """Take in a failure. No status means that the answer was lost, or could not be read."""
+        match request.method, request.route:
             case "POST", ["environments", _, "work", work_id, "heartbeat"] if status in LEASE_LOST:
                 if work_id in self._work:
                     self._work[work_id].is_lost = True
-            case "POST", ["memory_stores", _, "memories", *_] if call.body:
+            case "POST", ["memory_stores", _, "memories", *_] if request.body:
                 error = answer.get("error") if isinstance(answer, dict) else None
                 said = error.get("message") if isinstance(error, dict) else None
-                for _, mount in self.mounts(call):
+                for _, mount in self.mounts(request):
                     if status in REFUSALS:
-                        mount.refused(call, said or f"HTTP {status}")
+                        mount.refused(request, said or f"HTTP {status}")
                     elif status is None or status == 408 or status >= 500:
-                        mount.unanswered(call)
+                        mount.unanswered(request)
 
     def _began(self, work: _Work) -> None:
         self._work[work.id] = work
@@ -183,19 +187,21 @@ class Sessions:
         for key in [key for key, each in self._work.items() if each not in in_use][:-MAX_IDLE]:
             del self._work[key]
 
-    def _work_for(self, session_id: str, call: Call) -> _Work | None:
+    def _work_for(self, session_id: str, request: ApiRequest) -> _Work | None:
+        """Return the work item for which a session is being read, if that can be told."""
         works = [work for work in self._work.values() if not work.is_lost]
-        own = [work for work in works if work.session_id == session_id]
+        if own := [work for work in works if work.session_id == session_id]:
+            return own[-1]
         # A process that is handed its work items never polls. Each sends a heartbeat first.
         free = [work for work in works if work.session_id is None]
-        free.sort(key=lambda work: work.caller != call.caller)
-        is_others = free and free[0].caller != call.caller and len(works) > 1
-        if work := own[-1] if own else None if is_others or not free else free[0]:
-            work.session_id = session_id
-        return work
+        free.sort(key=lambda work: work.caller != request.caller)
+        if not free or (free[0].caller != request.caller and len(works) > 1):
+            return None
+        free[0].session_id = session_id
+        return free[0]
 
-    def _retrieved(self, session_id: str, call: Call, answer: Json) -> None:
-        session, work = self.get(session_id), self._work_for(session_id, call)
+    def _retrieved(self, session_id: str, request: ApiRequest, answer: Json) -> None:
+        session, work = self.get(session_id), self._work_for(session_id, request)
         is_next = session and work and session.work not in (work, None)
         if session and is_next and not session.has_folders:
             self._end(session)
@@ -207,12 +213,12 @@ class Sessions:
             rules, workdir = self._guards.rules, os.path.abspath(self._workdir)
             session_log = SessionLog(session_id, partial(marks.masked_excerpt, rules))
             tool_calls = ToolCalls(session_id, workdir, session_log, Results(rules))
-            session = self._sessions[session_id] = Session(
+            session = self._sessions[session_id] = FollowedSession(
                 session_id, stores, session_log, tool_calls
             )
             if self._guards.undo:
                 leftovers.clear(self._workdir, map(self._folder_of, stores.values()))
-        session.callers.add(call.caller)
+        session.callers.add(request.caller)
         if session.mounts and not session.has_folders:  # Another work item may have the same id.
             session.has_started = False
         if work and not session.work:
@@ -230,31 +236,32 @@ class Sessions:
             store.get("mount_path") or os.path.join(self._workdir, "memory", name)
         )
 
-    def _mount_failure(self, session: Session) -> Message | None:
-        """A worker mounts the stores in order, and gives up at the first that it cannot."""
+    def _mount_failure(self, session: FollowedSession) -> Message | None:
+        """Say why a store was not mounted. A worker gives up at the first one that fails."""
         waiting = [store for key, store in session.stores.items() if key not in session.mounts]
         if session.has_started or not waiting:
             return None
         return mount_failures.diagnose(self._folder_of(waiting[0]))
 
-    def _listed(self, call: Call, answer: Json) -> None:
-        is_first_page = not call.query.get("page")
-        if call.is_download and is_first_page:
-            self._download_begins(call)
+    def _listed(self, request: ApiRequest, answer: Json) -> None:
+        is_first_page = not request.query.get("page")
+        if request.is_download and is_first_page:
+            self._download_begins(request)
         memories = [item for item in answer["data"] if item.get("type") == "memory"]
-        for session, mount in self.mounts(call):
-            if is_first_page and not call.is_download:
+        for session, mount in self.mounts(request):
+            if is_first_page and not request.is_download:
                 mount.check_between_calls(session.log.running)
-            mount.listed(call, memories, answer.get("next_page"))
+            mount.listed(request, memories, answer.get("next_page"))
 
-    def _download_begins(self, call: Call) -> None:
+    def _download_begins(self, request: ApiRequest) -> None:
+        """Begin to follow the store that a worker is about to download."""
         # Where credentials do not tell, it is the newest session's, of those being worked on.
-        store_id = call.route[1]
-        having = _callers_own(call, [s for s in self._sessions.values() if store_id in s.stores])
+        store_id = request.route[1]
+        having = _callers_own(request, [s for s in self._sessions.values() if store_id in s.stores])
         session = max(having[::-1], key=lambda s: bool(s.work and not s.work.is_lost), default=None)
-        if session is None or not os.path.isdir(
-            folder := self._folder_of(session.stores[store_id])
-        ):
+        if session is None:
+            return
+        if not os.path.isdir(folder := self._folder_of(session.stores[store_id])):
             return
         disk = StoreFolder(folder)
         for other in list(self._sessions.values()):
@@ -271,7 +278,7 @@ class Sessions:
                 session.holds.pop(mount, None)
             session.mounts[store_id] = self._mount(session, session.stores[store_id], disk)
 
-    def _mount(self, session: Session, store: Json, disk: StoreFolder) -> Mount:
+    def _mount(self, session: FollowedSession, store: Json, disk: StoreFolder) -> FollowedMount:
         facts = {
             "session_id": session.id,
             "store_id": store["memory_store_id"],
@@ -282,7 +289,7 @@ class Sessions:
             "instructions": len(store.get("instructions") or ""),
             "stores": len(session.stores),
         }
-        mount = Mount(disk, facts, self._connection, self._guards, self._workdir)
+        mount = FollowedMount(disk, facts, self._connection, self._guards, self._workdir)
         if session.confinement:
             mount.confined(session.confinement)
         if mount.rules:
@@ -290,7 +297,7 @@ class Sessions:
             mount.observer.comparison.before_change = hold.check_file
         return mount
 
-    def _end(self, session: Session) -> None:
+    def _end(self, session: FollowedSession) -> None:
         del self._sessions[session.id]
         if session.work:
             self._work.pop(session.work.id, None)
@@ -306,6 +313,6 @@ class Sessions:
             log.warning(_UNREACHED, " or ".join(self._connection.paths), session.id)
 
 
-def _callers_own(call: Call, sessions: list[Session]) -> list[Session]:
+def _callers_own(request: ApiRequest, sessions: list[FollowedSession]) -> list[FollowedSession]:
     """Those of the sessions that were read with a request's credential, or else all of them."""
-    return [session for session in sessions if call.caller in session.callers] or sessions
+    return [session for session in sessions if request.caller in session.callers] or sessions

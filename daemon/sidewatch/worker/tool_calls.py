@@ -7,14 +7,15 @@ import re
 import time
 from collections import deque
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sidewatch.content import passages
-from sidewatch.worker.calls import Json
+from sidewatch.worker.api_requests import Json
+from sidewatch.worker.bounds import drop_oldest
 from sidewatch.worker.connection import log
 from sidewatch.worker.event_fields import call_id, result_text, seconds
 from sidewatch.worker.messages import Message, in_parts, short, spelt
-from sidewatch.worker.mounts import Mount
+from sidewatch.worker.mounts import FollowedMount
 from sidewatch.worker.refused_writes import RefusedWrites, not_from_notes
 from sidewatch.worker.rules.results import Results, Source
 from sidewatch.worker.served import encoded, sha256_of
@@ -22,9 +23,9 @@ from sidewatch.worker.session_log import FILE_TOOLS, SessionLog
 
 MAX_CALLS = 4096
 MAX_OUTPUT_BYTES = 1024 * 1024
-"""Of hashes that are kept for a daemon that was away. The latest stay."""
+"""The most bytes of results' hashes that are kept for a daemon that was away. The latest stay."""
 MAX_HISTORY_CHARACTERS = 512 * 1024
-"""Of earlier results that are hashed from one page of history. The latest count."""
+"""The most text of earlier results that is hashed from one page of history, latest first."""
 MAX_ARGUMENT = 16 * 1024
 
 _SHOW_NO_CONTENT = ("write", "edit", "glob")
@@ -75,7 +76,7 @@ class ToolCalls:
         call = self._calls.get(call_id(result), _ToolCall())
         return call[:2] == ("bash", True) and bool(call.argument) and not result.get("is_error")
 
-    def writing(self, mount: Mount, path: str) -> Message:
+    def writing(self, mount: FollowedMount, path: str) -> Message:
         """The call that an upload is for, as fields of a message: its `write`, or the only one."""
         for key, call in self._calls.items():
             is_write = call.is_built_in and call.name in ("write", "edit")
@@ -85,7 +86,7 @@ class ToolCalls:
         return running[0] if len(running) == 1 else {}
 
     def read_event(self, event: Json) -> list[Message]:
-        """Results come this way from the tools that the service runs, such as `web_fetch`."""
+        """Take in an event: a tool call, or a result of a tool that the service runs itself."""
         kind = str(event.get("type"))
         if kind.endswith("tool_use"):
             given = event["input"] if isinstance(event.get("input"), dict) else {}
@@ -93,7 +94,7 @@ class ToolCalls:
             name, is_built_in = short(event.get("name")), kind == "agent.tool_use"
             key = short(event.get("id"))
             self._calls[key] = _ToolCall(name, is_built_in, str(argument)[:MAX_ARGUMENT])
-            _trim(self._calls)
+            drop_oldest(self._calls, MAX_CALLS)
         return self._output(event) if kind.endswith("tool_result") else []
 
     def read_history(self, events: list[Json]) -> list[Message]:
@@ -108,8 +109,8 @@ class ToolCalls:
             left -= min(len(result_text(result)), passages.MAX_CHARACTERS)
         return [message for result in results for message in self._output(result)]
 
-    def read_result(self, result: Json, mounts: Collection[Mount]) -> list[Message]:
-        """A result that this worker is about to post."""
+    def read_result(self, result: Json, mounts: Collection[FollowedMount]) -> list[Message]:
+        """Take in a result that is about to be posted, and note what it read or was refused."""
         key, text = call_id(result), result_text(result)
         if key in self._hashed:  # The worker is trying the request again.
             return []
@@ -138,7 +139,7 @@ class ToolCalls:
         return self._output(result)
 
     def _files_shown(self, call: _ToolCall, text: str, failed: bool) -> list[str] | None:
-        """None if there is no telling."""
+        """Return the files whose content a call showed to the agent, or None if that is unknown."""
         if not call.is_built_in or call.name not in FILE_TOOLS:
             return None
         if failed or call.name in _SHOW_NO_CONTENT or (call.name, text) == ("grep", "no matches"):
@@ -161,7 +162,7 @@ class ToolCalls:
         if key in self._hashed:
             return []
         self._hashed[key] = None
-        _trim(self._hashed)
+        drop_oldest(self._hashed, MAX_CALLS)
         if call.is_built_in and call.name in _SHOW_NO_CONTENT:
             return []
         if not (hashes := passages.hashes_of(result_text(result))):
@@ -175,12 +176,8 @@ class ToolCalls:
         return [self.outputs[-1]]
 
 
-def _trim(entries: dict[str, Any]) -> None:
-    while len(entries) > MAX_CALLS:
-        del entries[next(iter(entries))]
-
-
-def _inside(mount: Mount, path: str) -> str | None:
+def _inside(mount: FollowedMount, path: str) -> str | None:
+    """Return an absolute path as a path in the store, or None if it is outside."""
     for each in path, os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)):
         if f"{each}/".startswith(f"{mount.disk.path}/"):
             return each.removeprefix(mount.disk.path)
@@ -188,9 +185,12 @@ def _inside(mount: Mount, path: str) -> str | None:
 
 
 def _version_read(
-    mount: Mount, file: str, text_sha256: bytes | None
+    mount: FollowedMount, file: str, text_sha256: bytes | None
 ) -> list[tuple[str, str | None]]:
-    """A pull may have replaced the file since. The text of a whole read says which it was."""
+    """Return the path and hash of the memory that a tool read, or nothing if it is no memory.
+
+    A pull may have replaced the file since, so the hash of the text that was read comes first.
+    """
     if not (path := _inside(mount, file)):
         return []
     if text_sha256 and mount.served.manifest.allows(path, text_sha256):

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+from sidewatch.worker.bounds import drop_oldest
 from sidewatch.worker.messages import Message, short
 
 MAX_PATHS = 20_000
@@ -12,10 +13,12 @@ MAX_UNANSWERED = 16
 
 @dataclass
 class _Unanswered:
+    """The uploads to one path that got no answer."""
+
     hashes: list[str]
     time: float
     is_open: bool = True
-    """No listing has shown yet that the server lacks it. It may still get there after one."""
+    """True until a listing shows that the server lacks it. It may still get there later."""
 
 
 class Uploads:
@@ -43,20 +46,18 @@ class Uploads:
     def refused(self, path: str, sha256: str, reason: str) -> Message:
         message = _message("refused", path, sha256) | {"reason": short(reason)}
         self._refused[path] = message
-        if len(self._refused) > MAX_PATHS:
-            del self._refused[next(iter(self._refused))]
-        return self._refused[path]
+        drop_oldest(self._refused, MAX_PATHS)
+        return message
 
     def unanswered(self, path: str, sha256: str) -> Message:
         earlier = self._unanswered.pop(path, None)
-        hashes = [each for each in (earlier.hashes if earlier else ()) if each != sha256]
+        hashes = [each for each in earlier.hashes if each != sha256] if earlier else []
         self._unanswered[path] = _Unanswered([*hashes, sha256][-MAX_UNANSWERED:], time.monotonic())
-        if len(self._unanswered) > MAX_PATHS:
-            del self._unanswered[next(iter(self._unanswered))]
+        drop_oldest(self._unanswered, MAX_PATHS)
         return _message("unanswered", path, sha256)
 
     def listed(self, path: str, sha256: str) -> list[Message]:
-        """The server has this version."""
+        """Note that a listing shows this version, which confirms an unanswered upload of it."""
         sent = self._unanswered.get(path)
         if sent is None or sha256 not in sent.hashes:
             return []
@@ -69,7 +70,7 @@ class Uploads:
         return messages
 
     def all_listed(self, began: float) -> list[Message]:
-        """A whole listing, begun at that time, has shown none of those still unanswered."""
+        """Report as lost the unanswered uploads that a whole listing, begun later, did not show."""
         lost = [(p, u) for p, u in self._unanswered.items() if u.is_open and u.time < began]
         for _, unanswered in lost:
             unanswered.is_open = False

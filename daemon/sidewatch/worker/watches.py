@@ -48,11 +48,8 @@ class _Queue:
 
     def __init__(self) -> None:
         limit = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
-        self._inotify, self._most, self._lock = (
-            Inotify(),
-            limit // SHARE_OF_WATCHES,
-            threading.Lock(),
-        )
+        self._inotify, self._lock = Inotify(), threading.Lock()
+        self._most = limit // SHARE_OF_WATCHES
         self._owners: defaultdict[int, set[Watches]] = defaultdict(set)
 
     def watch(self, fd: int, owner: Watches) -> int:
@@ -80,5 +77,5 @@ class _Queue:
 
 @functools.cache
 def _queue(pid: int) -> _Queue:
-    """A forked process needs its own, or it would take its parent's events."""
+    """Return the queue of this process. A fork that shared one would take its parent's events."""
     return _Queue()

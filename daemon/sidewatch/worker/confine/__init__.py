@@ -15,7 +15,9 @@ class ConfinementError(SidewatchError):
 
 
 def confined(tools: Callable[[Any], Tools], *, required: bool = False) -> Callable[[Any], Tools]:
-    """Use as `EnvironmentWorker(..., tools=confined(beta_agent_toolset_20260401))`.
+    """Wrap a factory of tools, so that its bash cannot write in `read_only` stores.
+
+    Use it as `EnvironmentWorker(..., tools=confined(beta_agent_toolset_20260401))`.
 
     Each work item gets a probe, whose outcome the memory hook tells the daemon. If no mechanism
     holds, bash runs unconfined; with `required`, the work item fails before any tool has run.
@@ -41,7 +43,7 @@ def confined(tools: Callable[[Any], Tools], *, required: bool = False) -> Callab
     return factory
 
 
-def _confine(context: Any) -> shell.Outcome:
+def _confine(context: Any) -> shell.Confinement:
     """Probe, and put what holds into the environment of the session's shell."""
     # The SDK removes its credentials only from an environment that it chose itself.
     context.env = shell.without_credentials(os.environ if context.env is None else context.env)

@@ -31,22 +31,24 @@ SIGPIPE, SIGXFSZ = 13, 25
 
 LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
 LANDLOCK_ABI = 3
-"""Linux 6.2. Before it, truncate(2) passes."""
+"""The oldest Landlock that stops truncate(2). It came with Linux 6.2."""
 READ_FILE, MOVE = 1 << 2, 1 << 13
 FILE_WRITES = 1 << 1 | 1 << 14
-"""Write and truncate."""
+"""Landlock's rights to write and to truncate a file."""
 ALL_WRITES = FILE_WRITES | sum(1 << bit for bit in range(4, 14))
-"""And remove, make, link and rename."""
+"""FILE_WRITES, and the rights to remove, make, link and rename."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def bind(folders: list[str], hidden: list[str]) -> None:
+    """Confine this process with mounts in a namespace of its own. This needs CAP_SYS_ADMIN."""
     _call("unshare", CLONE_NEWNS)
     _mount_over(folders, hidden)
 
 
 def user_namespace(folders: list[str], hidden: list[str]) -> None:
+    """Confine this process as `bind` does, with the rights that a new user namespace gives it."""
     uid, gid = os.geteuid(), os.getegid()
     _call("unshare", CLONE_NEWUSER | CLONE_NEWNS)
     maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
@@ -59,6 +61,7 @@ def user_namespace(folders: list[str], hidden: list[str]) -> None:
 
 
 def landlock(folders: list[str], hidden: list[str]) -> None:
+    """Confine this process with Landlock. Raises OSError if that would break its usual folders."""
     abi = _call("syscall", LANDLOCK_CREATE_RULESET, None, 0, 1)
     if abi < LANDLOCK_ABI:
         raise OSError(f"this kernel has Landlock ABI {abi}, and {LANDLOCK_ABI} is needed")
@@ -84,7 +87,7 @@ def _is_fixed(folder: str) -> bool:
 
 
 MECHANISMS = {"bind": bind, "landlock": landlock, "user_namespace": user_namespace}
-"""The one that breaks least comes first."""
+"""The ways to confine a shell, by name. The one that breaks least comes first."""
 
 
 def has_no_new_privileges() -> bool:
@@ -115,7 +118,7 @@ def _deny(folders: list[str], rights: int, file_rights: int) -> None:
 
 def _mount_over(folders: list[str], hidden: list[str]) -> None:
     """Mount each of `folders` on itself, read-only, and an empty folder on each of `hidden`."""
-    _mount(None, "/", MS_REC | MS_SLAVE)  # Or the worker would get these mounts too.
+    _mount(None, "/", MS_REC | MS_SLAVE)  # Keeps the new mounts from reaching the worker.
     for folder in filter(os.path.isdir, hidden):
         _call("mount", b"sidewatch", os.fsencode(folder), b"tmpfs", MS_RDONLY, None)
     pinned = {"/"}
@@ -126,10 +129,10 @@ def _mount_over(folders: list[str], hidden: list[str]) -> None:
                 _pin(parent, folder)
                 pinned.add(parent)
         _mount(f"/proc/self/fd/{handle}", folder, MS_BIND)
-        # A user namespace may not lift these.
+        # The remount keeps nosuid, nodev and noexec, which a user namespace may not lift.
         locked = os.statvfs(folder).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
         _mount(None, folder, MS_REMOUNT | MS_BIND | MS_RDONLY | locked)
-    os.chdir(os.getcwd())  # In case it is one of the folders.
+    os.chdir(os.getcwd())  # Moves onto the new mount, if the current folder got one.
     if folders:
         _give_up_mounting()
 
@@ -142,13 +145,13 @@ def _pin(parent: str, folder: str) -> None:
     """
     _mount(parent, folder, MS_BIND | MS_REC)
     try:  # noqa: SIM105 (contextlib is slow to import)
-        _mount(None, folder, MS_UNBINDABLE)  # Or the next parent's mount would copy this one.
+        _mount(None, folder, MS_UNBINDABLE)  # Keeps the next parent's mount from copying it.
     except OSError:
         pass  # gVisor has no such mounts. The copies do no harm.
 
 
 def _give_up_mounting() -> None:
-    """Or root would answer "Read-only file system" with `mount -o remount,rw`."""
+    """Drop CAP_SYS_ADMIN, so that root cannot lift the guard with `mount -o remount,rw`."""
     header, sets = struct.pack("Ii", CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
     _call("capget", header, sets)
     sets[2] &= ~(1 << CAP_SYS_ADMIN)  # The inheritable set, which bounds the ambient one.
@@ -158,7 +161,7 @@ def _give_up_mounting() -> None:
 
 
 def _parents(folder: str) -> list[str]:
-    """From the nearest to the root."""
+    """Return the folders above this one, from the nearest to the root."""
     parent = os.path.dirname(folder)
     return [] if parent == folder else [parent, *_parents(parent)]
 
@@ -186,7 +189,10 @@ def _ask(name: str) -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    """The shell's, as it would be without sidewatch. Python adds a locale to `os.environ`."""
+    """Return the environment that the shell would have without sidewatch, less credentials.
+
+    It is read from /proc, since Python adds a locale to `os.environ`.
+    """
     with open("/proc/self/environ", "rb") as file:
         entries = os.fsdecode(file.read()).split("\0")
     given = {name: value for name, _, value in (e.partition("=") for e in entries) if name}

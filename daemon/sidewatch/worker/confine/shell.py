@@ -37,8 +37,8 @@ _PROBE = f"""
 """
 
 
-class Outcome(NamedTuple):
-    """What a probe found."""
+class Confinement(NamedTuple):
+    """How a shell is confined, as a probe found it: by which mechanism, and in which folders."""
 
     mechanism: str
     reason: str = ""
@@ -53,14 +53,14 @@ class Outcome(NamedTuple):
 
     @property
     def arguments(self) -> list[str]:
-        """What has enter.py restrict a shell as it did the probe's."""
+        """The arguments with which enter.py confines a shell as it did the probe's."""
         return [self.mechanism, *self.read_only, enter.HIDE, *self.hidden]
 
 
 def environment(
     base: Mapping[str, str], arguments: Sequence[str], *, every_shell: bool
 ) -> dict[str, str]:
-    """`base`, with what makes bash run enter.py with these arguments before its first command.
+    """Return `base`, with the variables that make bash run enter.py before its first command.
 
     Without `every_shell` it is for a whole worker, in any language, and applies only to the
     agent's shell.
@@ -78,20 +78,20 @@ def without_credentials(base: Mapping[str, str]) -> dict[str, str]:
 
 def probe(
     folders: Sequence[str], base: Mapping[str, str], workdir: str, to_hide: Sequence[str] = ()
-) -> Outcome:
+) -> Confinement:
     """Find a mechanism under which a real shell can write in none of the folders.
 
     It is the first that also hides the journals in `to_hide`, or else the first that holds.
     """
     markers = [folder + MARKER for folder in folders]
     absent = [marker for marker in markers if not os.path.lexists(marker)]
-    held: list[Outcome] = []
+    held: list[Confinement] = []
     reasons = []
     for mechanism in enter.MECHANISMS if folders else _free_mechanisms(to_hide):
         if held and os.geteuid() == 0:
             break  # In a user namespace root can install no package: too much for hiding alone.
         try:
-            outcome = _try(Outcome(mechanism, "", folders, to_hide), base, workdir)
+            outcome = _try(Confinement(mechanism, "", folders, to_hide), base, workdir)
         except (OSError, subprocess.TimeoutExpired) as error:
             why = getattr(error, "strerror", f"no answer in {PROBE_SECONDS} s")
             reasons.append(f"the probe shell did not run: {why}")
@@ -107,7 +107,7 @@ def probe(
             os.unlink(marker)
     if held:
         return held[0]
-    return Outcome(FAILED, "; ".join(reasons)) if folders else Outcome(UNRESTRICTED)
+    return Confinement(FAILED, "; ".join(reasons)) if folders else Confinement(UNRESTRICTED)
 
 
 def _free_mechanisms(to_hide: Sequence[str]) -> list[str]:
@@ -117,7 +117,7 @@ def _free_mechanisms(to_hide: Sequence[str]) -> list[str]:
     return ["bind", "landlock"] if enter.has_no_new_privileges() else ["bind"]
 
 
-def _try(wanted: Outcome, base: Mapping[str, str], workdir: str) -> Outcome:
+def _try(wanted: Confinement, base: Mapping[str, str], workdir: str) -> Confinement:
     """Start a shell that is restricted as wanted, and return how much of that held."""
     markers = [folder + MARKER for folder in wanted.read_only]
     files = [os.path.join(folder, journals.LOCK) for folder in wanted.hidden]
@@ -138,10 +138,10 @@ def _try(wanted: Outcome, base: Mapping[str, str], workdir: str) -> Outcome:
     said = shell.stderr.strip().rpartition("\n")[2].removeprefix(enter.FAILURE)
     if shell.returncode < 0:  # As by a seccomp filter.
         said = f"{wanted.mechanism}: {signal.strsignal(-shell.returncode)}"
-    return Outcome(FAILED, said or f"{wanted.mechanism}: the probe shell could still write")
+    return Confinement(FAILED, said or f"{wanted.mechanism}: the probe shell could still write")
 
 
-def report(session_id: str, outcome: Outcome) -> None:
+def report(session_id: str, outcome: Confinement) -> None:
     """Tell the hook, and so the daemon, what keeps a session out of its read_only stores."""
     report_confinement(session_id, outcome.mechanism)
     if outcome.mechanism == FAILED:

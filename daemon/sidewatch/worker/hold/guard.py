@@ -16,7 +16,7 @@ from sidewatch.worker.connection import log
 from sidewatch.worker.hold import files, names
 from sidewatch.worker.hold.reports import Reports
 from sidewatch.worker.messages import quoted
-from sidewatch.worker.mounts import Mount
+from sidewatch.worker.mounts import FollowedMount
 from sidewatch.worker.rules import lines
 from sidewatch.worker.rules.decision import Context, Decision, Write, decide
 from sidewatch.worker.rules.results import Results
@@ -25,32 +25,34 @@ from sidewatch.worker.served import sha256_of
 from sidewatch.worker.tool_calls import ToolCalls
 
 MAX_MEMORY_BYTES = 102_400
-"""The server refuses more, so a larger file never becomes the text that later writes must keep."""
+"""The largest memory that the server takes. Later writes need not keep a larger file's text."""
 _NO_COPY = b"\0"
 """Stands in for a text of which no copy could be kept. It is never written or sent."""
 
 
-class Answer(NamedTuple):
+class RequestDecision(NamedTuple):
     """What becomes of a request. With neither field it goes on as it is."""
 
     refusal: str | None = None
     text: bytes | None = None
-    """To be sent in place of its content."""
+    """The text to send in place of the request's content."""
 
 
-def check_unmounted(rules: Sequence[WriteRule], path: str, text: bytes) -> Answer:
-    """For an upload to a store that no session has mounted for writing. Only marks apply."""
+def check_unmounted(rules: Sequence[WriteRule], path: str, text: bytes) -> RequestDecision:
+    """Decide an upload to a store that no session has mounted for writing. Only masks apply."""
     masking = [rule for rule in rules if rule.masks]
     decision = decide(masking, Write(path, None, text), Context(Results(())))
     if decision.path != path:
         return _use_other_name(decision.path)
-    return Answer() if decision.text == text else Answer(text=decision.text)
+    return RequestDecision() if decision.text == text else RequestDecision(text=decision.text)
 
 
 class Hold:
-    """The write rules of one `read_write` mount, at work."""
+    """Applies the write rules to one `read_write` mount: to its requests and to its files."""
 
-    def __init__(self, mount: Mount, calls: ToolCalls, tell_agent: Callable[[str], None]) -> None:
+    def __init__(
+        self, mount: FollowedMount, calls: ToolCalls, tell_agent: Callable[[str], None]
+    ) -> None:
         self._mount, self._calls, self._tell_agent = mount, calls, tell_agent
         self._rules, self._disk, self._served = mount.rules, mount.disk, mount.served
         self._reports = Reports(mount, calls)
@@ -59,9 +61,10 @@ class Hold:
         self._put_back: set[str] = set()
         """The memories that lost their text since the last tool result, and have it again."""
 
-    def check_upload(self, path: str, text: bytes) -> Answer:
+    def check_upload(self, path: str, text: bytes) -> RequestDecision:
+        """Decide a request that creates or updates a memory."""
         if self._served.is_unsent(path, sha256_of(text)):
-            return Answer()  # It has passed as a file, which may have grown since.
+            return RequestDecision()  # It has passed as a file, which may have grown since.
         # `write` and `edit` may upload first. Their file is checked before their result is posted.
         is_on_disk = self._holds(path, text)
         decision, said = self._check(path, text, is_on_disk)
@@ -69,22 +72,27 @@ class Hold:
             # A worker cannot be told that a memory has another name. It uploads the moved file.
             answer = _use_other_name(decision.path)
         elif decision.text == text:
-            answer = Answer()
+            answer = RequestDecision()
         elif decision.text is None or decision.text in (_NO_COPY, self._on_server(path)):
-            answer = Answer(refusal="sidewatch: " + " ".join(said))
+            answer = RequestDecision(refusal="sidewatch: " + " ".join(said))
             said = said if is_on_disk else []  # The tool fails, with these words as its error.
         else:
-            answer = Answer(text=decision.text)
+            answer = RequestDecision(text=decision.text)
         self._tell(said)
         return answer
 
-    def check_delete(self, path: str) -> Answer:
+    def check_delete(self, path: str) -> RequestDecision:
+        """Decide a request that deletes a memory."""
         decision, said = self._check(path, None, self._holds(path, None))
         self._tell(said)
-        return Answer() if decision.text is None else Answer("sidewatch: " + " ".join(said))
+        return (
+            RequestDecision()
+            if decision.text is None
+            else RequestDecision("sidewatch: " + " ".join(said))
+        )
 
-    def check_rename(self, path: str, new_path: str, text: bytes | None) -> Answer:
-        """For a request that gives a memory another path. No worker sends one, but a tool may."""
+    def check_rename(self, path: str, new_path: str, text: bytes | None) -> RequestDecision:
+        """Decide a request that gives a memory another path. No worker sends one; a tool may."""
         if (answer := self.check_delete(path)).refusal:
             return answer
         return self.check_upload(new_path, (self._earlier(path) or b"") if text is None else text)
@@ -99,7 +107,7 @@ class Hold:
         return None if (decision.path, decision.text) == (path, text) else decision.path
 
     def end_call(self) -> None:
-        """A tool result is about to be posted. A later copy of a memory is no part of a move."""
+        """Note that a tool call is over, so that a later copy of a memory is no part of a move."""
         self._put_back.clear()
 
     def _check(self, path: str, text: bytes | None, is_on_disk: bool) -> tuple[Decision, list[str]]:
@@ -151,9 +159,10 @@ class Hold:
             self._put_back.add(source)
 
     def _restore_emptied_store(self) -> None:
-        """A worker that finds every file gone downloads them again, and deletes none.
+        """Put every memory back if the folder has none left.
 
-        With one of them back it would delete all the others, so all of them come back.
+        A worker that finds every file gone downloads them again, and deletes none. With only one of
+        them back, it would delete all the others.
         """
         if len(self._served.on_server) > 1 and files.has_no_memory(self._disk):
             for path in filter(is_plain, self._served.on_server):
@@ -228,8 +237,8 @@ def _new_beginnings(earlier: bytes, text: bytes) -> dict[bytes, int]:
     return sizes
 
 
-def _use_other_name(path: str) -> Answer:
-    return Answer(names.REFUSAL + quoted(path))
+def _use_other_name(path: str) -> RequestDecision:
+    return RequestDecision(names.REFUSAL + quoted(path))
 
 
 def _can_be_saved(text: bytes) -> bool:

@@ -8,7 +8,7 @@ import logging
 import re
 
 from sidewatch.content import Scanner
-from sidewatch.worker.calls import Json
+from sidewatch.worker.api_requests import Json
 
 REFUSAL = "sidewatch found text in its name that must not be saved. Use "
 _UNSAVED_LINE = re.compile(

@@ -8,7 +8,7 @@ from pathlib import Path
 from sidewatch import aside_folders
 from sidewatch.worker.connection import log
 from sidewatch.worker.messages import Message, quoted, spelt
-from sidewatch.worker.mounts import Mount
+from sidewatch.worker.mounts import FollowedMount
 from sidewatch.worker.observer import FILE_CONTENT_BYTES
 from sidewatch.worker.rules import marks
 from sidewatch.worker.rules.decision import Breach, Decision, Write
@@ -18,13 +18,13 @@ from sidewatch.worker.tool_calls import ToolCalls
 MAX_NAMED = 5
 """The most secrets or lines of one file that are named to the agent and to the daemon."""
 MAX_COPIES_BYTES = 4 * 1024 * 1024
-"""Of one mount's copies for the daemon, which are kept until it has saved them."""
+"""The most bytes of refused and earlier texts that one mount sends to the daemon."""
 
 
 class Reports:
     """Tells of the breaches in one mount. What a secret or a pattern matched is in none of it."""
 
-    def __init__(self, mount: Mount, calls: ToolCalls) -> None:
+    def __init__(self, mount: FollowedMount, calls: ToolCalls) -> None:
         self._mount, self._calls, self._room = mount, calls, MAX_COPIES_BYTES
 
     def report(self, write: Write, decision: Decision) -> list[str]:

@@ -38,7 +38,7 @@ class Breach(NamedTuple):
     copied: Sequence[tuple[int, Source]] = ()
     """The number of each line that repeats a tool's result, and the call that gave it."""
     moved_from: str | None = None
-    """The rule is broken at this other path, whose text the write has taken."""
+    """The path that the write took its text from, if that is where the rule is broken."""
 
 
 class Decision(NamedTuple):
@@ -73,7 +73,7 @@ def _after(decision: Decision, breach: Breach, allowed: bytes | None) -> Decisio
 
 
 def _or_earlier(rest: bytes, write: Write) -> bytes | None:
-    """A write of which nothing is left must not empty a memory, or make an empty one."""
+    """Return `rest`, or the earlier text if it is blank: a rule must not empty a memory."""
     return rest if rest.strip() else write.earlier
 
 

@@ -39,7 +39,7 @@ class _Entry(Table, frozen=True):
 
 
 def load(file: str | os.PathLike[str]) -> tuple[WriteRule, ...]:
-    """The rules in a file. Raises SidewatchError, so that no worker starts with fewer of them."""
+    """Return the rules in a file. Any fault raises SidewatchError, so that none is left out."""
     path = Path(file)
     text = toml_files.read_text(path)
     tables = toml_files.parse(text, path)
@@ -68,7 +68,7 @@ def load(file: str | os.PathLike[str]) -> tuple[WriteRule, ...]:
 
 
 def _rule(table: dict[str, Any]) -> WriteRule:
-    """Raises ValueError. Its message has the key that is at fault in backquotes."""
+    """Build the rule of one table, or raise ValueError with the faulty key in backquotes."""
     entry = toml_files.to_table(table, _Entry)
     conditions = [each for each in _CONDITIONS if getattr(entry, each)]
     if len(conditions) != 1:

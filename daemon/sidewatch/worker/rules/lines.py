@@ -5,7 +5,7 @@ from collections.abc import Collection
 MAX_COMPARISONS = 10_000
 """The most pairs of a refused line and a lost one that are tested for being the same line."""
 MIN_CONTAINED_BYTES = 8
-"""A shorter line turns up inside others by chance."""
+"""The shortest line that is looked for inside others. A shorter one turns up by chance."""
 
 
 def of(text: bytes) -> list[bytes]:
@@ -58,7 +58,7 @@ def without(refused: Collection[bytes], earlier: bytes, text: bytes) -> bytes:
 
 def _resembles(old: bytes, new: bytes) -> bool:
     """Whether the new line holds the old one, or at least half of its words."""
+    if len(old) >= MIN_CONTAINED_BYTES and old in new:
+        return True
     words = set(old.split())
-    return (len(old) >= MIN_CONTAINED_BYTES and old in new) or 2 * len(
-        words.intersection(new.split())
-    ) >= len(words)
+    return 2 * len(words.intersection(new.split())) >= len(words)

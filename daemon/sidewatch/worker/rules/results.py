@@ -8,7 +8,7 @@ from sidewatch.content import passages
 from sidewatch.worker.rules.rule import WriteRule
 
 MAX_PASSAGES = 400_000
-"""The most that are kept for one rule in one session: some 5 MB of text. The latest stay."""
+"""The most passages kept for one rule in one session: some 5 MB of text. The latest stay."""
 _OVERLAP_CHARACTERS = 1000
 
 

@@ -21,10 +21,10 @@ class WriteRule:
     stores: tuple[str, ...] = ("*",)
     paths: tuple[str, ...] = ("*",)
     tools: tuple[str, ...] = ()
-    """For `copied_from`."""
+    """The tools whose results must not be saved, if the condition is `copied_from`."""
     pattern: content.Rule | None = None
     report_only: bool = False
-    """A write that breaks it is reported, and saved all the same."""
+    """If true, a write that breaks the rule is reported, and saved all the same."""
 
     @property
     def keeps_text(self) -> bool:
@@ -37,11 +37,11 @@ class WriteRule:
         return self.condition in ("secret", "pattern")
 
     def covers_store(self, names: Iterable[str]) -> bool:
-        """`names` are the store's name, folder and id. Their case plays no part."""
+        """Whether the rule is for the store with this name, folder or id, in any letter case."""
         return any(map(_any_of(self.stores, re.IGNORECASE).match, names))
 
     def covers_path(self, path: str) -> bool:
-        """A glob that matches a folder covers all that is below it."""
+        """Whether the rule is for this path. A glob that matches a folder covers all below it."""
         return self._paths.match(path) is not None
 
     def covers_tool(self, tool: str) -> bool:

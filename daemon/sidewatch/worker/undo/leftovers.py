@@ -20,7 +20,7 @@ _MARK = "user.sidewatch.claimed"
 
 
 def claim(path: str) -> int | None:
-    """Returns the descriptor that holds the claim until it is closed, or None if there is none."""
+    """Mark and lock a folder. Returns the descriptor that holds the lock, or None on failure."""
     with contextlib.suppress(OSError), opened(path, os.O_RDONLY | DIRECTORY) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.setxattr(descriptor, _MARK, b"1")

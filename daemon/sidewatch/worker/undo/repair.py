@@ -11,7 +11,7 @@ from sidewatch import aside_folders
 from sidewatch.worker.comparison import MAX_STRAYS, Comparison, Difference
 from sidewatch.worker.folder import StoreFolder, set_folder_mode
 from sidewatch.worker.messages import quoted
-from sidewatch.worker.served import Served
+from sidewatch.worker.served import ServedStore
 from sidewatch.worker.undo import leftovers
 from sidewatch.worker.undo.aside import Aside
 
@@ -24,7 +24,7 @@ class Undo:
     """Repairs one store. It writes only the newest version, so it cannot disagree with a pull."""
 
     def __init__(
-        self, disk: StoreFolder, served: Served, comparison: Comparison, workdir: str
+        self, disk: StoreFolder, served: ServedStore, comparison: Comparison, workdir: str
     ) -> None:
         self._disk, self._served, self._comparison = disk, served, comparison
         self._workdir, self._aside = workdir, Aside(self._new_folder)
@@ -36,7 +36,7 @@ class Undo:
         """The folders that hold what was taken away at those paths."""
 
     def repair(self, differences: list[Difference]) -> dict[str, str]:
-        """Returns the paths that are not back, each with the reason."""
+        """Put these paths back. Returns those that are not back, each with the reason."""
         failed, self._aside = {}, Aside(self._new_folder)
         newest = self._served.manifest.newest
         # Folders are opened up first, and what is in a memory's way goes before that is written.

@@ -10,7 +10,7 @@ from sidewatch.worker.connection import log
 from sidewatch.worker.hook import MemoryHook
 from sidewatch.worker.wrap import upstream
 from sidewatch.worker.wrap.environment import LOOPBACK, behind_proxy
-from sidewatch.worker.wrap.process import Process
+from sidewatch.worker.wrap.process import WorkerProcesses
 from sidewatch.worker.wrap.proxy import Proxy
 from sidewatch.worker.wrap.shells import Shells
 
@@ -18,7 +18,7 @@ SILENT_SECONDS = 60
 TEARDOWN_SECONDS = 180
 """The longest that a worker which is stopping may be silent and still have something to save."""
 DONE_SECONDS = 15
-"""The same for a worker that has begun its work, and has no store on disk."""
+"""The longest silence that is waited for once a worker has worked, and has no store on disk."""
 LOOK_SECONDS = 0.2
 
 
@@ -41,9 +41,10 @@ async def run(
         if shells:
             stack.callback((await shells.listen()).close)
             environment = shells.environment(environment)
-        worker = Process(command, environment)
+        worker = WorkerProcesses(command, environment)
         stack.callback(worker.close)
-        # Each of the worker's connections takes two here. Only now, as the worker keeps its limit.
+        # Each of the worker's connections takes two descriptors here. The limit is raised after
+        # the worker has started, so that it does not inherit the higher one.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         await asyncio.wait([worker.status], timeout=SILENT_SECONDS)
@@ -58,7 +59,7 @@ async def run(
         return status
 
 
-async def _serve_the_rest(worker: Process, proxy: Proxy) -> None:
+async def _serve_the_rest(worker: WorkerProcesses, proxy: Proxy) -> None:
     """Wait for the processes that the command left, as a start script leaves its worker.
 
     A helper such as `tail -f` looks like one of them and never ends, but it sends no request.

@@ -44,7 +44,7 @@ def write_rules(base: Mapping[str, str], asked: Path | None) -> str | None:
 def behind_proxy(base: Mapping[str, str], url: str, upstream: str) -> dict[str, str]:
     """The environment of a worker that is to reach `upstream` through the proxy at `url`."""
     environment = {**base, "ANTHROPIC_BASE_URL": url, PROXY: url, UPSTREAM: upstream}
-    # Or the worker would send its credentials to the site's proxy, in clear text.
+    # Loopback must bypass the site's proxy, which would get the credentials in clear text.
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in base):
         for name, other in (("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")):
             hosts = base.get(name) or base.get(other)
@@ -53,7 +53,10 @@ def behind_proxy(base: Mapping[str, str], url: str, upstream: str) -> dict[str, 
 
 
 def tracing(base: Mapping[str, str], program: str, grpc: str, http: str) -> dict[str, str]:
-    """Those of the OTEL_* variables that are unset. The endpoints are the daemon's, or empty."""
+    """Return the unset OTEL_* variables that send a worker's spans to the daemon.
+
+    `grpc` and `http` are the daemon's endpoints. Either may be empty.
+    """
 
     def exporter(setting: str) -> str | None:
         names = (f"OTEL_EXPORTER_OTLP_TRACES_{setting}", f"OTEL_EXPORTER_OTLP_{setting}")

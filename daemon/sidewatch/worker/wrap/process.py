@@ -21,13 +21,15 @@ GROUP_SECONDS = 0.1
 
 
 class CannotStart(SidewatchError):
+    """The worker's command could not be run."""
+
     def __init__(self, program: str, error_number: int) -> None:
         super().__init__(f"cannot run {program}: {os.strerror(error_number)}")
         self.status = 127 if error_number == errno.ENOENT else 126
-        """As a shell's."""
+        """The exit status that a shell would give for this error."""
 
 
-class Process:
+class WorkerProcesses:
     """The worker's command, and what it starts, as children of keeper.py.
 
     Ctrl-C, `timeout` and systemd signal the worker as well as `wrap`, and a second stop cuts a

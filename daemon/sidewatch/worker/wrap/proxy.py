@@ -15,19 +15,20 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from sidewatch.worker.api_requests import error_body
 from sidewatch.worker.connection import log
 from sidewatch.worker.exchange import Exchange
 from sidewatch.worker.hook import MemoryHook, wants_body
 from sidewatch.worker.wrap.shells import Shells
 
 MAX_READ_BYTES = 256 * 1024 * 1024
-"""Of a body that the hook reads. The API takes far less. Other bodies stream, at any size."""
+"""The largest body that the hook reads, far above the API's limit. Others stream at any size."""
 HEADER_LIMITS: dict[str, Any] = {
     "max_line_size": 128 * 1024,
     "max_field_size": 128 * 1024,
     "max_headers": 1024,
 }
-"""Above those of the SDKs' own HTTP clients."""
+"""aiohttp's limits on headers, set above those of the SDKs' own HTTP clients."""
 _OF_ONE_CONNECTION = (
     *("Connection", "Keep-Alive", "TE", "Trailer", "Transfer-Encoding", "Upgrade"),
     *("Proxy-Authorization", "Proxy-Connection", "Host", "Expect"),
@@ -89,7 +90,7 @@ class Proxy:
         try:
             return await self._relay(request, target)
         except Exception as error:
-            # Others can quote a header or the proxy's URL, and either can hold a credential.
+            # Only a connection error is quoted. Others can show a credential in a header or URL.
             plain = isinstance(error, aiohttp.ClientConnectionError | OSError)
             cause = getattr(error, "status", None) or (error if plain else "")
             what = f"{request.method} {target.partition('?')[0]}"
@@ -173,7 +174,7 @@ class Proxy:
 async def _copy(
     answer: aiohttp.ClientResponse, response: web.StreamResponse, exchange: Exchange
 ) -> bytearray:
-    """Each piece goes on as it comes. Returns the whole, if the hook wants that."""
+    """Pass an answer on piece by piece. Returns its whole body, if the hook wants that."""
     whole = bytearray()
     async for piece in answer.content.iter_any():
         if exchange.wants_stream and answer.status == 200:
@@ -200,5 +201,4 @@ def _json(data: bytes | bytearray) -> Any:
 
 
 def _refusal(message: str, status: int = 400) -> web.Response:
-    error = {"type": "invalid_request_error", "message": message}
-    return web.json_response({"type": "error", "error": error}, status=status)
+    return web.json_response(error_body(message), status=status)

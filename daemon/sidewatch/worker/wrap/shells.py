@@ -14,9 +14,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sidewatch.worker.confine import journals, shell
-from sidewatch.worker.confine.shell import FAILED, UNRESTRICTED, Outcome
+from sidewatch.worker.confine.shell import FAILED, UNRESTRICTED, Confinement
 
-_NEVER_ASKED = Outcome(
+_NEVER_ASKED = Confinement(
     FAILED,
     "the worker's shell did not run sidewatch's start-up code. The worker may give it an"
     " environment of its own. If a `sh` script starts a Go worker, put wrap inside that script",
@@ -36,8 +36,8 @@ class Shells:
         self._name = f"sidewatch-wrap-{secrets.token_hex(16)}"
         self._workdir = os.getcwd()
         self._stores: dict[str, _Store] = {}
-        """By folder. A shell does not say whose it is, so it gets every read_only one."""
-        self._outcome = Outcome(UNRESTRICTED)
+        """The mounted stores, by folder. A shell does not say whose it is, so all are guarded."""
+        self._outcome = Confinement(UNRESTRICTED)
         self._without_shell: set[str] = set()
         self._shells_pass_by = False
         self._probing = asyncio.Lock()
@@ -51,7 +51,7 @@ class Shells:
     async def starting(
         self, session_id: str, read_only: Sequence[str], read_write: Sequence[str]
     ) -> str | None:
-        """Call once a work item's stores are on disk. Returns why it must be refused, if so."""
+        """Probe for a work item whose stores are on disk. Returns why it is refused, if it is."""
         async with self._probing:
             self._stores = {
                 **{folder: s for folder, s in self._stores.items() if os.path.isdir(folder)},
@@ -66,7 +66,7 @@ class Shells:
         return None
 
     def ran(self, session_id: str) -> None:
-        """A bash call of this session has returned."""
+        """Note that a bash call has returned. If no shell has asked here, they are not confined."""
         if session_id in self._without_shell and self._outcome.restricts:
             self._without_shell.remove(session_id)
             self._shells_pass_by = True
@@ -76,10 +76,10 @@ class Shells:
     def _sessions(self) -> set[str]:
         return {store.session_id for store in self._stores.values()}
 
-    def _report(self, session_id: str) -> Outcome:
+    def _report(self, session_id: str) -> Confinement:
         """Tell the hook what keeps this session out of its read_only stores, and return that."""
         if _Store(session_id, is_read_only=True) not in self._stores.values():
-            return Outcome(UNRESTRICTED)
+            return Confinement(UNRESTRICTED)
         is_passed_by = self._shells_pass_by and self._outcome.restricts
         outcome = _NEVER_ASKED if is_passed_by else self._outcome
         shell.report(session_id, outcome)

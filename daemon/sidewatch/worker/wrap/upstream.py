@@ -59,10 +59,10 @@ def _profile_with_gateway() -> Path | None:
 
 
 def client(base: URL) -> aiohttp.ClientSession:
-    """It has no timeout, retry, cookie or credential of its own: all of those are the worker's."""
+    """Return the client for the API. Timeouts, retries and credentials are left to the worker."""
     connector = aiohttp.TCPConnector(
         ssl=_trust(),
-        limit=0,  # One for each of the worker's.
+        limit=0,  # No limit: there is one connection for each of the worker's.
         keepalive_timeout=IDLE_SECONDS,
         use_dns_cache=False,
         socket_factory=_socket,
@@ -81,7 +81,7 @@ def client(base: URL) -> aiohttp.ClientSession:
 async def _only_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp repeats a request on these two errors. The worker has its own back-off."""
+    """Send a request, and keep aiohttp from repeating it. The worker has its own back-off."""
     try:
         return await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
@@ -99,7 +99,7 @@ def _trust() -> ssl.SSLContext:
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """As the SDKs do, so that an event stream whose peer has vanished ends."""
+    """Make a socket with the SDKs' keep-alive, so that a stream whose peer has vanished ends."""
     link = socket.socket(*address[:3])
     link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
     for option, value in _KEEP_ALIVE:

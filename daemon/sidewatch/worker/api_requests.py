@@ -13,7 +13,7 @@ _FILTERS = ("path_prefix", "depth")
 
 
 @dataclass
-class Call:
+class ApiRequest:
     """A request, with what the hook needs to know of its kind."""
 
     method: str
@@ -77,3 +77,8 @@ class Call:
         """The tool results that it posts."""
         events = self.body.get("events") if isinstance(self.body, dict) else None
         return [event for event in events or () if event.get("type") in _RESULTS]
+
+
+def error_body(message: str) -> Json:
+    """Return the body with which the API refuses a request."""
+    return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
