@@ -9,6 +9,9 @@ from memory.rows import MEMORIES
 from memory.scene import scene, wait_until_gone, wait_until_mounted
 from sidewatch.findings.records import Finding
 from sidewatch.memory.verdicts.grouping import Grouper
+from sidewatch.memory.verdicts.settle import Activity
+from sidewatch.memory.verdicts.view import View
+from sidewatch.stores.files import Entry
 from worker_rig import Store
 
 MANY = {f"/many/{number}.md": str(number) for number in range(300)}
@@ -114,3 +117,11 @@ def test_a_pause_ends_a_flood_only_if_the_daemon_had_caught_up(was_behind):
     second = grouper.add("kind", files(range(30, 60)), most=20, now=12)
 
     assert (second.id == first.id, second.files) == (was_behind, 60 if was_behind else 30)
+
+
+def test_scratch_files_that_never_stop_going_are_held_within_the_limit_on_paths():
+    view = View({"/f.md": Entry("file", sha256=b"f")}, settle_seconds=0, max_paths=10, now=0)
+    for path in *(f"/scratch-{n}" for n in range(100)), "/f.md":
+        view.add_missing(path, Activity(0, 0, intact=False), now=0)
+
+    assert len(view.missing) == 11 and "/f.md" in view.missing

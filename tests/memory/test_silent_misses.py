@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from harness.waiting import wait_for
-from memory.by_hand import Wire, append, make_store, mount, summary
+from memory.by_hand import Wire, append, frozen, make_store, mount, summary
 from memory.rows import MEMORIES
 from memory.scene import wait_until_gone
 from memory.stepped import Stepped
@@ -191,3 +191,23 @@ def test_a_daemon_out_of_descriptors_says_so_and_still_saves(start, stack):
 
     assert daemon.wait(lambda: daemon.records("findings"))[0]["rule"] == "bypass_write"
     assert len(os.listdir(f"/proc/{daemon.process.pid}/fd")) < 128
+
+
+def test_a_store_that_is_emptied_in_place_is_one_finding(daemon):
+    with Wire(daemon) as hook:
+        folder = hook.mount(daemon)
+        with frozen(daemon):
+            for path in MEMORIES:
+                (folder / path[1:]).unlink()
+        daemon.wait(lambda: hook.result() or daemon.value("memory_files") == 0)
+
+        assert summary(daemon) == [("bypass_write", "policy", "/")]
+
+
+@pytest.mark.parametrize("size", [0, PAGE_BYTES])
+def test_whole_pages_under_a_temporary_name_are_a_bypass_where_no_pull_is_due(daemon, size):
+    with Wire(daemon) as hook:
+        folder = hook.mount(daemon)
+        (folder / TEMPORARY).write_text("x" * size)
+
+        assert daemon.wait(lambda: summary(daemon)) == [("bypass_write", "policy", f"/{TEMPORARY}")]

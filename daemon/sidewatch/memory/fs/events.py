@@ -77,7 +77,7 @@ class Events:
     def watch(
         self, watcher: Watcher, folder: str, fd: int, own_queue: bool, by_writer: bool
     ) -> bool:
-        """Returns whether writers will be named. Raises OSError if events will not come."""
+        """Watch one folder. Returns whether writers will be named, or raises OSError."""
         watch, mark = self._held[watcher].get(folder, (None, None))
         if by_writer and self.fanotify and (handle := fanotify.handle(fd)):
             with contextlib.suppress(OSError):

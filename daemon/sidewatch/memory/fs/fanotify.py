@@ -32,16 +32,11 @@ class Write(NamedTuple):
 
 
 def handle(fd: int) -> bytes | None:
-    """Names an inode for good. Unlike an inode number, a handle is not used again."""
+    """The kernel's handle for an inode. Unlike an inode number, it is never used again."""
+    header, mount_id = struct.pack("I", _MAX_HANDLE_BYTES), ctypes.byref(ctypes.c_int())
     for flags in (_AT_HANDLE_FID, 0):  # overlayfs needs the first; before Linux 6.5 it is unknown.
-        buffer = ctypes.create_string_buffer(
-            struct.pack("I", _MAX_HANDLE_BYTES), 8 + _MAX_HANDLE_BYTES
-        )
-        mount_id = ctypes.c_int()
-        if (
-            _libc.name_to_handle_at(fd, b"", buffer, ctypes.byref(mount_id), _AT_EMPTY_PATH | flags)
-            == 0
-        ):
+        buffer = ctypes.create_string_buffer(header, 8 + _MAX_HANDLE_BYTES)
+        if _libc.name_to_handle_at(fd, b"", buffer, mount_id, _AT_EMPTY_PATH | flags) == 0:
             [length] = struct.unpack_from("I", buffer)
             return buffer.raw[4 : 8 + length]
     return None

@@ -34,7 +34,7 @@ class Gaps:
         self._waiting.append(Gap(record, reason, maker, time.monotonic()))
 
     def explain(self, record: MountRecord) -> None:
-        """A hook has ended a mount whose folder the daemon never had."""
+        """Note that a hook has told of a mount whose folder the daemon never had: it is no gap."""
         now, explained = time.monotonic(), self._explained
         for name in record.store, "":
             for uid in record.worker_uid, None:

@@ -196,7 +196,7 @@ class Hooks:
         return mount
 
     def _disconnected(self, client: Client, at: Moment) -> None:
-        """This means that sidewatch has lost an observer, not that the session ended."""
+        """Have the client's mounts wait for their hook. Their sessions may well go on."""
         client.dropped = True
         for number in list(self._mounts.get(client, ())):
             mount = self._release(client, number)

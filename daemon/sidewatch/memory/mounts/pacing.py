@@ -30,7 +30,7 @@ class Pace:
         self._cost = 0.0
 
     def hasten(self) -> None:
-        """Take back a pause that was made longer than its own."""
+        """Undo any postponement of `due` by the caller."""
         self.due = min(self.due, self._own_due)
 
     @contextlib.contextmanager

@@ -36,7 +36,7 @@ class Root:
         self.unopened: set[str] = set()
         """Folders that were made, and have not been looked at yet."""
         self.missed: list[str] = []
-        """Those that went before that."""
+        """Folders that were removed before they could be looked at."""
         self.listed_ns: int | None = None
         self.is_new = True
         self.watched = self.unreadable = self.has_had_read_only = False
@@ -103,7 +103,7 @@ class Root:
             return wiped if maker is None or wiped.pid in processes.ancestors(maker.pid) else maker
         return maker
 
-    def checked(self, name: str) -> None:
+    def note_checked(self, name: str) -> None:
         if name not in self.to_check:
             self._makers.pop(name, None)
             if name in self.watches or name in self.skipped:

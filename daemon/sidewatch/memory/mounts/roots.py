@@ -74,7 +74,7 @@ class Roots:
 
     @property
     def is_steady(self) -> bool:
-        """No root can appear or go without an event: each is named, watched and has a mount."""
+        """Whether every root is named, watched and in use, so none can change without an event."""
         named = self._registry.settings.memory.roots
         roots = [root for root in self._roots.values() if not root.is_canary]
         is_all = len(roots) == len(named) and not any(map(glob.has_magic, named))
@@ -91,7 +91,7 @@ class Roots:
         return root
 
     def confirm(self, watch: Watch) -> None:
-        """Have it leave if its folder is no longer in the root."""
+        """Check that a watch's folder is still in its root. If not, the watch goes to `leaving`."""
         self._check(self._root_of[watch], watch.folder.name)
 
     def discover(self) -> None:
@@ -199,7 +199,7 @@ class Roots:
         root.skipped.discard(name)
         if found and name not in root.watches and name != "lost+found":
             self._open(root, name)
-        root.checked(name)
+        root.note_checked(name)
 
     def _leave(self, root: Root, watch: Watch) -> None:
         watch.has_left, watch.was_moved = True, watch.folder.has_contents
@@ -264,7 +264,7 @@ class Roots:
         )
 
     def _note_missed(self, root: Root, name: str) -> None:
-        """It came and went between two looks. Its last mount is the best guess at what it was."""
+        """Suspect a gap for a folder that came and went unopened, taking it for its last mount."""
         record, named = self._draft(root, name), self._registry.settings.memory.read_only
         last = self._journal.last_mount(record.store) or record
         record.store_id, record.display_name = last.store_id, last.display_name
@@ -273,7 +273,7 @@ class Roots:
         self._suspect_gap(root, record, "behind")
 
     def _compare_with_saved(self, root: Root) -> None:
-        """A root that changed while sidewatch was stopped, in no way that shows, had a session."""
+        """Suspect a gap if a root changed during a stop, and no mount accounts for that."""
         root.is_new = False
         if (saved := self._saved_roots.pop(root.name, None)) is None:
             return

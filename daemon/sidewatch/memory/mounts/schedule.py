@@ -23,7 +23,7 @@ class Schedule(Generic[T]):
         self._awake[item] = None
 
     def wake_at(self, item: T, due: float) -> None:
-        """An earlier time that is already set stands, since waking early does no harm."""
+        """Set an item's timer. An earlier one stands, since waking early does no harm."""
         if due < self._due.get(item, float("inf")):
             self._due[item] = due
             heapq.heappush(self._timers, (due, next(self._order), item))

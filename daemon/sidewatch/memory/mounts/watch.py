@@ -64,7 +64,7 @@ class Watch:
         self.mount, self.folder, self._wake = mount, folder, wake
         self.scanner = Scanner(folder, self.view, events)
         self.has_left = self.was_moved = False
-        """It is no longer in its root; and it left with its files, as it does in no teardown."""
+        """Whether it is gone from its root, and whether it took its files along, as in a move."""
         self.removers: list[Writer | None] = []
         """Who removed a folder of this name. Only the first removal is this folder's."""
         self.marked_at = 0.0
@@ -253,7 +253,7 @@ class Watch:
         return self.scanner.due_at(seconds * self._share_of_interval)
 
     def _note_if_stuck(self, at: Moment) -> None:
-        """A folder that is being emptied is on its way out, whoever is at it."""
+        """Report an abandoned folder, once nothing has been removed from it for a while."""
         record = self.mount.record
         if (reason := self._why_abandoned()) is None:
             record.stuck, self._stuck_at = None, NEVER

@@ -77,13 +77,16 @@ class Audit:
             return None
         return FileProblem("file_lost", path, "conflict", standing) if standing.is_unsent else None
 
-    def losses(self, heard_all_uploads: bool) -> Iterator[FileProblem]:
+    def losses(self, heard_all_uploads: bool, hook_compares: bool) -> Iterator[FileProblem]:
         """The files that the teardown has taken, and that the server does not have."""
+        taken = {sha256 for _, sha256 in self._taken}
         for path in self._ledger.paths:
             if (standing := self._ledger.standing(path)) is None:
                 continue
             if standing.problem:
                 yield FileProblem("file_lost", path, standing.problem, standing)
+            elif hook_compares and not standing.by_hook and standing.sha256 in taken:
+                continue  # The daemon saw it just before a write rule gave it another name.
             elif heard_all_uploads and standing.is_unsent and standing.sha256 != UNREAD.sha256:
                 is_open = self.unanswered.get(path) == standing.sha256
                 kind: ProblemKind = "upload_unconfirmed" if is_open else "file_lost"

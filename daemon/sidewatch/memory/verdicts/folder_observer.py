@@ -87,7 +87,7 @@ class FolderObserver:
         self.view.put(seen.path, seen.after)
         self._manifest.note_on_disk(seen.path, seen.after.sha256 if seen.after else GONE)
 
-    def take_missing(self, paths: Iterable[str]) -> list[Observation]:
+    def take_missing(self, paths: Iterable[str], reappeared: bool) -> list[Observation]:
         """The observations that these missing paths are gone, for those that were ever read."""
         view = self.view
         gone = {path: view.missing.pop(path) for path in list(paths)}
@@ -103,12 +103,13 @@ class FolderObserver:
                 writer=activity.remover or self._folder_writer(path, activity),
                 by_worker=activity.by_worker and not activity.moved_out and marker_stays,
                 with_others=len(gone) > 1,
+                reappeared=reappeared,
             )
             for path, activity in gone.items()
         ]
 
     def last_looks(self) -> list[Observation]:
-        """What is left to say of a folder that is gone, by the last look or by events alone."""
+        """The unjudged writes to a folder that is gone, from the last looks or events alone."""
         view, found = self.view, []
         for path, activity in (view.missing | view.pending).items():
             before, last = view.entries.get(path), activity.seen
@@ -134,7 +135,7 @@ class FolderObserver:
                 view.suspect(path, now)
 
     def has_unread_files(self, last_result: float) -> bool:
-        """Whether a file was there, of which no look and no event tells if a tool changed it."""
+        """Whether some file went unread, with no event to show whether a tool had changed it."""
         for path, activity in (self.view.missing | self.view.pending).items():
             if activity.seen or path == MARKER or is_temporary(path):
                 continue
@@ -162,7 +163,9 @@ class FolderObserver:
         # A scan finds the files of a new folder, whose own events came before its watch.
         in_workers_folder = set(self.view.folder_writers(path, activity)) == {None}
         is_new = activity.created or (not activity.replaced and (not before or before.unfinished))
-        is_cut = (is_new and _may_be_partial(found)) or is_void or found is UNREAD
+        may_be_writing = bool(self._manifest.awaited) or not self.manifest_is_whole
+        is_partial = may_be_writing and is_new and _may_be_partial(found)
+        is_cut = is_partial or is_void or found is UNREAD
         if is_temporary(path):
             may_be_pull = is_cut or self._is_any_version(found.sha256)
         else:

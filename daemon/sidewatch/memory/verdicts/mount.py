@@ -53,7 +53,7 @@ class Mount:
         self.folder: FolderObserver | None = None
         self.names_writers, self.worker_alive = False, True
         self.awaits_folder = False
-        """It is from before a restart, and its root has not been listed yet."""
+        """It had a folder before the daemon's restart, and that has not been looked for yet."""
         self.unseen: str | None = "behind"
         """Why the daemon has not seen the folder whole, which is a gap unless the hook vouches."""
         self.found_late: str | None = None
@@ -142,11 +142,11 @@ class Mount:
             ruling = self._judge(seen)
             if ruling is judge.UNDECIDED:
                 view.pending[path].seen = None
-            elif ruling.is_change and (until := self._lasts(seen, ruling)) > at.now:
+            elif ruling.is_change and (until := self._counts_from(seen, ruling)) > at.now:
                 view.wait(path, until)
             else:
                 self._record_look(seen, ruling, at)
-        if path in view.missing and self._is_rightly_gone(path):
+        if path in view.missing and self._is_delete_explained(path):
             self._judge_missing([path], at)
 
     def lose_folder(self, at: Moment, remover: Writer | None, moved: bool) -> None:
@@ -157,7 +157,7 @@ class Mount:
         for seen in folder.last_looks():
             if seen.after is UNREAD and self.has_comparing_hook and not seen.mid_pull:
                 self.unseen = self.unseen or "behind"
-            self._record(seen, self._judge(seen), at)
+            self._record(seen, self._judge(seen), at, self.hook.running)
         if not self.is_read_only or record.stuck or record.hook_ended or folder.has_broken_marker:
             pass  # Nothing is judged of a folder that may be written, or that no session is using.
         elif remover or (moved and self.hook.state is not Hook.FOLLOWING):
@@ -277,7 +277,7 @@ class Mount:
         """Name what the teardown has cost, and say so if a change may have gone unseen."""
         record, trail = self.record, self.trail
         trail.add_problems(trail.audit.take_refusals(lambda _: False), at)
-        losses = trail.audit.losses(self._heard_to_the_end)
+        losses = trail.audit.losses(self._heard_to_the_end, record.hook_compares)
         trail.add_problems((each for each in losses if not self._breaches.explain(each)), at)
         # The daemon may have read only some of what the worker was given.
         given = [(path, sha256) for path, sha256 in self.manifest.history() if sha256]
@@ -330,7 +330,7 @@ class Mount:
         return judge.SYNC if seen.path == MARKER else judge.judge_writable(seen, available)
 
     def _record(
-        self, seen: Observation, ruling: Ruling, at: Moment, calls: wire.Calls | None = None
+        self, seen: Observation, ruling: Ruling, at: Moment, calls: wire.Calls
     ) -> str | None:
         """Write one ruling down. Returns the id of its change, if it is one."""
         if ruling is judge.SYNC:
@@ -341,9 +341,7 @@ class Mount:
             return None
         view = self.folder.view if self.folder else None
         self.trail.files = view.files - len(view.missing) if view else self.record.files
-        return self.trail.add_change(
-            seen, ruling, self.hook.running if calls is None else calls, at
-        )
+        return self.trail.add_change(seen, ruling, calls, at)
 
     def _record_look(self, seen: Observation, ruling: Ruling, at: Moment) -> None:
         assert self.folder and seen.after
@@ -355,11 +353,11 @@ class Mount:
             is_in_time = at.now - view.opened < settle.STALLED_SECONDS
             if is_in_time and not is_temporary(seen.path):
                 view.resume_download(at.now)
-        self._record(seen, ruling, at)
+        self._record(seen, ruling, at, self.hook.running)
         self.folder.accept(seen)
 
-    def _lasts(self, seen: Observation, ruling: Ruling) -> float:
-        """The time from which a change is more than a step of something else."""
+    def _counts_from(self, seen: Observation, ruling: Ruling) -> float:
+        """When a change has lasted too long to be a scratch file, or a folder before its marker."""
         assert self.folder and seen.after
         view = self.folder.view
         until = view.opened + settle.NEXT_STEP_SECONDS if ruling is judge.UNMANAGED else 0
@@ -368,8 +366,8 @@ class Mount:
             return until
         return max(until, settle.lasts(seen.path, view.pending[seen.path], seen.after))
 
-    def _is_rightly_gone(self, path: str) -> bool:
-        """Whether a missing path can be judged at once, since the teardown would look no worse."""
+    def _is_delete_explained(self, path: str) -> bool:
+        """Whether the server or the hook accounts for a missing path, so that it need not wait."""
         assert self.folder
         standing = self.trail.ledger.standing(path)
         if self.manifest.is_pull(path, GONE):  # A worker keeps a file that it could not upload.
@@ -382,19 +380,14 @@ class Mount:
 
     def _judge_missing(self, paths: Collection[str], at: Moment, reappeared: bool = False) -> None:
         assert self.folder
-        folder, gone = self.folder, self.folder.take_missing(paths)
-        for seen in gone:
-            seen.reappeared = reappeared
-        self._record_removals(gone, [] if reappeared else folder.view.entries, at)
+        folder, gone = self.folder, self.folder.take_missing(paths, reappeared)
+        known = [] if reappeared else folder.view.entries
+        self._record_removals(gone, known, at, self.hook.running)
         for seen in gone:
             folder.accept(seen)
 
     def _record_removals(
-        self,
-        gone: list[Observation],
-        known: Collection[str],
-        at: Moment,
-        calls: wire.Calls | None = None,
+        self, gone: list[Observation], known: Collection[str], at: Moment, calls: wire.Calls
     ) -> list[str | None]:
         """Record files that are gone. If those are all the `known` ones, they are one wipe."""
         rulings = [self._judge(seen) for seen in gone]
@@ -403,8 +396,7 @@ class Mount:
         if self.is_read_only and is_all and {*known} <= {MARKER, *(seen.path for seen in gone)}:
             paths = [seen.path for seen, _ in wrong]
             seen, ruling = min(wrong, key=lambda pair: pair[1].verdict != "bypass")
-            running = self.hook.running if calls is None else calls
-            return [self.trail.add_wipe(seen, ruling, paths, running, at)] * len(gone)
+            return [self.trail.add_wipe(seen, ruling, paths, calls, at)] * len(gone)
         return [self._record(s, r, at, calls) for s, r in zip(gone, rulings, strict=True)]
 
     def _take_comparison(self, message: wire.Compared, at: Moment) -> None:
@@ -428,7 +420,7 @@ class Mount:
             trail.outcomes += [Copy.of(data) for data in change.contents]
             if self.folder and seen.path != WHOLE_STORE:
                 seen.writer = self.folder.writer_of(seen.path)
-                self.folder.view.suspect(seen.path, at.now)
+                self.folder.view.suspect(seen.path, at.now).seen = None  # That look is older.
         writes = [pair for pair in told if pair[1].after]
         gone = [pair for pair in told if not pair[1].after]
         memories = [path for path in manifest.versions if manifest.newest(path)] if gone else []

@@ -23,6 +23,7 @@ RESTLESS_SECONDS = 5.0
 STALLED_SECONDS = 30.0
 """How long a write that looks like the worker's may take, fsync on a busy disk included."""
 RESTLESS_LOOKS = 20
+"""After this many void looks at a path that keeps changing, the next one counts."""
 NEVER = math.inf
 
 

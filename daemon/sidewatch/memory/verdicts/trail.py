@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 from sidewatch.config.memory import Memory
 from sidewatch.disk.folder import GONE
 from sidewatch.disk.layout import MARKER, WHOLE_STORE
@@ -84,13 +86,11 @@ class Trail:
             self._add_step(earlier, seen.path, after)
         elif is_new or WEIGHT[ruling.verdict] > WEIGHT[written.verdict]:
             if seen.unchanged or seen.before is None:
-                seen.before = self._served(path, standing)
-            operation: Operation = "modify" if seen.before or path == MARKER else "create"
-            operation = "modify" if after and after.kind == "mode" else operation
+                seen.before = self._content_before(path, standing)
             change = JudgedChange(
                 id=written.change_id,
                 path=path,
-                operation=operation if after else "delete",
+                operation=_operation(seen),
                 seen=seen,
                 ruling=ruling,
                 calls=calls,
@@ -123,7 +123,7 @@ class Trail:
             has_news |= is_new
         if not (has_news or self.ledger.written(WHOLE_STORE, GONE)):
             return None
-        seen.path, seen.before = WHOLE_STORE, None
+        seen = msgspec.structs.replace(seen, path=WHOLE_STORE, before=None)
         change_id = self.add_change(seen, ruling, calls, at)
         self.ledger.stand(WHOLE_STORE, None)
         if change := self.batch.changes.get(change_id):
@@ -262,7 +262,7 @@ class Trail:
         is_memory = path in self._manifest.versions or was_downloaded
         return self.settings.expects(path) and not is_memory and path not in (MARKER, WHOLE_STORE)
 
-    def _served(self, path: str, standing: Written | None) -> Entry | None:
+    def _content_before(self, path: str, standing: Written | None) -> Entry | None:
         """What a path held before, where its observer does not know."""
         sha256 = standing.sha256 if standing else self._manifest.oldest(path)
         return Entry("file", sha256=sha256) if sha256 and sha256 != UNREAD.sha256 else None
@@ -276,3 +276,9 @@ class Trail:
     def _nears_limit(self, before: Entry | None, after: Entry) -> bool:
         largest = self.settings.max_file_bytes
         return (before.size if before else 0) < largest * limits.NEAR <= after.size <= largest
+
+
+def _operation(seen: Observation) -> Operation:
+    if seen.after is None:
+        return "delete"
+    return "modify" if seen.before or seen.path == MARKER or seen.after.kind == "mode" else "create"

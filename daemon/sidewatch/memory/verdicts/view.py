@@ -112,8 +112,10 @@ class View:
     def add_missing(self, path: str, activity: Activity, now: float) -> None:
         if not self.missing:
             self._missing_by_hash.clear()
-        self.missing[path], self.last_removal = activity, now
-        if entry := self.entries.get(path):
+        entry, self.last_removal = self.entries.get(path), now
+        if entry or len(self.missing) < self.max_paths:  # Scratch files can go without end.
+            self.missing[path] = activity
+        if entry:
             self._missing_by_hash[entry.sha256].append(path)
 
     def missing_with(self, sha256: bytes) -> str | None:
