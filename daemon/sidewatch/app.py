@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 logger = structlog.get_logger()
 
 PULSE_SECONDS = 1.0
-COLLECT_SECONDS = 60.0
+TRIM_SECONDS = 60.0
 STAGE_SECONDS = 2.0
 """For each of the three stages of a stop that are not `drain_seconds`. By default, all four end
 within a container's 10 s."""
@@ -100,7 +100,7 @@ class Daemon:
         self.announced = False
         self._settings = self._started_with = settings
         self._stopping, self._scraped = False, 0.0
-        self._collected = time.monotonic()
+        self._trimmed = time.monotonic()
         self._metrics = metrics = Catalog(settings.metrics.max_series)
         self._reporter = reporter = Reporter(metrics)
         log.count_drops(lambda: metrics.dropped.add(("log_line",)))
@@ -208,11 +208,8 @@ class Daemon:
             self._announce()
         if self._health().ok:
             service_manager.notify("WATCHDOG=1")
-        if time.monotonic() - self._collected >= COLLECT_SECONDS:
-            self._collected = time.monotonic()
-            # The parts of a mount refer to each other, so only a full collection frees one that
-            # has ended, and the interpreter may start none for hours.
-            gc.collect()
+        if time.monotonic() - self._trimmed >= TRIM_SECONDS:
+            self._trimmed = time.monotonic()
             allocator.trim()
 
     def reload(self, load_settings: Callable[[], Settings]) -> None:

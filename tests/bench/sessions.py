@@ -14,7 +14,7 @@ from bench.results import in_turn, percentile
 from guards.honest import honest_text
 from harness.daemon import Daemon
 from hub.by_hand import EXPORTING
-from sidewatch.app import COLLECT_SECONDS
+from sidewatch.app import TRIM_SECONDS
 from worker_rig import Rig, Store
 
 FILES, CALLS, SESSIONS = 100, 50, 4
@@ -108,7 +108,7 @@ def measure(effort, results):
             [now - then for now, then in zip(subject.cpu(), start, strict=True)]
             for subject, start in zip(subjects, before, strict=True)
         )
-        time.sleep(effort.of(COLLECT_SECONDS + 2))  # By then it has given back what it can.
+        time.sleep(effort.of(TRIM_SECONDS + 2))  # By then it has given back what it can.
         bare, *guarded = subjects
         worker_memory = mebibytes(bare.rig.worker_pid, "VmRSS")
         p99, middle = percentile(bare.calls, 0.99), median(bare.calls)
