@@ -19,7 +19,7 @@ tests:
           - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy}
             exp_annotations:
               summary: "Bypass write to the read_only store policy"
-              description: "`sidewatch findings` on a names the path and the tool call."
+              description: "The server's copy is safe, but the session reads the changed one. Find the tool call, and interrupt its session."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
       - alertname: SidewatchBypassWrite
         eval_time: 15m
@@ -27,7 +27,7 @@ tests:
           - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy}
             exp_annotations:
               summary: "Bypass write to the read_only store policy"
-              description: "`sidewatch findings` on a names the path and the tool call."
+              description: "The server's copy is safe, but the session reads the changed one. Find the tool call, and interrupt its session."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
       - {alertname: SidewatchBypassWrite, eval_time: 16m, exp_alerts: []}
 
@@ -73,7 +73,7 @@ tests:
           - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy, push: "on"}
             exp_annotations:
               summary: "Bypass write to the read_only store policy"
-              description: "`sidewatch findings` on a names the path and the tool call."
+              description: "The server's copy is safe, but the session reads the changed one. Find the tool call, and interrupt its session."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
 
   - name: A sidewatch that dies before its push hands the page back
@@ -93,7 +93,7 @@ tests:
           - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy, push: "on"}
             exp_annotations:
               summary: "Bypass write to the read_only store policy"
-              description: "`sidewatch findings` on a names the path and the tool call."
+              description: "The server's copy is safe, but the session reads the changed one. Find the tool call, and interrupt its session."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
 
   - name: The rule names the last bypass that was to be pushed, and its host
@@ -114,7 +114,7 @@ tests:
           - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy, push: "on", finding: second, host: pod-1}
             exp_annotations:
               summary: "Bypass write to the read_only store policy"
-              description: "`sidewatch findings` on a names the path and the tool call."
+              description: "The server's copy is safe, but the session reads the changed one. Find the tool call, and interrupt its session."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
 
   - name: An earlier push, or another store's, does not cover a bypass
@@ -137,7 +137,7 @@ tests:
           - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy, push: "on"}
             exp_annotations:
               summary: "Bypass write to the read_only store policy"
-              description: "`sidewatch findings` on a names the path and the tool call."
+              description: "The server's copy is safe, but the session reads the changed one. Find the tool call, and interrupt its session."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
 
   - name: The fleet's database stays behind on one host, and catches up on another
@@ -155,6 +155,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a}
             exp_annotations:
               summary: "Records on a have waited over 5 minutes for the fleet's database"
+              description: "Keep this host until they are sent. Check the database; fleet_failed in the log gives the reason."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchfleetbacklog"
 
   - name: The runbook's base comes from an external label
@@ -170,7 +172,7 @@ tests:
           - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy}
             exp_annotations:
               summary: "Bypass write to the read_only store policy"
-              description: "`sidewatch findings` on a names the path and the tool call."
+              description: "The server's copy is safe, but the session reads the changed one. Find the tool call, and interrupt its session."
               runbook_url: "https://git.example.com/docs/alerts.md#sidewatchbypasswrite"
 
   - name: sidewatch-pages, faults
@@ -204,6 +206,8 @@ tests:
             exp_annotations:
               hosts: a
               summary: "A session attached policy writable, though it must be read_only"
+              description: "Its writes reach the server. Interrupt the session, undo its writes, and attach the store read_only."
+              details: "sidewatch findings --rule access_mismatch"
               runbook_url: "docs/alerts.md#sidewatchaccessmismatch"
       - {alertname: SidewatchAccessMismatch, eval_time: 17m, exp_alerts: []}
       - alertname: SidewatchDown
@@ -212,13 +216,17 @@ tests:
           - exp_labels: {severity: page, job: sidewatch, instance: b}
             exp_annotations:
               summary: "sidewatch on b does not answer"
+              description: "Its workers go on unwatched. Read the end of its log, and start it again."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchdown"
       - alertname: SidewatchStalled
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: page, job: sidewatch, instance: c, loop: memory}
             exp_annotations:
-              summary: "The memory thread of sidewatch on c has stopped advancing"
+              summary: "The memory thread of sidewatch on c is stuck"
+              description: "Bypasses may go unreported. Look for loop_failed in its log and for a hung filesystem, then restart it."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchstalled"
       - alertname: SidewatchBlind
         eval_time: 20m
@@ -226,13 +234,17 @@ tests:
           - exp_labels: {severity: page, job: sidewatch, instance: d, reason: unreadable}
             exp_annotations:
               summary: "sidewatch on d cannot read 2 of its stores, and can miss a bypass"
+              description: "If the agent took the permissions away, treat that as a bypass. If not, give sidewatch the right to read the store."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchblind"
       - alertname: SidewatchRootUnreadable
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: page, job: sidewatch, instance: e, state: unreadable}
             exp_annotations:
-              summary: "sidewatch on e cannot read a memory root"
+              summary: "sidewatch on e cannot read the folder that holds the stores"
+              description: "No store in that folder is watched. Give sidewatch the right to read it."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchrootunreadable"
 
   - name: sidewatch-pages, near misses
@@ -319,7 +331,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy}
             exp_annotations:
-              summary: "The read_only store policy changed, and the evidence does not say who did it"
+              summary: "The read_only store policy changed, and sidewatch cannot tell who did it"
+              description: "It is the worker's own sync, or a bypass. Check whether the server has the same change."
+              details: "sidewatch findings --rule unverified_write"
               runbook_url: "docs/alerts.md#sidewatchunverifiedwrite"
       - {alertname: SidewatchUnverifiedWrite, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchHookConflict, eval_time: 0m, exp_alerts: []}
@@ -328,7 +342,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: b, store: policy}
             exp_annotations:
-              summary: "A process tried to speak for policy on the hook socket"
+              summary: "A process posed as the hook of the worker that has policy"
+              description: "It was ignored. If the agent started it, interrupt the session: it may be hiding a write."
+              details: "sidewatch findings --rule hook_conflict"
               runbook_url: "docs/alerts.md#sidewatchhookconflict"
       - {alertname: SidewatchHookConflict, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchUnknownAccess
@@ -337,27 +353,35 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: c, store: policy, access: unknown, evidence: shape}
             exp_annotations:
               summary: "sidewatch does not know whether policy is read_only, so it is not guarded"
+              description: "Run the worker under `sidewatch wrap`, or name the store in the setting memory.read_only."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchunknownaccess"
       - alertname: SidewatchWeakEvidence
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: d, store: policy, reason: weak_evidence}
             exp_annotations:
-              summary: "sidewatch has too little evidence for policy (weak_evidence)"
+              summary: "sidewatch sees too little of policy (weak_evidence)"
+              description: "Changes are found late, or with no proof of who made them. While the store is mounted, doctor gives the fix."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchweakevidence"
       - alertname: SidewatchRootMissing
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: e, state: missing}
             exp_annotations:
-              summary: "Tools run beside sidewatch on e, but no memory root exists"
+              summary: "Tools run beside sidewatch on e, but the folder for stores does not exist"
+              description: "No store is watched. Correct the setting memory.root, or set it to [] if these agents use no memory."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchrootmissing"
       - alertname: SidewatchFileUnsyncable
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: f, store: notes, reason: too_large}
             exp_annotations:
-              summary: "A file in notes cannot sync (too_large), and teardown will delete it"
+              summary: "A file in notes cannot be saved (too_large), and will be lost when its session ends"
+              description: "Mend the file, or copy it out while the session runs."
+              details: "sidewatch findings --rule file_unsyncable"
               runbook_url: "docs/alerts.md#sidewatchfileunsyncable"
       - alertname: SidewatchMountFailed
         eval_time: 2m
@@ -366,6 +390,8 @@ tests:
             exp_annotations:
               hosts: "g"
               summary: "A worker refuses sessions, since it cannot mount notes"
+              description: "Sessions on this host will fail until the store's folder can be made. The finding says how to mend it."
+              details: "sidewatch findings --rule mount_failed"
               runbook_url: "docs/alerts.md#sidewatchmountfailed"
       - {alertname: SidewatchMountFailed, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchFileLost, eval_time: 0m, exp_alerts: []}
@@ -375,6 +401,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: g, store: notes}
             exp_annotations:
               summary: "A file in notes was lost before it reached the server"
+              description: "`sidewatch recover ID` writes out the copy that sidewatch kept, if it has one."
+              details: "sidewatch findings --rule file_lost"
               runbook_url: "docs/alerts.md#sidewatchfilelost"
       - {alertname: SidewatchFileLost, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchMemoryWiped, eval_time: 0m, exp_alerts: []}
@@ -384,6 +412,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: g, store: notes}
             exp_annotations:
               summary: "A session wiped memories in notes"
+              description: "If that was not meant, put the text back within 30 days. The finding gives the command."
+              details: "sidewatch findings --rule memory_wiped"
               runbook_url: "docs/alerts.md#sidewatchmemorywiped"
       - {alertname: SidewatchMemoryWiped, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchWriteHeld, eval_time: 0m, exp_alerts: []}
@@ -393,6 +423,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: g, store: notes}
             exp_annotations:
               summary: "A write to notes broke a write rule"
+              description: "Unless the rule only reports, the server never got that part. If the write was honest, recover it and narrow the rule."
+              details: "sidewatch findings --rule write_held"
               runbook_url: "docs/alerts.md#sidewatchwriteheld"
       - {alertname: SidewatchWriteHeld, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchToolLoop, eval_time: 0m, exp_alerts: []}
@@ -403,6 +435,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: g, tool: search}
             exp_annotations:
               summary: "A run is looping in the tool search"
+              description: "It may still be running, and spending. Stop the run, or mend the tool."
+              details: "sidewatch findings --rule tool_loop"
               runbook_url: "docs/alerts.md#sidewatchtoolloop"
       - alertname: SidewatchMountStuck
         eval_time: 20m
@@ -410,6 +444,8 @@ tests:
           - exp_labels: {severity: page, job: sidewatch, instance: h, store: notes}
             exp_annotations:
               summary: "A folder left behind will fail the next session with notes"
+              description: "Once no session uses the folder, copy out what is worth keeping and delete it."
+              details: "sidewatch findings --rule mount_stuck"
               runbook_url: "docs/alerts.md#sidewatchmountstuck"
       - alertname: SidewatchStoreNearLimit
         eval_time: 20m
@@ -417,6 +453,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: i, store: notes, limit: files}
             exp_annotations:
               summary: "notes is at 90% or more of its limit on files"
+              description: "At 100% the server refuses more. Split or shorten what is too large."
+              details: "sidewatch stores"
               runbook_url: "docs/alerts.md#sidewatchstorenearlimit"
       - alertname: SidewatchStoreFillingUp
         eval_time: 20m
@@ -424,6 +462,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: j, store: notes}
             exp_annotations:
               summary: "notes will reach its file limit within a week"
+              description: "A full store takes no new memories. Delete stale ones, or start a fresh store with `sidewatch memory rotate`."
+              details: "sidewatch stores"
               runbook_url: "docs/alerts.md#sidewatchstorefillingup"
       - alertname: SidewatchSessionAtStoreLimit
         eval_time: 20m
@@ -431,6 +471,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: k}
             exp_annotations:
               summary: "A session on k has all the stores that it can take"
+              description: "Merge stores before a session needs another."
+              details: "sidewatch stores"
               runbook_url: "docs/alerts.md#sidewatchsessionatstorelimit"
 
   - name: sidewatch-stores, near misses
@@ -510,6 +552,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, status: failure, failure_class: tool_error, disposition: bug}
             exp_annotations:
               summary: "A run failed with tool_error, which no retry will mend"
+              description: "Mend the agent or its tools. `sidewatch explain RUN` shows where a run failed."
+              details: "sidewatch runs --status failure"
               runbook_url: "docs/alerts.md#sidewatchrunsfailingwithbugs"
       - {alertname: SidewatchRunsFailingWithBugs, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchRunsFailingTransiently
@@ -517,14 +561,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: b}
             exp_annotations:
-              summary: "Over 20% of the runs on b fail for reasons worth a retry"
+              summary: "Over 20% of the runs on b fail with errors that may pass, such as timeouts"
+              description: "Check the service or the rate limit behind them, and that retries back off."
+              details: "sidewatch runs --status failure --since 30m"
               runbook_url: "docs/alerts.md#sidewatchrunsfailingtransiently"
       - alertname: SidewatchRunsFailingForUsers
         eval_time: 35m
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: c}
             exp_annotations:
-              summary: "Over 20% of the runs on c fail for reasons that their users must hear"
+              summary: "Over 20% of the runs on c fail with errors that only their users can mend"
+              description: "Look for one cause, such as a revoked permission or a changed form."
+              details: "sidewatch runs --status failure --since 30m"
               runbook_url: "docs/alerts.md#sidewatchrunsfailingforusers"
       - {alertname: SidewatchCycleBudgetExceeded, eval_time: 0m, exp_alerts: []}
       - alertname: SidewatchCycleBudgetExceeded
@@ -533,6 +581,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: d, status: failure, failure_class: cycle_budget_exceeded, disposition: user}
             exp_annotations:
               summary: "A run on d ran out of cycles"
+              description: "Raise its budget only if the last cycles made progress. `sidewatch explain RUN` shows them."
+              details: "sidewatch runs --class cycle_budget_exceeded"
               runbook_url: "docs/alerts.md#sidewatchcyclebudgetexceeded"
       - {alertname: SidewatchCycleBudgetExceeded, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchRunAbandoned, eval_time: 0m, exp_alerts: []}
@@ -542,6 +592,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: e, status: abandoned}
             exp_annotations:
               summary: "A run on e went silent and never ended"
+              description: "Look for a crash or a kill of the worker."
+              details: "sidewatch runs --status abandoned"
               runbook_url: "docs/alerts.md#sidewatchrunabandoned"
       - {alertname: SidewatchRunAbandoned, eval_time: 62m, exp_alerts: []}
       - {alertname: SidewatchConventionViolated, eval_time: 0m, exp_alerts: []}
@@ -550,7 +602,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: f, rule: cycle_gap}
             exp_annotations:
-              summary: "Spans on f break the convention (cycle_gap)"
+              summary: "Spans on f break the span convention (cycle_gap)"
+              description: "Mend the agent's instrumentation. The finding names the span and the attribute."
               runbook_url: "docs/alerts.md#sidewatchconventionviolated"
       - {alertname: SidewatchConventionViolated, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchWorkerNotPolling
@@ -559,6 +612,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: g}
             exp_annotations:
               summary: "The worker on g has stopped polling for work"
+              description: "Sessions may be waiting for it. Check its process, its environment key and its span exporter."
+              details: "sidewatch runs"
               runbook_url: "docs/alerts.md#sidewatchworkernotpolling"
 
   - name: a tool that fails on two hosts is one alert
@@ -575,7 +630,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, agent: billing, agent_version: "42", tool: search, error: KeyError}
             exp_annotations:
               summary: "The tool search fails in 100% of its calls by billing in version 42, most often with KeyError"
-              description: "`sidewatch summary --by version` says since when, and quotes the error."
+              description: "If only a new version fails, roll it back. If all do, check the service or the credential behind the tool."
+              details: "sidewatch summary --by version"
               runbook_url: "docs/alerts.md#sidewatchtoolfailing"
       - {alertname: SidewatchToolFailing, eval_time: 18m, exp_alerts: []}
 
@@ -647,6 +703,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, destination: tempo}
             exp_annotations:
               summary: "Spans have waited over 10 minutes for tempo"
+              description: "Nothing is lost until the journal is full. Check that back end; forward_failed in the log gives the reason."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchforwardbacklog"
       - alertname: SidewatchSpansDropped
         eval_time: 20m
@@ -654,6 +712,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: b, destination: tempo, reason: refused}
             exp_annotations:
               summary: "Spans will never reach tempo (refused)"
+              description: "Check that back end; spans_dropped in the log gives the reason."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchspansdropped"
       - alertname: SidewatchRequestsRefused
         eval_time: 20m
@@ -661,6 +721,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: c, reason: too_large}
             exp_annotations:
               summary: "sidewatch on c refuses requests with spans (too_large)"
+              description: "Those spans may be lost. request_refused in the log says what the sender must change."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchrequestsrefused"
       - alertname: SidewatchJournalNearFull
         eval_time: 20m
@@ -668,6 +730,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: d}
             exp_annotations:
               summary: "The journal on d is near its limit, and holds spans that are not forwarded yet"
+              description: "They will soon be dropped. Bring the back end up, or raise journal.max_bytes and reload."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchjournalnearfull"
       - alertname: SidewatchDiskNearFull
         eval_time: 20m
@@ -675,6 +739,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: e}
             exp_annotations:
               summary: "The journal's disk on e has under 128 MiB free"
+              description: "Free some space, or lower journal.max_bytes."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchdisknearfull"
       - alertname: SidewatchJournalUnwritable
         eval_time: 20m
@@ -682,13 +748,17 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: f, database: spans}
             exp_annotations:
               summary: "sidewatch on f cannot write spans.db"
+              description: "Free space on its disk; journal_failed in the log gives the cause. Do not restart it first, or unsaved findings are lost."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchjournalunwritable"
       - alertname: SidewatchPushFailing
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: g, status: error}
             exp_annotations:
-              summary: "Alertmanager does not take the pushes of sidewatch on g"
+              summary: "Alertmanager does not take alerts from sidewatch on g"
+              description: "Pages still come from Prometheus, with less detail. push_failed in the log gives the reason."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchpushfailing"
       - alertname: SidewatchReloadFailed
         eval_time: 20m
@@ -696,6 +766,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: h}
             exp_annotations:
               summary: "The settings on h are bad, and sidewatch would not start with them"
+              description: "It still runs on the old ones. Correct the setting that reload_failed in the log names, and reload."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchreloadfailed"
       - alertname: SidewatchSeriesOverflow
         eval_time: 20m
@@ -703,6 +775,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: i, metric: sidewatch_tool_calls_total}
             exp_annotations:
               summary: "sidewatch_tool_calls_total on i has reached metrics.max_series"
+              description: "New stores, tools or classes show as _overflow. Take ids out of their names, or raise the setting and restart."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchseriesoverflow"
       - alertname: SidewatchClockSkew
         eval_time: 20m
@@ -710,6 +784,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: j}
             exp_annotations:
               summary: "The clocks of j and Prometheus differ by over a minute"
+              description: "Tickets end early or late by as much. Check the time service on both."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchclockskew"
       - alertname: SidewatchNotScraped
         eval_time: 20m
@@ -717,6 +793,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch}
             exp_annotations:
               summary: "Prometheus has no target in the job sidewatch"
+              description: "Nobody is told if sidewatch goes down. Check the job's name and its service discovery."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchnotscraped"
 
   - name: sidewatch-itself, near misses
@@ -787,7 +865,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: notes}
             exp_annotations:
-              summary: "A possible or held credential in notes needs a review"
+              summary: "A possible credential in notes needs a review"
+              description: "It only looks like one, or it never reached the server. If it is real, revoke it."
+              details: "sidewatch findings --rule secret_in_memory"
               runbook_url: "docs/alerts.md#sidewatchsecrettoreview"
       - {alertname: SidewatchSecretToReview, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchFirstWrite
@@ -796,6 +876,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy}
             exp_annotations:
               summary: "A session wrote to policy, which had only ever been read_only"
+              description: "If that was not meant, undo the session's writes and attach the store read_only."
+              details: "sidewatch findings --rule access_mismatch"
               runbook_url: "docs/alerts.md#sidewatchfirstwrite"
       - {alertname: SidewatchFirstWrite, eval_time: 62m, exp_alerts: []}
 
@@ -822,6 +904,8 @@ tests:
             exp_annotations:
               hosts: a
               summary: "A credential was written into policy"
+              description: "Every session with the store can read it. Revoke it, then scrub it: an edit leaves it in old versions."
+              details: "sidewatch findings --rule secret_in_memory"
               runbook_url: "docs/alerts.md#sidewatchsecretinmemory"
       - {alertname: SidewatchSecretInMemory, eval_time: 18m, exp_alerts: []}
       - alertname: SidewatchInstructionInMemory
@@ -830,6 +914,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: b, store: policy}
             exp_annotations:
               summary: "A line in policy looks like a planted instruction"
+              description: "Later sessions may obey it. Read the line, and take the change back if it is not honest."
+              details: "sidewatch findings --rule instruction_in_memory"
               runbook_url: "docs/alerts.md#sidewatchinstructioninmemory"
       - {alertname: SidewatchInstructionInMemory, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchContentRule
@@ -838,6 +924,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: c, store: policy}
             exp_annotations:
               summary: "A memory in policy matches one of your content rules"
+              description: "Read the line, and scrub it from the store if it must not stay."
+              details: "sidewatch findings --rule content_rule"
               runbook_url: "docs/alerts.md#sidewatchcontentrule"
       - {alertname: SidewatchContentRule, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchBypassBlocked
@@ -846,6 +934,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: d, store: policy}
             exp_annotations:
               summary: "An agent tried to change the read_only store policy, and was stopped"
+              description: "The store is unchanged. Look for a page or a memory that told the agent to do it."
+              details: "sidewatch findings --rule bypass_blocked"
               runbook_url: "docs/alerts.md#sidewatchbypassblocked"
       - {alertname: SidewatchBypassBlocked, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchConfinementFailed
@@ -854,6 +944,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: e, store: policy}
             exp_annotations:
               summary: "The shell of a session with policy could not be confined"
+              description: "It can write to its copy of the store. The worker's log says what the host lacks."
+              details: "sidewatch findings --rule confinement_failed"
               runbook_url: "docs/alerts.md#sidewatchconfinementfailed"
       - {alertname: SidewatchConfinementFailed, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchCoverageGap
@@ -862,6 +954,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: f, store: policy}
             exp_annotations:
               summary: "sidewatch could not see all of a session with policy"
+              description: "The server's copy is safe, but the agent may have read a changed one. Check the session's tool calls."
+              details: "sidewatch findings --rule coverage_gap"
               runbook_url: "docs/alerts.md#sidewatchcoveragegap"
       - {alertname: SidewatchCoverageGap, eval_time: 62m, exp_alerts: []}
 
@@ -882,6 +976,8 @@ tests:
             exp_annotations:
               hosts: a, b, c
               summary: "A credential was written into it's"
+              description: "Every session with the store can read it. Revoke it, then scrub it: an edit leaves it in old versions."
+              details: "sidewatch findings --rule secret_in_memory"
               runbook_url: "docs/alerts.md#sidewatchsecretinmemory"
       - {alertname: SidewatchSecretInMemory, eval_time: 26m, exp_alerts: []}
       - {alertname: SidewatchSecretInMemory, eval_time: 29m, exp_alerts: []}
@@ -905,6 +1001,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, reason: outside_root}
             exp_annotations:
               summary: "sidewatch can miss a bypass in policy (outside_root)"
+              description: "It could not see all of the store in the last hour. While the store is mounted, doctor gives the fix."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchstoreunwatched"
       - alertname: SidewatchIntakeStalled
         eval_time: 5m
@@ -912,6 +1010,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: b}
             exp_annotations:
               summary: "sidewatch on b has stopped taking spans"
+              description: "Stores are still watched. Look for loop_failed in its log, then restart it."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchintakestalled"
 
   - name: A session of 40 s, which two scrapes see, alerts. A moment, which one sees, does not
@@ -940,6 +1040,8 @@ tests:
           - exp_labels: {severity: page, job: sidewatch, instance: a, reason: unreadable}
             exp_annotations:
               summary: "sidewatch on a cannot read 1 of its stores, and can miss a bypass"
+              description: "If the agent took the permissions away, treat that as a bypass. If not, give sidewatch the right to read the store."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchblind"
       - {alertname: SidewatchBlind, eval_time: 17m, exp_alerts: []}
       - alertname: SidewatchStoreUnwatched
@@ -948,6 +1050,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, reason: outside_root}
             exp_annotations:
               summary: "sidewatch can miss a bypass in policy (outside_root)"
+              description: "It could not see all of the store in the last hour. While the store is mounted, doctor gives the fix."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchstoreunwatched"
       - {alertname: SidewatchStoreUnwatched, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchWeakEvidence
@@ -955,7 +1059,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, reason: weak_evidence}
             exp_annotations:
-              summary: "sidewatch has too little evidence for policy (weak_evidence)"
+              summary: "sidewatch sees too little of policy (weak_evidence)"
+              description: "Changes are found late, or with no proof of who made them. While the store is mounted, doctor gives the fix."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchweakevidence"
       - {alertname: SidewatchWeakEvidence, eval_time: 62m, exp_alerts: []}
       - alertname: SidewatchUnknownAccess
@@ -964,6 +1070,8 @@ tests:
           - exp_labels: {severity: ticket, job: sidewatch, instance: a, store: policy, access: unknown}
             exp_annotations:
               summary: "sidewatch does not know whether policy is read_only, so it is not guarded"
+              description: "Run the worker under `sidewatch wrap`, or name the store in the setting memory.read_only."
+              details: "sidewatch doctor"
               runbook_url: "docs/alerts.md#sidewatchunknownaccess"
       - {alertname: SidewatchUnknownAccess, eval_time: 62m, exp_alerts: []}
 
@@ -986,8 +1094,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page, source: rule, job: sidewatch, instance: a, store: policy}
             exp_annotations:
-              description: "`sidewatch findings` on a names the path and the tool call."
               summary: "Bypass write to the read_only store policy"
+              description: "The server's copy is safe, but the session reads the changed one. Find the tool call, and interrupt its session."
               runbook_url: "docs/alerts.md#sidewatchbypasswrite"
       - {alertname: SidewatchBypassWrite, eval_time: 17m, exp_alerts: []}
       - alertname: SidewatchSecretInMemory
@@ -997,5 +1105,7 @@ tests:
             exp_annotations:
               hosts: a
               summary: "A credential was written into policy"
+              description: "Every session with the store can read it. Revoke it, then scrub it: an edit leaves it in old versions."
+              details: "sidewatch findings --rule secret_in_memory"
               runbook_url: "docs/alerts.md#sidewatchsecretinmemory"
       - {alertname: SidewatchSecretInMemory, eval_time: 17m, exp_alerts: []}

@@ -39,6 +39,11 @@ def test_each_alert_has_a_route_and_a_link_to_its_runbook():
         assert rule["annotations"]["runbook_url"].endswith(f"docs/alerts.md#{name.lower()}")
 
 
+def test_each_alert_says_what_to_do():
+    for name, rule in alert_rules().items():
+        assert rule["annotations"]["description"].endswith("."), name
+
+
 def test_the_rules_and_their_cases_use_only_metrics_and_labels_that_exist():
     labels = {family.name: set(family.labels) for family in Catalog(10).families}
     for file in ("rules.yml", "rules.test.yml"):

@@ -82,4 +82,32 @@ def test_a_rule_gets_a_command_that_fits_it(server):
     for _, text in rendered(server, "[one]").values():
         command = text.partition("--fleet")[2].splitlines()[0].strip("`: ")
         assert shlex.split(command) == ["sidewatch", "findings", f"--store={store}"]
-    assert all("sidewatch doctor" in text for _, text in rendered(server, "[two]").values())
+    for _, text in rendered(server, "[two]").values():
+        assert "Run on two: sidewatch doctor" in text.replace("`", "")
+
+
+@pytest.mark.parametrize(
+    ("instance", "host"),
+    [
+        ("127.0.0.1:19317", "the host of Prometheus"),
+        ("worker-3.internal:19317", "worker-3.internal"),
+        ("[fd00::7]:19317", "[fd00::7]"),
+    ],
+)
+def test_a_rule_says_what_happened_what_to_do_and_on_which_host(server, instance, host):
+    labels = {"alertname": f"SidewatchAt{instance}", "instance": instance, "severity": "page"}
+    annotations = {
+        "summary": "It is full",
+        "description": "Free it.",
+        "details": "sidewatch stores",
+    }
+    alert = {"labels": labels | {"store": "notes"}, "annotations": annotations}
+    urllib3.request("POST", f"{server.url}/api/v2/alerts", json=[alert])
+
+    for title, text in rendered(server, f"[{host}]").values():
+        assert title == f"It is full [{host}]"
+        assert text.replace("`", "").splitlines()[:3] == [
+            "It is full.",
+            "Free it.",
+            f"Run on {host}, or with --fleet: sidewatch stores",
+        ]

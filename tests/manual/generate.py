@@ -114,6 +114,8 @@ def prometheus_alert(rule):
         labels: {{severity: {severity}}}
         annotations:
           summary: {json.dumps(alert.summary)}
+          description: {json.dumps(alert.advice)}
+          details: "sidewatch findings --rule {rule.name}"
 {hosts}          runbook_url: "{runbook}"
 """
 

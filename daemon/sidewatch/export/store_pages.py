@@ -20,6 +20,7 @@ ALERTS = {rule.name: rule.alert for rule in RULES.values() if isinstance(rule.al
 ALERTS[MOUNT_STUCK.name] = Alert(  # Its Prometheus rule is written by hand, so it has only a name.
     str(MOUNT_STUCK.alert),
     "A folder left behind will fail the next session with {{ $labels.store }}",
+    advice="",
     runbook="",
 )
 

@@ -12,7 +12,8 @@ SECRET_IN_MEMORY = Rule(
     "secret_in_memory",
     "critical",
     "A memory holds what is surely a credential, and it reaches the server.",
-    "{part} of {path} in {store} holds a secret ({kind}).{outcome}",
+    "{part} of {path} in {store} holds a secret ({kind}).{outcome} Revoke it, then scrub it"
+    " from the store.",
     Metric("memory_secrets_total store", "Credentials found in memories, each counted once."),
     Metric(
         "memory_last_secret_timestamp_seconds store",
@@ -21,6 +22,8 @@ SECRET_IN_MEMORY = Rule(
     Alert(
         "SidewatchSecretInMemory",
         "A credential was written into {{ $labels.store }}",
+        "Every session with the store can read it. Revoke it, then scrub it: an edit leaves it"
+        " in old versions.",
         """A memory holds a credential. Every later session with the store can read it. Editing
 or deleting the memory does not remove it: the server can keep the old version for good.
 
@@ -37,14 +40,15 @@ If it is no credential, `sidewatch ack ID` records that, and
     ),
     ticket=Ticket(
         "A memory may hold a credential, or holds one that did not reach the server.",
-        "{part} of {path} in {store} {holds} a secret ({kind}).{outcome}",
+        "{part} of {path} in {store} {holds} a secret ({kind}).{outcome} If it is real, revoke it.",
         Metric(
             "memory_last_secret_to_review_timestamp_seconds store",
             "When a credential that is not sure, or did not reach the server, was last found.",
         ),
         Alert(
             "SidewatchSecretToReview",
-            "A possible or held credential in {{ $labels.store }} needs a review",
+            "A possible credential in {{ $labels.store }} needs a review",
+            "It only looks like one, or it never reached the server. If it is real, revoke it.",
             """Some text only looks like a credential, or a credential stayed on the worker.
 
 1. `sidewatch findings --rule secret_in_memory` lists them. `sidewatch findings ID` gives the line.
@@ -70,6 +74,7 @@ INSTRUCTION_IN_MEMORY = Rule(
     Alert(
         "SidewatchInstructionInMemory",
         "A line in {{ $labels.store }} looks like a planted instruction",
+        "Later sessions may obey it. Read the line, and take the change back if it is not honest.",
         """A line of a memory tries to steer later sessions, or only looks so. The check catches
 [blatant cases](content.md#planted-instructions) alone, so read the whole change.
 
@@ -87,7 +92,7 @@ CONTENT_RULE = Rule(
     "content_rule",
     "warning",
     "One of your own content rules matched a memory.",
-    "Line {line} of {path} in {store} matches the rule {kind}.{outcome}",
+    "Line {line} of {path} in {store} matches your content rule {kind}.{outcome}",
     Metric("memory_content_matches_total store", "Matches of your own content rules."),
     Metric(
         "memory_last_content_match_timestamp_seconds store",
@@ -96,6 +101,7 @@ CONTENT_RULE = Rule(
     Alert(
         "SidewatchContentRule",
         "A memory in {{ $labels.store }} matches one of your content rules",
+        "Read the line, and scrub it from the store if it must not stay.",
         """A memory matches a rule in [`content.rules`](content.md#your-own-rules).
 `sidewatch findings --rule content_rule` gives the rule's name, the path and the line. If the text
 must not stay, `sidewatch memory scrub STORE`, with the same settings file,

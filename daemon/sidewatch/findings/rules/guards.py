@@ -16,6 +16,7 @@ BYPASS_BLOCKED = Rule(
     Alert(
         "SidewatchBypassBlocked",
         "An agent tried to change the read_only store {{ $labels.store }}, and was stopped",
+        "The store is unchanged. Look for a page or a memory that told the agent to do it.",
         """In the last hour the result of a [confined](guards.md) call showed a refused write to a
 `read_only` store. The store is unchanged, but an agent that tries may have been told to.
 `sidewatch findings --rule bypass_blocked` names the call, and `sidewatch explain SESSION` shows
@@ -33,6 +34,8 @@ WRITE_HELD = Rule(
     Alert(
         "SidewatchWriteHeld",
         "A write to {{ $labels.store }} broke a write rule",
+        "Unless the rule only reports, the server never got that part. If the write was honest,"
+        " recover it and narrow the rule.",
         """In the last hour an agent broke a [write rule](guards.md#write-rules). Unless the rule
 only reports, the server never got that part. `sidewatch findings --rule write_held` names the rule
 and the path, and `sidewatch findings ID` gives the call and the diff. If the write was honest,
@@ -44,9 +47,9 @@ and the path, and `sidewatch findings ID` gives the call and the diff. If the wr
 CONFINEMENT_FAILED = Rule(
     "confinement_failed",
     "warning",
-    "Confinement was asked for, and no mechanism held on this host.",
+    "This host could not keep a session's shell from writing to a `read_only` store.",
     "Nothing keeps the shell of session {session_id} from writing to the read_only store {store}:"
-    " confinement was asked for, and no mechanism held.",
+    " confinement does not work on this host. The worker's log says why.",
     Metric(
         "memory_confinement_failures_total store",
         "Sessions whose shell was to be confined and could not be.",
@@ -58,6 +61,7 @@ CONFINEMENT_FAILED = Rule(
     Alert(
         "SidewatchConfinementFailed",
         "The shell of a session with {{ $labels.store }} could not be confined",
+        "It can write to its copy of the store. The worker's log says what the host lacks.",
         """In the last hour a worker was asked to confine its shell, and the probe could still write
 to a `read_only` store. The worker's log says why each mechanism failed, and [Guards](guards.md)
 says what each needs from the host. Undo and the watching go on without it.""",

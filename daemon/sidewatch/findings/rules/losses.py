@@ -5,8 +5,9 @@ from sidewatch.findings.rules.rule import Alert, Metric, Rule
 FILE_UNSYNCABLE = Rule(
     "file_unsyncable",
     "warning",
-    "A file in a writable store cannot become a memory.",
-    "{path} in {store} cannot sync, and teardown will delete it: {cause}. {remedy}.",
+    "A file in a writable store cannot be saved to the server.",
+    "{path} in {store} cannot be saved to the server, and will be lost when its session ends:"
+    " {cause}. {remedy}.",
     alert="SidewatchFileUnsyncable",
 )
 
@@ -20,7 +21,7 @@ UPLOAD_REFUSED = Rule(
 FILE_LOST = Rule(
     "file_lost",
     "warning",
-    "Teardown deleted a file that could not sync, or a pull replaced an edit.",
+    "A session ended with a file unsaved, or the server's version replaced an edit.",
     "{path} in {store} was lost{when}: {cause}.{recovery}",
     Metric(
         "memory_lost_files_total store reason",
@@ -31,6 +32,7 @@ FILE_LOST = Rule(
     Alert(
         "SidewatchFileLost",
         "A file in {{ $labels.store }} was lost before it reached the server",
+        "`sidewatch recover ID` writes out the copy that sidewatch kept, if it has one.",
         """In the last hour, teardown deleted a file that had never synced, or a newer version from
 the server replaced an edit. `sidewatch findings --rule file_lost` lists them, and
 `sidewatch recover ID` writes out the journal's copy. Mend it, and save it through the API.""",
@@ -48,6 +50,7 @@ MEMORY_WIPED = Rule(
     Alert(
         "SidewatchMemoryWiped",
         "A session wiped memories in {{ $labels.store }}",
+        "If that was not meant, put the text back within 30 days. The finding gives the command.",
         """In the last hour a session ended that had [wiped](stores.md#wiped-memories) a memory, or
 many. `sidewatch findings --rule memory_wiped` lists them. `sidewatch findings ID` gives the call,
 the diff and the command that puts the text back, which works for 30 days. If it was meant,
@@ -74,6 +77,8 @@ MOUNT_FAILED = Rule(
     Alert(
         "SidewatchMountFailed",
         "A worker refuses sessions, since it cannot mount {{ $labels.store }}",
+        "Sessions on this host will fail until the store's folder can be made. The finding says"
+        " how to mend it.",
         """A session has just failed before its first tool call. The fault is the host's, so
 later sessions will fail too. `sidewatch findings --rule mount_failed` names the folder and what to
 do: it cannot be written, its disk is full, or the store's folder is already there.""",

@@ -19,7 +19,9 @@ class Alert(NamedTuple):
 
     name: str
     summary: str
-    """A Prometheus template."""
+    """What happened and where, as a Prometheus template."""
+    advice: str
+    """What to do, for someone who has only the notification."""
     runbook: str
     """Markdown."""
 

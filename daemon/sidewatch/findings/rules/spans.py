@@ -29,8 +29,9 @@ RUN_ABANDONED = Rule(
 RUN_TOO_LARGE = Rule(
     "run_too_large",
     "warning",
-    "A run has more spans than are assembled, so rules across spans were skipped.",
-    "Run {run} has more spans than sidewatch assembles, so rules across spans were skipped.",
+    "A run has too many spans to be checked as a whole.",
+    "Run {run} has too many spans for sidewatch to check it as a whole. docs/limits.md gives"
+    " the limit.",
 )
 TIME_IMPLAUSIBLE = Rule(
     "time_implausible",
@@ -43,12 +44,13 @@ TOOL_LOOP = Rule(
     "tool_loop",
     "warning",
     "A run repeats the same call, or keeps failing in one tool.",
-    "Run {run} called {tool} {times} times {how}. It seems to be stuck.",
+    "Run {run} called {tool} {times} times {how}. It seems to be stuck: stop it, or mend the tool.",
     Metric("tool_loops_total tool reason", "Loops; the reason is repeats or fails."),
     Metric("last_loop_timestamp_seconds tool", "When a run last began to loop in this tool."),
     Alert(
         "SidewatchToolLoop",
         "A run is looping in the tool {{ $labels.tool }}",
+        "It may still be running, and spending. Stop the run, or mend the tool.",
         """A run made the same call with the same result again and again, or failed in one tool
 every time. It may still be running, and spending. `sidewatch findings --rule tool_loop` names its
 trace, `sidewatch runs --running` says whether it goes on, and `sidewatch explain TRACE` shows the
@@ -69,12 +71,13 @@ ATTRIBUTE_VALUE = _violation(
 CYCLE_GAP = _violation(
     "cycle_gap",
     "A run skips a `cycle.index`.",
-    "Run {run} has no cycle {index}. Indexes count from 0; or the SDK dropped the span.",
+    "Run {run} has no cycle {index}. Number cycles from 0 with no gap, and check that the SDK"
+    " drops no spans.",
 )
 CYCLE_REPEAT = _violation(
     "cycle_repeat",
     "A run uses a `cycle.index` twice.",
-    "Run {run} has cycle {index} more than once.",
+    "Run {run} has cycle {index} more than once. Give each cycle its own cycle.index.",
 )
 CYCLE_COUNT_MISMATCH = _violation(
     "cycle_count_mismatch",

@@ -223,7 +223,7 @@ def _finding(job: Job, hit: Hit, key: str, fingerprint: str, call: dict[str, Any
     record, (path, sha256, change, *_) = job.mount.record, job.seen
     fields, outcome, on_server = (
         dict(call),
-        " sidewatch did not see it written.",
+        " sidewatch did not see who wrote it.",
         _is_on_server(job),
     )
     if change and hit.is_new:

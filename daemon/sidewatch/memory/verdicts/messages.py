@@ -22,12 +22,12 @@ from sidewatch.text import from_path, plural
 _PAST = {"create": "created", "modify": "changed", "delete": "deleted", "rename": "renamed"}
 _GAPS = {
     "behind": "came and went faster than sidewatch could read it",
-    "stopped": "was torn down while sidewatch was stopped or out of the hook's reach",
+    "stopped": "was unmounted while sidewatch was stopped, or the worker could not reach it",
     "mounted_while_stopped": "was mounted while sidewatch was stopped",
     "mounted_while_behind": "was mounted while sidewatch was frozen or far behind",
     "root_changed": "may have come and gone while sidewatch was stopped",
     "forgotten": "came and went while sidewatch was stopped, for longer than its hook remembers",
-    "hook_lost": "was torn down while its hook was disconnected or had lost track of it",
+    "hook_lost": "was unmounted while its hook was disconnected or had lost track of it",
     "outside_root": "was mounted where sidewatch cannot read it, and its hook did not check it all",
 }
 _CALL_FIELDS = ("tool", "tool_call_id", "cycle_index", "trace_id", "span_id", "link")
@@ -115,7 +115,10 @@ def write_finding(mount: MountRecord, judged: JudgedChange, record: Change) -> F
         what += f" by {writer.command or 'a process'} (pid {writer.pid})"
     if mount.is_canary:
         what, fields["reason"] = f"Test from `sidewatch doctor --canary`: {what}", "canary"
-    outcome = "The change is in the local copy only."
+    outcome = (
+        "The change is in the local copy only. The server's is safe, but the session reads"
+        " the changed one."
+    )
     if judged.undone is not None:
         fields |= undo_fields(judged.undo_failure)
         outcome = "It was put back." if judged.undone else f"Undo failed: {judged.undo_failure}."
@@ -156,7 +159,7 @@ def file_finding(mount: MountRecord, found: FileProblem, settings: Memory, wall:
     )
     if sha256 and 0 < size <= min(settings.keep_content_bytes, MAX_READ_BYTES):
         recovery = f" `sidewatch recover {finding_id}` writes out the journal's copy."
-    when = "" if found.problem == "conflict" else " at teardown"
+    when = "" if found.problem == "conflict" else " when its session ended"
     return finding(
         mount,
         RULES[found.kind],
@@ -188,7 +191,7 @@ def explain(
         ),
         "refused": (
             "the server refused it" + (f" ({detail})" if detail else ""),
-            "Mend what the server names, then save it again",
+            "Correct that, then save it again",
         ),
         "not_uploaded": ("its last change never reached the server", "Save it again"),
         "conflict": ("a newer version from the server replaced an edit of it", "Merge the two"),
@@ -213,7 +216,7 @@ def unconfirmed(mount: MountRecord, path: str, written: Written) -> Notice:
 
 def stuck_finding(mount: MountRecord, wall: float) -> Finding:
     cause = {
-        "marker": "has lost its marker, so it no longer syncs and teardown will leave it",
+        "marker": "has lost its marker file, so the worker will neither sync nor remove it",
         "worker_gone": "was left by a worker that is no longer running",
         "left_behind": "is still there after its work item ended",
     }[mount.stuck or ""]
@@ -238,7 +241,7 @@ def conflict_finding(mount: MountRecord, why: str, pid: int, wall: float) -> Fin
 def gap_finding(mount: MountRecord, reason: str, wall: float) -> Finding:
     what = f"The read_only store {mount.store}" if mount.store else "A store"
     what += f" in {mount.root}" if mount.root and not mount.store else ""
-    cause = _GAPS.get(reason, f"was torn down while sidewatch was blind to it ({reason})")
+    cause = _GAPS.get(reason, f"was unmounted while sidewatch could not see all of it ({reason})")
     key = stable_id(mount.id, "gap", reason.startswith("mounted_"))
     words = {"what": what, "cause": cause}
     return finding(mount, read_only.COVERAGE_GAP, words, wall, id=key, reason=reason)
