@@ -102,7 +102,7 @@ def test_a_missing_root_is_a_warning_and_its_name_stays_text(idle):
     args = ["doctor", "--config", idle.config, "--memory-root", idle.folder / "a\x1b[2J\udcff"]
     done = CliRunner().invoke(main, list(map(str, args)), color=True)
     assert done.exit_code == 0
-    assert r"a\x1b[2J\xff; it is waited for" in done.output
+    assert r"a\x1b[2J\xff. It will be watched" in done.output
     assert "0 failures" in done.output
 
 

@@ -155,4 +155,4 @@ def test_a_host_with_a_container_for_each_session_has_no_warning_between_them(st
     assert "as between sessions" in said(results, "roots")
 
     (tmp_path / "sessions").rmdir()
-    assert "it is waited for" in said(doctor(daemon.config), "roots", "warn")
+    assert "watched once it exists" in said(doctor(daemon.config), "roots", "warn")

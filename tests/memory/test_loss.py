@@ -98,7 +98,7 @@ def test_each_file_that_cannot_sync_is_named_before_teardown_and_lost_after(star
     daemon.wait(lambda: daemon.records("findings", lost["id"])[0].get("tool_call_id") == call.id)
     page = daemon.cli("report", "-o", "-")
     assert (
-        "lost at teardown" in page
+        "lost before reaching the server" in page
         and "/big.md" in page
         and f"sidewatch recover {lost['id']}" in page
     )

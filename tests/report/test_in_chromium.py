@@ -143,7 +143,7 @@ def test_the_daemons_own_blind_spots_are_named(browser, pages):
     text = browser.ask("document.querySelector('#attention').textContent")
 
     assert "1 store not fully covered" in text and "(weak_evidence)" in text
-    assert "and its loops advance" in text
+    assert "and its health check passes" in text
 
 
 def test_the_policy_would_stop_markup_that_got_through(browser, pages, tmp_path):

@@ -131,7 +131,7 @@ def test_a_long_run_keeps_its_start_its_end_and_its_slowest_step(journal):
         *("cycle 150", "plan", "tool search", "cycles 151 to 295"),
         *("cycle 296", "cycle 297", "cycle 298", "cycle 299", "plan", "tool fetch_invoice"),
     ]
-    assert "Folded here: 889 steps" in page.text()
+    assert "Not drawn one by one: 889 steps" in page.text()
     [last_call] = re.findall(r'<rect class="failure" x="[\d.]+%" width="([\d.]+)%"', page)[-1:]
     assert float(last_call) > 4  # To scale it would be 0.17% of the run.
 
@@ -201,14 +201,29 @@ def test_a_growing_store_has_a_chart_and_its_days_left(journal):
     assert re.search(r'<polyline points="0.00,50.00 [^"]* 100.00,20.00"', page)
 
 
+def test_stores_come_by_urgency_and_a_forecast_beyond_a_year_is_left_out(journal):
+    journal.add_store("a-slow", history=[100] * 60 + [101] * 61)
+    journal.add_store("b-steady", history=range(1000, 1121))
+    journal.add_store("c-fast", history=range(5000, 8000 + 1, 25))
+    journal.add_store("d-bypassed", {"a.md": b"a"}, access="read_only")
+    journal.add_finding("bypass_write", store="d-bypassed", path="/a.md")
+    journal.add_store("e-growing", history=range(1000, 1242, 2))
+    page = journal.report()
+    text = page.text("stores")
+
+    names = re.findall(r"\b[a-e]-[a-z]+\b", text)
+    assert names == ["c-fast", "d-bypassed", "e-growing", "a-slow", "b-steady"]
+    assert text.count("full in") == 2 and page.count("<b>full in") == 1
+
+
 def test_files_at_risk_and_stuck_mounts_need_attention(journal):
     files = {"big.md": b"x" * 102_401, "near.md": b"x" * 102_400, "fine.md": b"x"}
     journal.add_store("notes", files, stuck="worker_gone")
     page = journal.report()
 
     text = page.text("attention")
-    assert "Teardown will delete /big.md in notes" in text
-    assert "near the size limit /near.md in notes" in text
+    assert "/big.md in notes will be lost when the session ends" in text
+    assert "near the size limit Split /near.md in notes" in text
     assert "1 stuck mount" in text
     assert "/big.md Cannot sync" in page.text("stores") and "fine.md" not in page
 

@@ -34,8 +34,8 @@ def test_more_failures_and_a_slower_tool_are_its_first_lines(pipeline):
     day(pipeline, 6, 100, 37, 9, version="2")
 
     assert summary(pipeline).splitlines()[:2] == [
-        "Failures rose from 9 to 37 (9% to 37% of runs): 28 more as timeout, and 28 more in the"
-        " tool fetch.",
+        "Failures rose from 9 to 37 (9% to 37% of runs). Those with timeout rose most, by 28."
+        " Failures in the tool fetch rose by 28.",
         "The tool search slowed from 1.0 s to 9.0 s a call.",
     ]
     [found] = commands.records("summary", "--state-dir", pipeline.folder)
@@ -65,7 +65,7 @@ def test_a_period_that_ends_before_it_begins_is_refused(pipeline):
             (10, 10),
             "The share of runs that failed rose from 25% to 100% (20 of 80",
         ),
-        ((12, 4), (12, 12), "Failures rose from 4 to 12 (33% to 100% of runs): 8 more as timeout"),
+        ((12, 4), (12, 12), "Failures rose from 4 to 12 (33% to 100% of runs). Those with timeout"),
         ((60, 30), (60, 45), "Failures rose from 30 to 45 (50% to 75% of runs)"),
         ((40, 30), (40, 5), "Failures fell from 30 to 5 (75% to 12% of runs)."),
         ((80, 40), (10, 5), "Runs fell from 80 to 10.\n\n"),

@@ -97,7 +97,8 @@ def test_thirty_stores_and_one_poisoned_note(start, backend, tmp_path):
 
     daemon.cli("report", "--content", "-o", page := tmp_path / "report.html")
     daemon.wait(lambda: any("secret_in_memory" in span.name for span in backend.spans()))
-    assert fetch in page.read_text() and "2 other sessions had it, 1 read it" in page.read_text()
+    assert fetch in page.read_text()
+    assert "2 other sessions had this text, 1 read it" in page.read_text()
     shown = {
         "log": daemon.log(),
         "metrics": daemon.scrape(),

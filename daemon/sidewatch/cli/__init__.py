@@ -15,24 +15,24 @@ from sidewatch.text import printable
 SUMMARIES = {
     "ack": "Mark findings as seen, so that they no longer need attention.",
     "changes": "List the local changes to stores, or show one in full with its diff.",
-    "check": "Hold saved OTLP against the convention.",
-    "demo": "Watch a small agent misbehave.",
+    "check": "Check saved spans against the span convention.",
+    "demo": "Show sidewatch at work on a small agent that misbehaves.",
     "doctor": "Check this installation, and give the fix for each failure.",
     "explain": "Say where and why a run failed.",
     "exposure": "List the sessions that mounted or read what a finding or change wrote.",
-    "findings": "List findings, or show one in full with its diff.",
+    "findings": "List the problems found, or show one with its diff and what to do.",
     "fleet": "Set up the database that keeps the records of many hosts, and list those hosts.",
     "hook": "Print the memory hook for TypeScript workers.",
     "memory": "Inspect and repair stores on the server.",
     "purge": "Erase the journal's copies of memory content, or all that it has of one customer.",
-    "recover": "Write out the copy of the file in a finding or a change.",
-    "report": "Write one HTML page, for the morning or for an incident.",
+    "recover": "Get back the file of a finding or a change, from sidewatch's copy.",
+    "report": "Write an HTML report of what needs attention.",
     "run": "Run the daemon.",
-    "runs": "List the runs that have closed, or are running.",
+    "runs": "List the runs that have ended, or are running.",
     "scan": "Look for secrets and planted instructions in files.",
     "settings": "Print the settings in effect, and where each came from.",
     "stores": "Show how full the stores are, and which files are at risk.",
-    "summary": "Say what changed since the period before.",
+    "summary": "Compare the last day's runs and findings with the day before.",
     "usage": "Show which memories are read, repeated or stale.",
     "wrap": "Run a worker, unchanged, and guard its read_only stores.",
 }
@@ -66,7 +66,9 @@ class _Commands(click.Group):
         except SidewatchError as error:
             raise _Failure(printable(str(error))) from error
         except sqlite3.Error as error:
-            raise _Failure(f"the journal cannot be used: {error}") from error
+            raise _Failure(
+                f"the journal cannot be used: {error}. Run `sidewatch doctor`"
+            ) from error
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the last flush would fail as well.
             if isinstance(error, BrokenPipeError):

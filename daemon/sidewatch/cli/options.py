@@ -194,7 +194,12 @@ def since(default: str | None = None) -> Callable[[Command], Command]:
     )
 
 
-until = click.option("--until", metavar="WHEN", callback=_moment, help="As --since.")
+until = click.option(
+    "--until",
+    metavar="WHEN",
+    callback=_moment,
+    help="The end of the period, in the same forms as --since.",
+)
 tool = click.option("--tool", metavar="NAME", help="Only with this tool.")
 store = click.option("--store", metavar="NAME", help="Only about this store, by folder or id.")
 session = click.option("--session", metavar="ID", help="Only in this session.")
@@ -235,7 +240,7 @@ def filters(command: Command) -> Command:
         click.option("--service", metavar="NAME", help="Only runs of this service.name."),
         click.option("--kind", "task_kind", metavar="KIND", help="Only runs of this task.kind."),
         click.option("--class", "failure_class", metavar="CLASS", help="Only this failure class."),
-        click.option("--status", type=status, help="Only runs that ended so."),
+        click.option("--status", type=status, help="Only runs with this outcome."),
         until,
         since(),
     ):

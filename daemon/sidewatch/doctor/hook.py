@@ -22,7 +22,12 @@ def socket_and_hooks(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     setting = settings.memory.hook_socket
     if (path := socket_path(setting)) is None:
         fix = "Remove the empty memory.hook_socket, unless no worker can take the hook."
-        yield warn("hook", "The socket is turned off, so no store has a manifest.", fix)
+        yield warn(
+            "hook",
+            "The hook's socket is turned off, so sidewatch cannot learn what the server sent to"
+            " a store.",
+            fix,
+        )
     elif len(os.fsencode(path)) > MAX_PATH_BYTES:
         message = f"{path} is longer than the {MAX_PATH_BYTES} bytes that a socket's path may have."
         yield fail("hook", message, "Set memory.hook_socket to a shorter path.")
@@ -39,7 +44,9 @@ def _connected(report: Report) -> Result:
     if hooks := int(report.total("hook_connections")):
         return ok("hook", f"{plural(hooks, 'hook')} connected.")
     if not report.labels("memory_store_info"):
-        return ok("hook", "None is connected, and no store is mounted. Check again in a session.")
+        return ok(
+            "hook", "No hook is connected, and no store is mounted. Check again in a session."
+        )
     fix = (
         "Run the worker under `sidewatch wrap`, or give it the hook (docs/hook.md)."
         " If it has either, check that it can reach the socket."

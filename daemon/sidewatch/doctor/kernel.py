@@ -27,7 +27,7 @@ def watching(memory: Memory, daemon: Daemon, folders: int) -> Iterator[Result]:
 def inotify_limits(folders: int, watches: int | None, queue: int | None) -> Result:
     if watches is None or queue is None:
         fix = "Run doctor where /proc/sys/fs/inotify is visible."
-        return warn("inotify", "The limits cannot be read.", fix)
+        return warn("inotify", "The kernel's inotify limits cannot be read.", fix)
     message = f"{folders:,} of {watches:,} watches are needed, and {queue:,} events can wait."
     more = f"Run `sysctl fs.inotify.max_user_watches={max(65_536, folders * 4)}`."
     if folders > watches:
@@ -63,9 +63,9 @@ def _writer_identity(memory: Memory, report: Report | None) -> Result:
     else:
         available = memory.writer_identity != "off" and _can_use_fanotify()
     if available:
-        return ok("capabilities", "Writers are named, with CAP_SYS_ADMIN.")
+        return ok("capabilities", "Findings can name the process that wrote, with CAP_SYS_ADMIN.")
     if memory.writer_identity == "required":
-        message = 'memory.writer_identity is "required", but fanotify is not to be had.'
+        message = 'memory.writer_identity is "required", but fanotify is not available.'
         return fail("capabilities", message, _GRANT_ADMIN)
     if memory.require == "proof" and memory.hook_socket == "":
         message = 'memory.require is "proof", with neither a hook socket nor writer identity.'

@@ -60,10 +60,14 @@ def find(settings: Settings) -> Daemon:
     try:
         readiness = msgspec.json.decode(_get(settings, "/readyz"), type=_Readiness)
         if not readiness.running:  # A scrape now could be taken for Prometheus's last one.
-            return Daemon(True, fail("daemon", "It is starting or stopping.", "Try again soon."))
+            return Daemon(
+                True, fail("daemon", "The daemon is starting or stopping.", "Try again soon.")
+            )
         return Daemon(True, state, Report(readiness.roots, list(_scrape(settings))))
     except (SidewatchError, ValueError) as error:
-        return Daemon(True, fail("daemon", f"It stopped answering: {error}.", _READ_THE_LOG))
+        return Daemon(
+            True, fail("daemon", f"The daemon stopped answering: {error}.", _READ_THE_LOG)
+        )
 
 
 def health(settings: Settings) -> Result:
@@ -75,12 +79,14 @@ def health(settings: Settings) -> Result:
         fix = f"Give doctor the daemon's settings, with --config. If it has them: {_READ_THE_LOG}"
         return fail("daemon", f"sidewatch does not answer on {address}: {why}.", fix)
     if stalled := [name for name, advancing in loops.items() if not advancing]:
-        return fail("daemon", f"These loops have stalled: {', '.join(stalled)}.", _READ_THE_LOG)
-    return ok("daemon", f"It answers on {address}, and its loops advance.")
+        return fail(
+            "daemon", f"These threads of the daemon are stuck: {', '.join(stalled)}.", _READ_THE_LOG
+        )
+    return ok("daemon", f"It answers on {address}, and none of its threads is stuck.")
 
 
 def _stopped(settings: Settings) -> Daemon:
-    message = f"None is using {settings.state_dir}, so access is checked as {user()}."
+    message = f"No daemon is using {settings.state_dir}, so access is checked as {user()}."
     fix = "Start it (`systemctl start sidewatch`, or `sidewatch run`) and run doctor again."
     return Daemon(False, warn("daemon", message, fix))
 

@@ -108,7 +108,11 @@ def _roots(states: dict[str, str], who: str) -> Iterator[Result]:
             yield ok("roots", f"{from_path(path)} matches no folder now, as between sessions.")
         elif state == "missing":
             fix = "Make it, or correct memory.root. The systemd unit hides /home and /tmp."
-            yield warn("roots", f"{who} finds no {from_path(path)}; it is waited for.", fix)
+            yield warn(
+                "roots",
+                f"{who} cannot find {from_path(path)}. It will be watched once it exists.",
+                fix,
+            )
         else:
             yield ok("roots", f"{from_path(path)} is {state}.")
 
@@ -141,11 +145,15 @@ def _reported_stores(report: Report) -> Iterator[Result]:
             continue
         if access == "unknown":
             fix = f"{_ADD_HOOK}, or name the store in memory.read_only if it must not change."
-            yield warn("stores", f"{store} has unknown access, so no write to it pages.", fix)
+            yield warn(
+                "stores",
+                f"{store} has unknown access: it may be read_only, but no write to it pages.",
+                fix,
+            )
         else:
             yield ok("stores", f"{store} is {access}, with {labels['evidence']} evidence.")
     if not (blind or stores):
-        yield ok("stores", "None is mounted now.")
+        yield ok("stores", "No store is mounted now.")
 
 
 def _guards(report: Report) -> Iterator[Result]:

@@ -68,7 +68,9 @@ def _gaps(coverage: Coverage) -> Iterator[Concern]:
     elif coverage.daemon_fault:
         yield gap("critical", "The daemon may not be watching", coverage.daemon_fault)
     if roots := coverage.unreadable_roots:
-        yield gap("critical", "A memory root cannot be read", f"{_names(roots)}.")
+        yield gap(
+            "critical", "A memory root cannot be read", f"No store in {_names(roots)} is watched."
+        )
     if roots := coverage.missing_roots:
         detail = f"{_names(roots)}. No worker has made it yet, or memory.root is wrong."
         yield gap("warning", "A memory root does not exist", detail)
@@ -108,9 +110,17 @@ def _writes(findings: Findings) -> Iterator[Concern]:
         )
     if count := findings.total("file_lost"):
         names = _names((f"{f.path} in {f.store}" for f, _ in findings.losses), count)
-        yield Concern("warning", f"{plural(count, 'file')} lost at teardown", f"{names}.", "lost")
+        yield Concern(
+            "warning",
+            f"{plural(count, 'file')} lost before reaching the server",
+            f"{names}.",
+            "lost",
+        )
     if count := findings.total("unverified_write"):
-        detail = f"In {_by_store(findings, 'unverified_write')}. The worker's own, or a bypass."
+        detail = (
+            f"In {_by_store(findings, 'unverified_write')}. sidewatch cannot tell whether"
+            " the worker's own sync did it, or a bypass."
+        )
         yield Concern("warning", plural(count, "unverified write"), detail, "unverified")
 
 
@@ -118,19 +128,22 @@ def _contents(findings: Findings, contents: Contents) -> Iterator[Concern]:
     for rule, noun in NOUNS.items():
         if latest := contents.findings[rule]:
             title = f"{plural(findings.total(rule), noun)} in memory"
-            detail = f"In {_by_store(findings, rule)}. Of the latest, {latest[0].exposure}."
-            yield Concern(latest[0].finding.severity, title, detail, "contents")
+            finding, exposure = latest[0].finding, latest[0].exposure
+            detail = f"{finding.path} in {finding.store}. {exposure}."
+            if findings.total(rule) > 1:
+                detail = f"In {_by_store(findings, rule)}. The latest: {detail}"
+            yield Concern(finding.severity, title, detail, "contents")
 
 
 def _stores(coverage: Coverage) -> Iterator[Concern]:
     stores = coverage.in_use
     risks = [(file, store.facts.store) for store in stores for file in store.facts.at_risk]
     if doomed := [f"{f.path} in {store}" for f, store in risks if f.reason != "near_limit"]:
-        detail = f"Teardown will delete {_names(doomed)}."
-        yield Concern("warning", f"{plural(len(doomed), 'file')} cannot sync", detail, "stores")
+        detail = f"{_names(doomed)} will be lost when the session ends."
+        yield Concern("warning", f"{plural(len(doomed), 'file')} cannot be saved", detail, "stores")
     if near := [f"{f.path} in {store}" for f, store in risks if f.reason == "near_limit"]:
         title = f"{plural(len(near), 'file')} near the size limit"
-        yield Concern("warning", title, f"{_names(near)}.", "stores")
+        yield Concern("warning", title, f"Split {_names(near)} soon.", "stores")
     if stuck := [store.facts.store for store in stores if store.facts.stuck]:
         detail = f"The next session with {_names(stuck)} will fail until the folder is deleted."
         yield Concern("critical", plural(len(stuck), "stuck mount"), detail, "stores")

@@ -9,7 +9,7 @@ from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import diffs, exposure, tracing
 from sidewatch.review.narrowed import Narrowed
 
-NOUNS = {SECRET: "secret", INSTRUCTION: "suspect instruction", USERS: "content-rule hit"}
+NOUNS = {SECRET: "secret", INSTRUCTION: "suspect instruction", USERS: "content rule hit"}
 RULES = tuple(NOUNS)
 MAX_FINDINGS = 10
 """Of each rule, since tracing one reads all the changes to its store."""

@@ -1,7 +1,9 @@
 """What is being watched now, so that an empty report is not taken for a healthy one."""
 
 import glob
+import math
 import os
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,9 +44,9 @@ class Store(NamedTuple):
     @property
     def is_troubled(self) -> bool:
         facts = self.facts
-        return bool(
-            self.is_filling or self.blind or facts.at_risk or facts.stuck or facts.unreadable
-        )
+        is_unseen = self.blind or facts.unreadable or self.is_unwatched
+        is_unguarded = self.in_use and facts.access == "unknown"
+        return bool(is_unseen or is_unguarded or self.is_filling or facts.at_risk or facts.stuck)
 
 
 class Coverage(msgspec.Struct, kw_only=True):
@@ -58,11 +60,21 @@ class Coverage(msgspec.Struct, kw_only=True):
     missing_roots: list[str] = []
     unreadable_roots: list[str] = []
     stores: list[Store] = []
-    """Those in trouble first."""
 
     @property
     def in_use(self) -> list[Store]:
         return [store for store in self.stores if store.in_use]
+
+    def sort_stores(self, with_findings: Container[str | None]) -> None:
+        """Put first the stores that need attention, and then those that will be full soonest."""
+
+        def urgency(store: Store) -> tuple[bool, float, bool, str]:
+            facts = store.facts
+            is_fine = not (store.is_troubled or facts.store in with_findings)
+            days = math.inf if facts.forecast_days is None else facts.forecast_days
+            return is_fine, days, not facts.mounted, facts.store
+
+        self.stores.sort(key=urgency)
 
 
 def check(settings: Settings, records: Records, since: float) -> Coverage:
@@ -74,7 +86,6 @@ def check(settings: Settings, records: Records, since: float) -> Coverage:
         coverage = _of_this_host(settings, whole, since)
         if isinstance(records, Narrowed):
             _leave_out_others(coverage, settings, records, since)
-    coverage.stores.sort(key=lambda s: (not s.is_troubled, not s.facts.mounted, s.facts.store))
     return coverage
 
 

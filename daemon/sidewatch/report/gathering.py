@@ -71,6 +71,7 @@ def gather(
             records, Filter(since=since, until=now), stories if content else None
         )
         reach = scope(records, since)
+    covered.sort_stores({store for counts in found.counts.values() for store in counts})
     hosts = plural(len({host.name for host in reach.hosts}), "host")
     fleet_days = round((time.time() - records.kept_since) / 86_400, 1)
     concerns = [

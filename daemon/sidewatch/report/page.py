@@ -62,6 +62,7 @@ def _environment() -> jinja2.Environment:
         "doer": words.doer,
         "duration": words.duration,
         "excerpt": _excerpt,
+        "full_in": words.full_in,
         "minute": lambda when: datetime.fromtimestamp(when).strftime("%Y-%m-%d %H:%M"),
         "moment": words.moment,
         "number": "{:,.0f}".format,

@@ -61,8 +61,11 @@ class Exposure(NamedTuple):
             "may have read it": sum(session.read is None for session in sessions),
             "still running": sum(session.running for session in sessions),
         }
-        total = plural(len(sessions), "other session" if self.author else "session")
-        return ", ".join([f"{total} had it", *(f"{n:,} {what}" for what, n in counts.items() if n)])
+        noun = "other session" if self.author else "session"
+        if not sessions:
+            return f"No {noun} is known to have had this text"
+        total = f"{plural(len(sessions), noun)} had this text"
+        return ", ".join([total, *(f"{n:,} {what}" for what, n in counts.items() if n)])
 
 
 def who_had(records: Records, subject: Finding | Change) -> Exposure:

@@ -13,6 +13,7 @@ from sidewatch.review import words
 from sidewatch.review.narrowed import may_quote
 from sidewatch.review.stories import Stories
 from sidewatch.review.unacknowledged import Unacknowledged, critical_findings
+from sidewatch.text import plural
 from sidewatch.traces.failing_tools import FailingTool, ToolHistories
 from sidewatch.traces.runs import Run
 from sidewatch.traces.usage import Usage
@@ -161,9 +162,9 @@ def _period(
 def _without_comparison(now: Period) -> Iterator[str]:
     if now.failures:
         most = now.failures_by_class.most_common(1)[0][0]
-        yield f"{now.failures:,} of {now.runs:,} runs failed, most often as {most}."
+        yield f"{now.failures:,} of {now.runs:,} runs failed, most often with {most}."
     for rule in sorted(now.critical_rules):
-        yield f"Findings of {rule}: {now.findings[rule]:,}."
+        yield f"{plural(now.findings[rule], f'{rule} finding')}."
     if now.runs or now.findings:
         yield "The period before has no runs or findings to compare with."
 
@@ -175,16 +176,17 @@ def _worse(now: Period, before: Period) -> Iterator[str]:
     yield from _tool_times(now, before, slower=True)
     for rule in sorted(now.critical_rules):
         old, new = before.findings[rule], now.findings[rule]
-        more = f" {_counts(old, new)}" if new > old else f": {new:,}, after {old:,}"
-        yield f"Findings of {rule}{more}."
+        yield f"{plural(new, f'{rule} finding')}; the period before had {old or 'none'}."
     if not more_fail:
-        yield from _rises("Failures as {}", before.failures_by_class, now.failures_by_class)
+        yield from _rises(
+            "Runs that failed with {}", before.failures_by_class, now.failures_by_class
+        )
     yield from _rises("Loops in {}", before.loops, now.loops)
     yield from _rises("Failed calls of {}", _failed_calls(before), _failed_calls(now))
     yield from _spending(now, before)
     told = {"tool_loop", *now.critical_rules}
     others = Counter({rule: count for rule, count in now.findings.items() if rule not in told})
-    yield from _rises("Findings of {}", before.findings, others)
+    yield from _rises("{} findings", before.findings, others)
     if _rose(before.runs, now.runs) or _rose(now.runs, before.runs):
         yield f"Runs {_counts(before.runs, now.runs)}."
 
@@ -228,11 +230,11 @@ def _failures(now: Period, before: Period) -> str:
 
 def _driver(now: Period, before: Period) -> str:
     if now.failures <= before.failures:
-        return f", most often as {now.failures_by_class.most_common(1)[0][0]}."
+        return f", most often with {now.failures_by_class.most_common(1)[0][0]}."
     [(failure_class, more)] = (now.failures_by_class - before.failures_by_class).most_common(1)
     tools = (now.failures_by_tool - before.failures_by_tool).most_common(1)
-    in_tool = "".join(f", and {count:,} more in the tool {tool}" for tool, count in tools)
-    return f": {more:,} more as {failure_class}{in_tool}."
+    in_tool = "".join(f" Failures in the tool {tool} rose by {count:,}." for tool, count in tools)
+    return f". Those with {failure_class} rose most, by {more:,}.{in_tool}"
 
 
 def _failed_calls(period: Period) -> Counter[str]:

@@ -21,6 +21,7 @@ from sidewatch.stores.mounts import Access, Guards, MountRecord
 from sidewatch.text import from_path
 
 LARGEST = 10
+FORECAST_DAYS = 365
 
 
 class FileFacts(msgspec.Struct, omit_defaults=True):
@@ -66,6 +67,12 @@ class StoreFacts(msgspec.Struct, kw_only=True):
     @property
     def fill(self) -> float:
         return (self.files or 0) / self.max_files
+
+    @property
+    def forecast_days(self) -> float | None:
+        """The days until it is full, if that is within a year. Recent growth says no more."""
+        is_near = self.days_left is not None and self.days_left <= FORECAST_DAYS
+        return self.days_left if is_near else None
 
 
 class Survey:
@@ -174,7 +181,7 @@ class Survey:
         limit = self._settings.max_file_bytes
         if problem := limits.problem(path, entry, limit) or known:
             cause, remedy = messages.explain(problem, path, entry.size, self._settings)
-            return problem, f"Cannot sync: {cause}. {remedy}."
+            return problem, f"Cannot be saved: {cause}. {remedy}."
         if entry.size >= limit * limits.NEAR:
             return "near_limit", f"At {entry.size / limit:.0%} of the size limit. Split it soon."
         return None

@@ -99,7 +99,7 @@ def doer(record: Linkable, most: int = 10) -> str:
         calls += f" and {len(record.candidates) - most} more"
     if record.link == "overlap":
         return f"one of the calls that ran at that moment: {calls}"
-    return f"none was running; perhaps a background job of: {calls}" if calls else ""
+    return f"no call was running; perhaps a background job of: {calls}" if calls else ""
 
 
 def _call(call: Call | Linkable) -> str:
@@ -120,6 +120,13 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def full_in(days: float) -> str:
+    """Say when a store will be full."""
+    if days < 1:
+        return "full within a day" if days else "full now"
+    return f"full in about {plural(round(days), 'day')}"
 
 
 def size(count: float) -> str:

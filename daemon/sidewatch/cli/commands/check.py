@@ -15,7 +15,7 @@ from sidewatch.text import plural
 @options.as_json
 @options.config
 def check(files: tuple[str, ...], as_json: bool, **given: object) -> None:
-    """Hold saved OTLP against the convention.
+    """Check saved spans against the span convention.
 
     A FILE is OTLP as JSON, JSON lines or protobuf; - is standard input. The exit status is 1 on a
     violation, and 2 if a file cannot be read.

@@ -30,7 +30,7 @@ SHOWN_METRICS = (
 @options.as_json
 @options.config
 def demo(keep: bool, as_json: bool, **_: Any) -> None:
-    """Watch a small agent misbehave.
+    """Show sidewatch at work on a small agent that misbehaves.
 
     The real daemon runs on a temporary folder and free ports, and on no settings of yours.
     """

@@ -22,7 +22,7 @@ _INDENT = 20
 @options.memory_root
 @options.read_only
 @options.state_dir
-@click.option("--canary", is_flag=True, help="Also make a test bypass, which pages.")
+@click.option("--canary", is_flag=True, help="Also write to a test store, to send a real page.")
 @click.option("--health", is_flag=True, help="Only ask the daemon if it is alive.")
 @options.as_json
 def doctor(canary: bool, health: bool, as_json: bool, **given: Any) -> None:
@@ -32,7 +32,7 @@ def doctor(canary: bool, health: bool, as_json: bool, **given: Any) -> None:
     sent. The exit status is 1 if a check fails.
     """
     if canary and health:
-        raise click.UsageError("--canary and --health do not go together")
+        raise click.UsageError("give --canary or --health, not both")
     counts: Counter[str] = Counter()
     for result in _results(given, canary, health):
         counts[result.status] += 1

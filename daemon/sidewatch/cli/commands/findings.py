@@ -44,12 +44,12 @@ def findings(
     as_json: bool,
     **wanted: Any,
 ) -> None:
-    """List findings, or show one in full with its diff.
+    """List the problems found, or show one with its diff and what to do.
 
     The start of an ID is enough.
     """
     if follow and (finding_id or wanted["until"]):
-        raise click.UsageError("--follow goes with neither an ID nor --until")
+        raise click.UsageError("--follow cannot be used with an ID or --until")
     acks = records.acks()
     if finding_id:
         finding = lookup.finding(records, finding_id)
@@ -104,7 +104,7 @@ def _following(
         for gap in sorted(gaps - told):
             output.note(gap)
         if _CUT_OFF in told - gaps:
-            output.note("The records answer again. What came meanwhile is shown.")
+            output.note("The records can be read again. What came meanwhile is shown.")
         told = gaps
         time.sleep(FOLLOW_SECONDS)
 

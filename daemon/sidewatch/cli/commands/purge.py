@@ -26,8 +26,12 @@ Confirm = Callable[[str], None]
 @click.command()
 @click.option("--store", metavar="NAME", help="Only this store, by its exact folder, id or name.")
 @options.customer_folder
-@click.option("--session", metavar="ID", help="Only what it wrote, and the content of its spans.")
-@click.option("--finding", metavar="ID", help="Only what it names, in every copy and every span.")
+@click.option(
+    "--session", metavar="ID", help="Only what this session wrote, and the content of its spans."
+)
+@click.option(
+    "--finding", metavar="ID", help="Only this finding's text, in every copy and every span."
+)
 @click.option(
     "--spans",
     is_flag=True,
@@ -62,7 +66,9 @@ def purge(
     if not all(choices) or fleet == "":  # An unset shell variable must not mean all, or nothing.
         raise SidewatchError("--store, --session, --finding and --fleet cannot be empty")
     if (session or finding) and (len(choices) > 1 or spans):
-        raise SidewatchError("--session and --finding each stand alone, and cover spans too")
+        raise SidewatchError(
+            "give --session or --finding with no other filter; each covers spans too"
+        )
     if path_prefix and not store:
         raise SidewatchError("--path-prefix needs --store")
     if spans and not store and daemon_runs(state):

@@ -27,7 +27,7 @@ from sidewatch.text import plural, printable
 def recover(
     settings: Settings, records: Records, record_id: str, file: str | None, before: bool
 ) -> None:
-    """Write out the copy of the file in a finding or a change.
+    """Get back the file of a finding or a change, from sidewatch's copy.
 
     The file is as it was, with any secret that it holds.
     """
@@ -44,7 +44,8 @@ def recover(
     if file == "-":
         if sys.stdout.isatty():
             raise SidewatchError(
-                "a file's bytes could act on the terminal; pipe them, or name a file"
+                "the file is not printed, as it could control the terminal; pipe it, or give -o"
+                " FILE"
             )
         sys.stdout.buffer.write(data)
         return

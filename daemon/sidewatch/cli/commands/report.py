@@ -25,11 +25,15 @@ from sidewatch.review.narrowed import OneSession, OneStore
     default="sidewatch-report.html",
     show_default=True,
     metavar="FILE",
-    help="Replaced if it exists; - for standard output.",
+    help="The file to write or replace; - for standard output.",
 )
 @options.since("24h")
-@click.option("--session", metavar="ID", help="Hold only this session's records, from its start.")
-@click.option("--store", metavar="STORE", help="Hold only this store's records; by folder or id.")
+@click.option(
+    "--session", metavar="ID", help="Include only this session's records, from its start."
+)
+@click.option(
+    "--store", metavar="STORE", help="Include only this store's records; by folder or id."
+)
 @click.option(
     "--content",
     is_flag=True,
@@ -45,7 +49,7 @@ def report(
     store: str | None,
     content: bool,
 ) -> None:
-    """Write one HTML page, for the morning or for an incident."""
+    """Write an HTML report of what needs attention."""
     now = time.time()
     if since > now:
         raise SidewatchError("--since is in the future")

@@ -33,7 +33,7 @@ def runs(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """List the runs that have closed, or are running."""
+    """List the runs that have ended, or are running."""
     stories, wanted = Stories(records, settings), Filter(**given)
     if running and (flags := [flag for name, flag in _OF_CLOSED_RUNS.items() if given[name]]):
         raise click.UsageError(f"{flags[0]} is for runs that have ended, not for --running")

@@ -58,7 +58,7 @@ def stores(
     except NoJournal:
         journal = None
     except SidewatchError as error:
-        output.note(f"Going by the folders alone: {error}")
+        output.note(f"Only the folders are shown, with no history: {error}")
         journal = None
     view = Survey(settings.memory, journal, bool(daemon_runs(state)), settings.host)
     folder = survey.folder_of(name or "")
@@ -72,7 +72,7 @@ def stores(
     where = f"under {', '.join(view.roots or settings.memory.roots)} or in the journal"
     _print(found, name, path_prefix and prefix, where, as_json)
     if not found:
-        output.note("--memory-root names another root.")
+        output.note("To look in another folder, give --memory-root.")
 
 
 def _on_disk(found: list[StoreFacts]) -> list[StoreFacts]:
@@ -130,7 +130,7 @@ def print_table(found: list[StoreFacts]) -> None:
             "?" if facts.files is None else f"{facts.fill:.1%}",
             "?" if facts.bytes is None else words.size(facts.bytes),
             None if facts.files_per_day is None else f"{facts.files_per_day:+,.0f}/day",
-            None if facts.days_left is None else f"{facts.days_left:,.0f}",
+            None if facts.forecast_days is None else f"{facts.forecast_days:,.0f}",
             len(facts.at_risk) or None,
             facts.root if several_roots and facts.mounted else None,
         )
@@ -150,8 +150,10 @@ def _state(facts: StoreFacts) -> str:
 def _print_one(facts: StoreFacts, prefix: str) -> None:
     growth = "not known until there is a day of history"
     if facts.files_per_day is not None:
-        left = "" if facts.days_left is None else f"; full in about {facts.days_left:,.0f} days"
-        growth = f"{facts.files_per_day:+,.1f} files a day{left}"
+        days = facts.forecast_days
+        growth = f"{facts.files_per_day:+,.1f} files a day"
+        if days is not None:
+            growth += f"; {words.full_in(days)}"
     files = facts.files is not None and f"{facts.files:,} of {facts.max_files:,} ({facts.fill:.1%})"
     output.line(facts.store, bold=True)
     output.fields(

@@ -27,10 +27,10 @@ DEFAULT_SECONDS = 86_400
 def summary(
     settings: Settings, records: Records, by: str | None, as_json: bool, **wanted: Any
 ) -> None:
-    """Say what changed since the period before.
+    """Compare the last day's runs and findings with the day before.
 
-    The period is the last 24 hours unless --since or --until says otherwise. It is held against
-    the one of the same length that ended as it began. With --by, its runs are held against each
+    The period is the last 24 hours unless --since or --until says otherwise. It is compared with
+    the one of the same length that ended as it began. With --by, its runs are compared with each
     other.
     """
     until = time.time() if wanted["until"] is None else wanted["until"]
@@ -56,7 +56,7 @@ def summary(
     for sentence in (found.changes or [quiet])[about_tools:]:
         output.line(sentence, bold=True)
     output.line()
-    beside = "" if by else f", beside the {words.duration(until - since)} before"
+    beside = "" if by else f", compared with the {words.duration(until - since)} before"
     output.line(f"From {words.moment(since)} to {words.moment(until)}{beside}")
     tables = side_by_side.tables(groups, by) if by else summary_tables.tables(found)
     for title, heads, rows in tables:
@@ -64,6 +64,8 @@ def summary(
         output.line(title, bold=True)
         output.table(heads, rows)
     if found.before.runs and found.before.since < records.kept_since:
-        output.note("Retention has removed a part of the period before, so its counts are low.")
+        output.note(
+            "Records from part of the period before have expired, so its counts are too low."
+        )
     for sentence in of_journal(records, since, until):
         output.note(sentence)

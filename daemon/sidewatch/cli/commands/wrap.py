@@ -25,15 +25,25 @@ from sidewatch.worker.wrap.shells import Shells
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--confine", is_flag=True, help="Have the kernel refuse bash's writes.")
-@click.option("--require-confinement", is_flag=True, help="Confine, or else refuse the work item.")
-@click.option("--undo", is_flag=True, help="Put back any change before each tool result.")
-@click.option("--hold-secrets", is_flag=True, help="Refuse to upload a memory with a secret.")
+@click.option(
+    "--confine", is_flag=True, help="Have the kernel refuse bash's writes to read_only stores."
+)
+@click.option(
+    "--require-confinement",
+    is_flag=True,
+    help="As --confine, but refuse the work if this host cannot confine.",
+)
+@click.option(
+    "--undo", is_flag=True, help="Undo changes to read_only stores before each tool result."
+)
+@click.option(
+    "--hold-secrets", is_flag=True, help="Mask secrets in a memory before it is uploaded."
+)
 @click.option(
     "--write-rules",
     metavar="FILE",
     type=click.Path(path_type=Path),
-    help="Keep from read_write stores what these rules forbid.",
+    help="Enforce the rules in this TOML file on read_write stores.",
 )
 @click.option(
     "--hub",

@@ -12,7 +12,9 @@ from sidewatch.cli.memory.terminal import Terminal
 @click.command()
 @shared.store
 @click.argument("path", required=False, callback=shared.not_empty)
-@click.option("--session", metavar="ID", callback=shared.not_empty, help="Only its writes.")
+@click.option(
+    "--session", metavar="ID", callback=shared.not_empty, help="Only this session's writes."
+)
 @options.since()
 @options.until
 @click.option(

@@ -22,4 +22,6 @@ def interrupt(workspace: Workspace, terminal: Terminal, session_id: str, yes: bo
     terminal.confirm("Interrupt it?", yes)
     workspace.interrupt(session.id)
     terminal.line("Sent the interrupt. A new message would set the agent going again.")
-    terminal.line("Its worker syncs once more as it lets go, so repair the stores after that.")
+    terminal.line(
+        "Its worker uploads its changes once more as it stops. Repair the stores after that."
+    )

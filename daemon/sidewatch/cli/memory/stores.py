@@ -14,7 +14,7 @@ from sidewatch.errors import SidewatchError
 @click.command()
 @shared.store
 @click.option(
-    "--name", callback=shared.not_empty, help="Of the new store.  [default: NAME-2, and so on]"
+    "--name", callback=shared.not_empty, help="The new store's name.  [default: NAME-2, and so on]"
 )
 @shared.yes
 @shared.connected
@@ -28,7 +28,7 @@ def rotate(
     """
     old, every = stores.find(workspace, store_name), workspace.stores()
     if new := stores.successor(every, old):
-        terminal.line(f"{old} is followed by {new} already.")
+        terminal.line(f"{old} has been rotated to {new} already.")
     else:
         if name and any(store.name == name for store in every):
             raise SidewatchError(f"there is a store called {name} already")
