@@ -5,7 +5,7 @@ searched first, and a request is taken apart and rewritten only if one of them n
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -37,15 +37,17 @@ class Masker:
         """Return a valid request with its secrets masked, or `payload` itself if it has none."""
         if len(self._clean) > MAX_REMEMBERED:
             self._clean.clear()
-        return payload if self._is_clean(payload) else _masked(payload, self._scanner)
+        return payload if self._is_clean(payload) else _masked(payload, self._scanner, self._clean)
 
     def _is_clean(self, payload: bytes) -> bool:
+        """Tell whether a request needs no masking, and remember short parts that need none."""
         parts = _parts(MergedRequest.FromString(payload)) - self._clean
         short = [part for part in parts if len(part) <= SHORT_BYTES]
         joined = [part for part in short if len(part) <= self._joined_bytes]
         parts.difference_update(joined)
         search = self._scanner.to_mask
         if joined and search(b"\n".join([text for part in joined for text in _texts(part)])):
+            self._clean.update(part for part in joined if not any(map(search, _texts(part))))
             return False
         while parts:  # Each is let go once it has been searched.
             if any(map(search, _texts(parts.pop()))):
@@ -100,8 +102,11 @@ def mask_request(request: Message, scanner: Scanner) -> None:
     request.ParseFromString(_masked(request.SerializeToString(), scanner))
 
 
-def _masked(payload: bytes, scanner: Scanner) -> bytes:
-    """Rewrite a request with each of its texts masked. Ids are no texts, and stay as they are."""
+def _masked(payload: bytes, scanner: Scanner, clean: Container[str | bytes] = ()) -> bytes:
+    """Rewrite a request with each of its texts masked. Ids are no texts, and stay as they are.
+
+    Attributes whose encoding is in `clean` are passed over.
+    """
     cached = functools.lru_cache(256)(scanner.mask)
 
     def mask(text: bytes, label: bytes = b"") -> bytes:
@@ -113,7 +118,11 @@ def _masked(payload: bytes, scanner: Scanner) -> bytes:
         key = message.key if stock is KeyValue.DESCRIPTOR else key
         for lenient, value in message.ListFields():
             field = stock.fields_by_number[lenient.number]
-            if field.message_type:
+            if field.name == "attributes":
+                for attribute in value:
+                    if attribute.SerializeToString() not in clean:
+                        walk(attribute, KeyValue.DESCRIPTOR, key)
+            elif field.message_type:
                 for child in value if field.is_repeated else [value]:
                     walk(child, field.message_type, key)
             elif field.name in ("string_value", "bytes_value"):
