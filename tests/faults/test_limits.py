@@ -5,6 +5,7 @@ import gzip
 import resource
 import socket
 import threading
+from pathlib import Path
 
 import grpc
 import pytest
@@ -100,6 +101,18 @@ def upload(length):
     return f"{head}Content-Length: {length}\r\n\r\n".encode()
 
 
+def stall_upload(daemon, stack, length):
+    """Send all but the last byte, and wait until it is read and so has claimed its room."""
+
+    def is_read():
+        sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        return all(each[4] == "00000000:00000000" for each in sockets if end in each[1:3])
+
+    client = connect(stack, daemon.http, upload(length) + bytes(length - 1))
+    end = f"0100007F:{client.getsockname()[1]:04X}"
+    daemon.wait(is_read, "the upload to be read")
+
+
 def test_stalled_http_clients_and_scrapers_lock_nobody_out(capped, stack):
     for _ in range(http_server.MAX_CONNECTIONS + 10):
         connect(stack, capped.http, upload(1000) + b"half")
@@ -115,7 +128,7 @@ def test_stalled_http_clients_and_scrapers_lock_nobody_out(capped, stack):
 def test_a_large_upload_that_stalls_leaves_room_for_small_ones_and_frees_its_own(capped):
     large = bombs.field(15, bytes(8 * MIB))
     with contextlib.ExitStack() as stalled:
-        connect(stalled, capped.http, upload(64 * MIB) + bytes(64 * MIB - 1))
+        stall_upload(capped, stalled, 64 * MIB)
         capped.wait(lambda: capped.post(bombs.field(15, bytes(2 * MIB))).status == 503)
         check_still_serving(capped)
 
@@ -129,7 +142,7 @@ def test_a_compressed_request_needs_room_for_its_inflated_size_and_frees_it(capp
         )
 
     with contextlib.ExitStack() as stalled:
-        connect(stalled, capped.http, upload(48 * MIB) + bytes(48 * MIB - 1))
+        stall_upload(capped, stalled, 48 * MIB)
         capped.wait(lambda: status(17) == 503)
 
     capped.wait(lambda: status(33) == 200)

@@ -81,7 +81,9 @@ class Gate:
                 raise Overloaded(_BEHIND)
             with contextlib.suppress(RuntimeError):  # The daemon has stopped.
                 answer.get_loop().call_soon_threadsafe(self._hold_large, answer, growth)
-        self.nobody_reads.wait(READERS_END_SECONDS)
+        if not self.nobody_reads.wait(READERS_END_SECONDS):
+            raise Overloaded(_BEHIND)
+        allocator.trim()  # What they read, and the pieces that it came in, are free but resident.
 
     def _hold_large(self, answer: asyncio.Future[Answer], growth: int = 0) -> None:
         """Count a request as large, and `growth` more bytes as held, until it is answered."""
@@ -93,7 +95,6 @@ class Gate:
         self.large_in_hand += 1
         self.held += growth
         answer.add_done_callback(let_go)
-        allocator.trim()  # The small pieces that it came in are free, but still resident.
 
     def authenticate(self, authorization: str) -> None:
         scheme, _, token = authorization.partition(" ")
