@@ -112,7 +112,7 @@ class Daemon:
 
         state = Path(settings.state_dir)
         database.claim(state)
-        reporter.is_accepted = acks.Accepted(state, lambda: self._settings.content.accepted)
+        reporter.is_accepted = acks.AcceptedFindings(state, lambda: self._settings.content.accepted)
         self._shortfall = ShortfallFile(state)
         self._spans, memory = SpanJournal(state), MemoryJournal(state)
         self._forwarders = [

@@ -42,7 +42,7 @@ def test_a_finding_that_was_seen_leaves_what_needs_attention(start):
 
 def test_an_accepted_content_finding_outlasts_retention_and_alerts_no_more(tmp_path):
     reporter, reported = Reporter(Catalog(10)), []
-    reporter.is_accepted = acks.Accepted(tmp_path, lambda: ["c"])
+    reporter.is_accepted = acks.AcceptedFindings(tmp_path, lambda: ["c"])
     reporter.listeners.append(lambda finding: reported.append(finding.id))
     what = {"rule": "secret_in_memory", "severity": "critical", "message": "", "store": "notes"}
     accepted, other, listed = (Finding(id=id, time=1, fingerprint=id, **what) for id in "abc")

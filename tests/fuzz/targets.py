@@ -20,7 +20,7 @@ from sidewatch.otlp.messages import STATUS_ERROR, Request, spans_of
 from sidewatch.otlp.reader import Reader
 from sidewatch.otlp.refusals import Refusal
 from sidewatch.traces import convention, own_values, shapes
-from sidewatch.traces.shapes import Status
+from sidewatch.traces.shapes import SpanStatus
 from sidewatch.worker import messages
 from sidewatch.worker.events import EventStream
 from sidewatch.worker.session_log import SessionLog
@@ -40,7 +40,9 @@ def held_against_stock(payload):
         if position in batch.invalid:
             continue
         values, error = attributes_of(plain), plain.status.code == STATUS_ERROR
-        status = Status(error, failure_classes.of_status(plain.status.message) if error else None)
+        status = SpanStatus(
+            error, failure_classes.of_status(plain.status.message) if error else None
+        )
         for key in values.keys() & READER.vocabulary.excerpts.keys():
             values[key] = READER.vocabulary.excerpts[key](str(values[key]))
         shape = shapes.shape_of(plain.name, status, values, plain.dropped_attributes_count, RULES)

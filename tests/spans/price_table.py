@@ -11,7 +11,7 @@ import msgspec
 from genai_prices import types
 from genai_prices.data import providers
 
-from sidewatch.traces.prices import PACKAGED, Packaged, Price, Provider
+from sidewatch.traces.prices import PACKAGED, Price, PriceTable, Provider
 
 RATES = {
     "input": "input_mtok",
@@ -86,7 +86,7 @@ def build(now):
     ]
     source = f"genai-prices {genai_prices.__version__}, by Pydantic, under the MIT licence"
     [openrouter] = [each for each in providers if each.id == "openrouter"]
-    return Packaged(source, now.date().isoformat(), made, by_name(openrouter, now))
+    return PriceTable(source, now.date().isoformat(), made, by_name(openrouter, now))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from sidewatch.hub.samples import Totals
 from sidewatch.hub.store_records import StoreRecords, is_about_spans, translated
 from sidewatch.journal import database, tables
 from sidewatch.journal.memory import MemoryJournal
-from sidewatch.journal.senders import Sender, SenderTables
+from sidewatch.journal.senders import KnownSender, SenderTables
 from sidewatch.journal.spans import SavedRuns, SpanJournal
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import finding_spans
@@ -198,7 +198,7 @@ class Inbox:
 
     def _take(self, contents: Contents, key: bytes, commit: _Commit) -> None:
         sent, own = contents.parcel, ids.Ids(key, self._senders, commit.now)
-        sender = self._senders.get(own.sender) or Sender(own.sender, contents.host)
+        sender = self._senders.get(own.sender) or KnownSender(own.sender, contents.host)
         sender.heard, self._is_hub = commit.now, True
         if sent.number > sender.number:
             sender.number = sent.number
@@ -261,7 +261,7 @@ class Inbox:
             with self._spans.transaction():
                 self._senders.trim(*map(self._clock.days_ago, ages))
 
-    def _give_up(self, sender: Sender, commit: _Commit) -> None:
+    def _give_up(self, sender: KnownSender, commit: _Commit) -> None:
         """Report a silent sender's gap, end its mounts, and close its runs as abandoned."""
         commit.stores.add_gaps(sender, commit.stores.end_mounts(sender))
         for trace_id in sender.sessions:

@@ -12,7 +12,7 @@ from sidewatch.hub.contents import Contents
 from sidewatch.hub.ids import Ids
 from sidewatch.hub.parcel import MAX_OPEN
 from sidewatch.journal.memory import MemoryJournal
-from sidewatch.journal.senders import Sender
+from sidewatch.journal.senders import KnownSender
 from sidewatch.memory.verdicts import messages
 from sidewatch.stores.checked import Sighting
 from sidewatch.stores.mounts import MountRecord
@@ -36,7 +36,7 @@ class StoreRecords:
         """Each finding that stands for many files, with how many of them are new."""
         self._journal, self._hub, self._now = journal, hub, now
 
-    def add(self, contents: Contents, sender: Sender, ids: Ids) -> None:
+    def add(self, contents: Contents, sender: KnownSender, ids: Ids) -> None:
         copies = contents.parcel.copies
         for finding in contents.findings:
             if not is_about_spans(finding):
@@ -48,14 +48,14 @@ class StoreRecords:
             mount = by_place.get((change.store, change.session_id))
             self._add_change(translated(change, ids), copies, mount)
 
-    def end_mounts(self, sender: Sender) -> list[MountRecord]:
+    def end_mounts(self, sender: KnownSender) -> list[MountRecord]:
         """End the mounts that a sender has left open, and return them."""
         mounts = [replace(mount, ended=sender.heard) for mount in self._open_mounts(sender)]
         self.update.mounts.update((mount.id, mount) for mount in mounts)
         sender.mounts = set()
         return mounts
 
-    def add_gaps(self, sender: Sender, mounts: list[MountRecord]) -> None:
+    def add_gaps(self, sender: KnownSender, mounts: list[MountRecord]) -> None:
         """Report a silent sender: for each read_only store, or else once for the session."""
         places = [(m.session_id, m.store, m.store_id) for m in mounts if m.access == "read_only"]
         sessions = {*sender.sessions.values(), *(mount.session_id for mount in mounts)}
@@ -118,7 +118,7 @@ class StoreRecords:
         sighting = self.update.sightings.get(key) or self._journal.checks.sighting(key)
         return sighting.finding_id if sighting else None
 
-    def _add_mount(self, mount: MountRecord, sender: Sender, ids: Ids) -> MountRecord:
+    def _add_mount(self, mount: MountRecord, sender: KnownSender, ids: Ids) -> MountRecord:
         flagged = {
             version: tuple(self._first_report(each) or each for each in map(ids.record, findings))
             for version, findings in mount.holdings.flagged.items()
@@ -170,7 +170,7 @@ class StoreRecords:
         if is_news and self._journal.was_only_read_only(mount, self.update.mounts.values()):
             self._add_new(messages.first_write_finding(mount, self._now))
 
-    def _open_mounts(self, sender: Sender) -> list[MountRecord]:
+    def _open_mounts(self, sender: KnownSender) -> list[MountRecord]:
         found = (self.update.mounts.get(key) or self._journal.mount(key) for key in sender.mounts)
         return [mount for mount in found if mount]
 

@@ -18,17 +18,19 @@ from sidewatch.text import from_path
 FILE = "acks.json"
 MAX_NOTE = 1000
 RETIRED = "host "
-"""Before a name, it is the id of the mark that a silent host is known to be gone."""
+"""The prefix of the id, before a host's name, that marks a silent host as known to be gone."""
 
 
 class Ack(Record, frozen=True, kw_only=True):
+    """Someone's acknowledgement of one finding."""
+
     id: str
-    """The finding's."""
+    """The id of the finding."""
     time: float
     by: str
     note: str | None = None
     for_good: bool = False
-    """A content finding has the same id whenever it is made, so this outlasts the finding."""
+    """If true, it outlasts the finding, and so covers a content finding that is made again."""
 
 
 def user() -> str:
@@ -76,7 +78,7 @@ def _save(state_dir: Path, acks: list[Ack]) -> None:
     state_files.replace(state_dir / FILE, msgspec.json.encode(acks))
 
 
-class Accepted:
+class AcceptedFindings:
     """Tells the daemon whether a finding was accepted for good."""
 
     def __init__(self, state_dir: Path, in_settings: Callable[[], Container[str]]) -> None:

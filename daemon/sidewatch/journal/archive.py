@@ -18,7 +18,7 @@ from sidewatch.journal.filtering import (
     HOST,
     TIME,
     Conditions,
-    Filtering,
+    FilterSql,
     field,
     matches,
     on_outcome,
@@ -44,7 +44,7 @@ _LINKED = set(Linkable.__struct_fields__) - {"host"}
 
 
 def daemon_runs(state_dir: Path) -> bool | None:
-    """None if this user may not look."""
+    """Whether a daemon holds this journal's lock, or None if this user may not look."""
     try:
         with (state_dir / "lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -56,6 +56,8 @@ def daemon_runs(state_dir: Path) -> bool | None:
 
 
 class Archive(Records):
+    """One host's journal, opened for reading: it answers `Records` from both databases."""
+
     def __init__(
         self,
         state_dir: str | Path,
@@ -74,7 +76,7 @@ class Archive(Records):
             db.create_function("own_host", 0, lambda: own_host, deterministic=True)
         self.place = "the journal" + (f", for host {hosts}," if hosts else "")
         self._on_host: Conditions = {f"matches(?, {HOST})": hosts}
-        self._filtering = Filtering(self, *self._databases)
+        self._filtering = FilterSql(self, *self._databases)
 
     def close(self) -> None:
         for db in self._databases:

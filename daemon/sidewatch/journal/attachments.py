@@ -10,6 +10,8 @@ KEEP_DAYS = 400
 
 
 class Attachments:
+    """Remembers the uids of workers, and each access with which a store was attached."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 

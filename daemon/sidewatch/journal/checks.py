@@ -8,10 +8,12 @@ from sidewatch.stores.checked import Checked, Sighting
 from sidewatch.stores.saving import Update
 
 MAX_ROWS = 500_000
-"""Of each table. A version that is forgotten is only checked again."""
+"""The most rows in each table. A version that is forgotten is only checked again."""
 
 
 class CheckTables:
+    """Reads and writes which versions were checked, and which matches were seen in a store."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 

@@ -12,11 +12,16 @@ UNNAMED, IN_A_CHANGE, IN_A_FINDING = -1, 0, 1
 
 
 class Copies:
+    """The table of copies of files, kept within its budget by dropping the least needed."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._bytes = 0
         self._unused: set[bytes] = set()
-        """Needed by nothing at the last trim. One whose file was still being judged is by now."""
+        """The copies that nothing needed at the last trim. They go if the next finds the same.
+
+        One trim is not enough, since a copy's file may still have been waiting for its verdict.
+        """
         self.mount_ended = True
 
     def add(self, sha256: bytes, store: str, data: bytes, wall: float) -> None:
@@ -32,6 +37,7 @@ class Copies:
         self._unused.discard(sha256)
 
     def pin(self, hashes: Iterable[str | None], worth: int, wall: float) -> None:
+        """Note that a change or a finding names these copies. No copy's worth is lowered."""
         self._db.executemany(
             "UPDATE contents SET pinned = ?1, time = ?2 WHERE sha256 = ?3 AND pinned <= ?1",
             [(worth, wall, bytes.fromhex(sha256)) for sha256 in set(hashes) if sha256],
@@ -49,6 +55,7 @@ class Copies:
         self.fit(budget)
 
     def fit(self, budget: int) -> None:
+        """Delete the least needed copies if all are over the budget, down to 90% of it."""
         if self._bytes <= budget and budget:
             return
         query = "SELECT sha256, pinned, size FROM contents ORDER BY time"
@@ -61,16 +68,17 @@ class Copies:
             return pinned == IN_A_FINDING, in_read_only, pinned == IN_A_CHANGE, sha256 in mounted
 
         total, doomed = sum(size for _, _, size in copies), []
-        for sha256, _, size in sorted(copies, key=worth) if total > budget or not budget else ():
-            if budget and total <= budget * 0.9:
-                break
-            doomed.append((sha256,))
-            total -= size
+        if total > budget or not budget:
+            for sha256, _, size in sorted(copies, key=worth):
+                if budget and total <= budget * 0.9:
+                    break
+                doomed.append((sha256,))
+                total -= size
         self._db.executemany("DELETE FROM contents WHERE sha256 = ?", doomed)
         self._bytes = total
 
     def mounted(self) -> dict[bytes, bool]:
-        """The content of each file that is on disk now, and whether a read_only store has it."""
+        """Return the hash of each file on disk now, and whether a read_only store has it."""
         decode = msgspec.msgpack.Decoder(Entry).decode
         query = (
             "SELECT id, json_extract(body, '$.access') IS 'read_only' AS read_only FROM mounts"

@@ -13,7 +13,7 @@ from sidewatch.stores.saving import Update
 GRACE_SECONDS, GRACE_BYTES = 120.0, 64 * 1024 * 1024
 """How long, and how many of, the erased copies stay in the daemon's own memory."""
 SENT_CURSOR = "copies sent"
-"""In spans.db, if copies leave the host: the last revision of a change whose copies have left."""
+"""The cursor in spans.db with the last revision of a change whose copies have left the host."""
 REWRITE_SHARE = 0.02
 """The most of its time that the memory thread spends on rewriting the table."""
 
@@ -80,7 +80,7 @@ class CopyEraser:
         self._must_look = True
 
     def erase(self, sent: float) -> bool:
-        """Returns True while some bytes may be left, and it must be called again.
+        """Erase what is not needed. Returns True if bytes may be left, and it must run again.
 
         `sent` is the position of SENT_CURSOR.
         """

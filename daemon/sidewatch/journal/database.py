@@ -16,6 +16,8 @@ OLDEST_SQLITE = (3, 26, 0)
 
 
 class Format(NamedTuple):
+    """One of the journal's databases: its file's name, its tables and its `synchronous` mode."""
+
     file: str
     migrations: tuple[str, ...]
     """Script N takes version N to N+1. A released script never changes; add another."""
@@ -23,7 +25,7 @@ class Format(NamedTuple):
 
 
 class NoJournal(SidewatchError):
-    pass
+    """No daemon has made a journal in this folder."""
 
 
 def claim(state_dir: Path) -> int:

@@ -32,7 +32,7 @@ _RECORDS = {
 """The tables that hold records, each with its key. Mounts go last: a second run finds by them."""
 
 
-class Copy(NamedTuple):
+class StoredCopy(NamedTuple):
     sha256: str
     store: str
     """The folder of the first store that had this content. Equal content is kept once."""
@@ -56,7 +56,7 @@ class Storage(ABC):
         """Yield every record with the name of its table, also withdrawn and replaced ones."""
 
     @abstractmethod
-    def copies(self) -> Iterator[Copy]: ...
+    def copies(self) -> Iterator[StoredCopy]: ...
 
     @abstractmethod
     def payloads(self) -> Iterator[bytes]:
@@ -97,7 +97,10 @@ class Storage(ABC):
 
 
 class JournalStorage(Storage):
-    """Safe beside a running daemon. The format stays, since that daemon may be an older one."""
+    """One host's journal, opened for a purge. This is safe beside a running daemon.
+
+    The format is not upgraded, since that daemon may be an older one.
+    """
 
     place = "the journal"
 
@@ -120,9 +123,9 @@ class JournalStorage(Storage):
         for change_id, text in _rows(self._spans, "links", "change_id, body"):
             yield "links", json.loads(text) | {"id": change_id}
 
-    def copies(self) -> Iterator[Copy]:
+    def copies(self) -> Iterator[StoredCopy]:
         for sha256, store, data in _rows(self._memory, "contents", "sha256, store, data"):
-            yield Copy(sha256.hex(), store, data)
+            yield StoredCopy(sha256.hex(), store, data)
 
     def payloads(self) -> Iterator[bytes]:
         return filter(None, map(self._reader.payload, self._batch_ids()))
@@ -176,7 +179,7 @@ class JournalStorage(Storage):
                 db.executemany(f"DELETE FROM roots WHERE {named}", zip(keys))
 
     def erase_spans(self) -> int:
-        """Refused while a daemon has the journal."""
+        """Delete all spans, and return how many there were. A running daemon forbids it."""
         self._to_compact.add(formats.SPANS)
         lock = database.claim(self._state_dir)
         try:
@@ -189,7 +192,10 @@ class JournalStorage(Storage):
         return int(count)
 
     def compact(self) -> None:
-        """`secure_delete` would not do: it misses free pages, and places that a row has left."""
+        """Write each changed database anew, and empty its log.
+
+        `secure_delete` would not do: it misses free pages, and places that a row has left.
+        """
         for format in self._to_compact:
             db, deadline = self._databases[format], time.monotonic() + PATIENCE_SECONDS
             again = f"so {format.file} may still hold erased bytes. Run this again"
@@ -210,7 +216,7 @@ class JournalStorage(Storage):
             db.close()
 
     def _batch_ids(self) -> list[int]:
-        """Batches are read one at a time, since a long read keeps the daemon's log full."""
+        """Return the ids of all batches, to read singly: a long read keeps the log full."""
         return [batch_id for [batch_id] in self._spans.execute("SELECT id FROM batches")]
 
 

@@ -22,7 +22,9 @@ _WORK = "json_extract(body, '$.work_id')"
 _SESSION = "json_extract(body, '$.session_id')"
 
 
-class Filtering:
+class FilterSql:
+    """Turns a Filter into SQL conditions for each table, and looks up the names that it has."""
+
     def __init__(
         self, records: Records, spans: sqlite3.Connection, memory: sqlite3.Connection
     ) -> None:

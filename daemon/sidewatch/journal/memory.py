@@ -21,12 +21,14 @@ from sidewatch.stores.mounts import MountRecord, latest_of_each_store
 from sidewatch.stores.saving import Update
 
 MAX_ROWS = 200_000
-"""Of findings, of changes, and of mounts that have ended."""
+"""The most findings that are kept, and likewise changes, and mounts that have ended."""
 GROWTH_DAYS = 90
 _PAGE = 1000
 
 
 class MemoryReader:
+    """The queries of memory.db, on one connection."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
@@ -38,7 +40,7 @@ class MemoryReader:
         self.db.close()
 
     def version(self) -> int:
-        """Changes whenever another connection commits."""
+        """Return a number that changes whenever another connection commits."""
         return int(self.db.execute("PRAGMA data_version").fetchone()[0])
 
     def shell_can_read(self) -> bool:
@@ -99,7 +101,7 @@ class MemoryReader:
         return {os.fsdecode(path): decode(entry) for path, entry in rows}
 
     def content(self, sha256: str | None) -> bytes | None:
-        """The start of a hash will do."""
+        """Return the copy with this hash or start of a hash, if one is kept."""
         query, start = "SELECT data FROM contents WHERE sha256 BETWEEN ? AND ?", sha256 or ""
         bounds = bytes.fromhex(start), bytes.fromhex(start.ljust(64, "f"))
         row = self.db.execute(query, bounds).fetchone() if start else None
@@ -155,6 +157,8 @@ class MemoryReader:
 
 
 class MemoryJournal(MemoryReader):
+    """The writer of memory.db. It saves each update in one transaction, and applies retention."""
+
     def __init__(self, state_dir: Path) -> None:
         super().__init__(database.open_writer(state_dir, formats.MEMORY))
         self.db.execute("PRAGMA secure_delete = ON")  # A copy may hold a secret.
@@ -169,6 +173,7 @@ class MemoryJournal(MemoryReader):
         return self._eraser.recall(sha256) if data is None and sha256 else data
 
     def erase_notes(self, settings: Journal) -> bool:
+        """Erase ended mounts' copies if a shell can read them. True if it must run again."""
         self._eraser.forget_old()
         if settings.keep_notes or not self.shell_can_read():
             return False
@@ -228,6 +233,7 @@ class MemoryJournal(MemoryReader):
                 copies.fit(content_budget)
 
     def trim(self, settings: Journal, content_budget: int) -> bool:
+        """Delete what retention no longer keeps. Returns True if more is due at once."""
         db, before = self.db, self._clock.days_ago(settings.max_age_days)
         with database.transaction(db):
             removed = [

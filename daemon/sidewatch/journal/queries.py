@@ -25,7 +25,9 @@ Kind = Literal["runs", "findings", "changes", "mounts"]
 
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
-    """A run matches `rule` through its findings, and `store` through those or its mounts. A finding
+    """Which records a query wants. A field that is None matches all.
+
+    A run matches `rule` through its findings, and `store` through those or its mounts. A finding
     matches what it does not have itself through its run.
 
     Names may be globs, and but for a session's are in any case. A store's id or a session that
@@ -34,7 +36,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
 
     since: float | None = None
     until: float | None = None
-    """A run is in the period if it ended in it, and a mount if it lasted into it."""
+    """The end of the period. A run is in it if it ended in it, and a mount if it lasted into it."""
     status: str | tuple[str, ...] | None = None
     failure_class: str | None = None
     task_kind: str | None = None
@@ -45,7 +47,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     tool: str | None = None
     rule: str | None = None
     store: str | None = None
-    """By folder or id."""
+    """A store's folder or id."""
     session: str | None = None
     task: str | None = None
     """A task id or a work id."""
@@ -63,6 +65,8 @@ class Slots(NamedTuple):
 
 
 class Tally(NamedTuple):
+    """One group of records: how many they are, their sums, and the time of the latest."""
+
     key: tuple[Any, ...]
     """The values of the fields that were grouped by; None for one that is at its default."""
     records: int
@@ -75,9 +79,9 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str
     state: Literal["running", "stopped", "silent"]
-    """Silent is without a clean stop."""
+    """Whether its daemon runs. `silent` means that it ended without a clean stop."""
     retired: bool = False
-    """It is silent, and someone has confirmed that it is gone."""
+    """True if it is silent, and someone has confirmed that it is gone."""
     first_seen: float | None = None
     last_seen: float | None = None
     unsent: int = 0
@@ -86,13 +90,16 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Records(ABC):
-    """Whatever it lists comes newest first, linked to its tool call, from the chosen hosts only."""
+    """The source of the records that commands show: a journal, or a fleet's database.
+
+    Whatever it lists comes newest first, linked to its tool call, from the chosen hosts only.
+    """
 
     place: str
     """For messages: "the journal", or "the fleet's database"."""
     is_fleet = False
     kept_since: float = 0
-    """Retention has removed what came before."""
+    """The time before which retention has removed the records."""
     unreadable = 0
     """How many records were left out so far, as this version cannot read them."""
 
@@ -107,7 +114,7 @@ class Records(ABC):
 
     @abstractmethod
     def mounts(self, wanted: Filter) -> Iterator[MountRecord]:
-        """By when they started."""
+        """Yield the mounts that match, in the order of their start, the latest first."""
 
     @abstractmethod
     def latest_mounts(self) -> list[MountRecord]:
@@ -143,24 +150,24 @@ class Records(ABC):
 
     @abstractmethod
     def acks(self) -> dict[str, Ack]:
-        """By the id of the finding."""
+        """Return the acknowledgements, by the id of their finding."""
 
     @abstractmethod
     def acknowledge(self, seen: list[Ack]) -> None: ...
 
     @abstractmethod
     def arrivals(self) -> Iterator[list[str]]:
-        """Without end: at each `next`, the ids of the findings that came since the one before."""
+        """Yield, without end, the ids of the findings that came since the last yield."""
 
     @abstractmethod
     def snapshot(self) -> contextlib.AbstractContextManager[None]:
-        """Inside it, counts and lists agree with each other while records go on arriving."""
+        """Return a context in which counts and lists agree, while records go on arriving."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def runs_named(self, name: str) -> list[Run]:
-        """By task, work or session id, or else by the start of a session, trace or run id."""
+        """Return the runs with this task, work or session id, or with an id that starts so."""
         by_task, by_session = list(self.runs(Filter(task=name))), self.runs(Filter(session=name))
         if by_task or len(name) < MIN_TRACE_PREFIX:  # Then the name is not the start of one.
             by_session = takewhile(lambda run: run.session_id == name, by_session)
@@ -172,7 +179,7 @@ class Records(ABC):
         return list(self.runs(Filter(trace=start))) or list(self.runs(Filter(id=start)))
 
     def failed_runs(self, since: float | None = None) -> Iterator[Run]:
-        """But for those whose time is not known."""
+        """Yield the runs that failed or were abandoned, except those with no known time."""
         return (run for run in self.runs(Filter(status=FAILED, since=since)) if run.ended)
 
     def findings_named(self, id_start: str) -> list[Finding]:
@@ -182,7 +189,7 @@ class Records(ABC):
         return list(self.changes(Filter(id=id_start.strip().lower())))
 
     def findings_in(self, trace_id: str) -> list[Finding]:
-        """Those about its spans, and those about what its tool calls did to a store."""
+        """Return the findings about a trace's spans, and about what its calls did to stores."""
         return list(self.findings(Filter(trace=trace_id)))
 
     def changes_in(self, trace_id: str) -> list[Change]:

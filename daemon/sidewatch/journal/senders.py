@@ -9,29 +9,31 @@ from sidewatch.journal import tables
 MAX_ROWS = 1_000_000
 
 
-class Sender(msgspec.Struct, omit_defaults=True):
+class KnownSender(msgspec.Struct, omit_defaults=True):
     """One run of `wrap --hub`, as the hub knows it."""
 
     id: str
     host: str
     heard: float = 0
     number: int = 0
-    """Of the last parcel that was taken."""
+    """The number of the last parcel that was taken."""
     sessions: dict[str, str] = {}
     """The session's id of each work item that is open, by its trace id."""
     mounts: set[str] = set()
-    """The ids of those that have not ended."""
+    """The ids of its mounts that have not ended."""
 
 
 class SenderTables:
+    """Reads and writes a hub's senders, and the owner of each trace that they sent."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def get(self, sender_id: str) -> Sender | None:
+    def get(self, sender_id: str) -> KnownSender | None:
         query = "SELECT body FROM senders WHERE id = ?"
-        return next(tables.records(self._db, Sender, query, sender_id), None)
+        return next(tables.records(self._db, KnownSender, query, sender_id), None)
 
-    def save(self, sender: Sender) -> None:
+    def save(self, sender: KnownSender) -> None:
         is_busy = bool(sender.sessions or sender.mounts)
         row = sender.id, sender.host, sender.heard, is_busy, tables.body(sender)
         self._db.execute("INSERT OR REPLACE INTO senders VALUES (NULL,?,?,?,?,?)", row)
@@ -42,10 +44,10 @@ class SenderTables:
     def count_busy(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM senders WHERE busy").fetchone()[0])
 
-    def silent(self, since: float, most: int) -> list[Sender]:
+    def silent(self, since: float, most: int) -> list[KnownSender]:
         """Return senders that are in mid-session, and were last heard before `since`."""
         query = "SELECT body FROM senders WHERE busy AND heard < ? LIMIT ?"
-        return list(tables.records(self._db, Sender, query, since, most))
+        return list(tables.records(self._db, KnownSender, query, since, most))
 
     def owner(self, trace_id: bytes) -> str | None:
         """Return the id of a trace's sender, "" if it came as plain OTLP, or None if it is new."""

@@ -14,6 +14,8 @@ FILE, SIZE = "shortfall.json", 1024
 
 
 class Shortfall(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the daemon has failed to save: now, and when an earlier daemon ended."""
+
     since: float | None = None
     """When writes began to fail, if they still do."""
     unsaved: dict[str, int] = {}
@@ -24,7 +26,7 @@ class Shortfall(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def read(state_dir: Path) -> Shortfall | None:
-    """None if there is no such file, or no room for it."""
+    """Return the recorded shortfall, or None if its file is missing or cannot be read."""
     try:
         return msgspec.json.decode((state_dir / FILE).read_bytes(), type=Shortfall)
     except (OSError, msgspec.DecodeError):
@@ -32,6 +34,8 @@ def read(state_dir: Path) -> Shortfall | None:
 
 
 class ShortfallFile:
+    """The daemon's writer of that file. What the last daemon left unsaved is noted as lost."""
+
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / FILE
         self._written: Shortfall | None = None

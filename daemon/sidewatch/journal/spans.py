@@ -16,27 +16,31 @@ from sidewatch.traces.runs import Run
 REPEAT_WINDOW_BATCHES = 1000
 """How far back in one trace a repeated span is looked for."""
 BYTES_PER_ROW = 4096
-"""Runs and findings may each number `max_bytes` over this, which leaves most room to spans."""
+"""The bytes of `max_bytes` that allow one run and one finding. Most room is left to spans."""
 
 
 _MAX_BOUND_BYTES = 2**20
-"""SQLite copies a bound value twice, and keeps one copy. A larger batch is written in place."""
+"""The largest batch that is bound as a value, which SQLite copies. Others are written in place."""
 _BATCH_CURSORS = ("forward ", "fleet spans")
 """How the names of the cursors that hold a batch's id begin."""
 _UNSETTLED = ("abandoned", "unknown")
-"""A run that closed so is counted once more when its real outcome becomes known."""
+"""The statuses of a run that is counted once more when its real outcome becomes known."""
 
 
 class SavedRuns(NamedTuple):
+    """What saving some runs has changed, which is what the metrics have to count."""
+
     written: list[Run]
-    """Those that are new or have changed."""
+    """The runs that are new or have changed."""
     news: list[Run]
-    """Those whose outcome was not known before."""
+    """The runs whose outcome was not known before."""
     replaced: list[Run]
-    """The records that made way."""
+    """The earlier records that these have replaced."""
 
 
 class Unsent(NamedTuple):
+    """Batches to forward together, with their count of spans, last id and oldest time."""
+
     payloads: list[bytes]
     spans: int
     last_id: int
@@ -48,6 +52,8 @@ def _split(joined: bytes, size: int) -> list[bytes]:
 
 
 class SpanReader:
+    """The queries of spans.db, on one connection."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
@@ -67,12 +73,12 @@ class SpanReader:
         return [batch_id for [batch_id] in self.db.execute(query, (trace_id,))]
 
     def payload(self, batch_id: int) -> bytes | None:
-        """None if retention has dropped it."""
+        """Return a batch's OTLP request, or None if retention has dropped it."""
         row = self.db.execute("SELECT payload FROM batches WHERE id = ?", (batch_id,)).fetchone()
         return row[0] if row else None
 
     def batch(self, batch_id: int) -> tuple[float, bytes] | None:
-        """When it was received, and its payload. None if it is gone or has no agent's spans."""
+        """Return when a batch came and its request, or None if it is gone or has no trace."""
         query = "SELECT received, payload FROM batches WHERE id = ? AND length(trace_ids)"
         return next(iter(self.db.execute(query, (batch_id,)).fetchall()), None)
 
@@ -115,12 +121,12 @@ class SpanReader:
 
 
 class SpanJournal(SpanReader):
-    """The writer. Its methods that write are called inside `transaction`."""
+    """The writer of spans.db. Its methods that write are called inside `transaction`."""
 
     def __init__(self, state_dir: Path) -> None:
         super().__init__(database.open_writer(state_dir, formats.SPANS))
         self.db.execute("PRAGMA wal_autocheckpoint = 2000")
-        self.db.execute("PRAGMA cache_size = -8192")  # Or each large batch evicts the indexes.
+        self.db.execute("PRAGMA cache_size = -8192")  # Room for a large batch beside the indexes.
         self.db.execute("PRAGMA secure_delete = FAST")
         self._clock = database.RetentionClock()
         [newest] = self.db.execute("SELECT max(id) FROM batches").fetchone()
@@ -140,7 +146,7 @@ class SpanJournal(SpanReader):
             raise
 
     def span_ids(self, trace_ids: list[bytes]) -> dict[bytes, set[bytes]]:
-        """For those of the traces that are in the journal. Most are new, and not."""
+        """Return the stored span ids of each of these traces. A new trace is left out."""
         query = "SELECT DISTINCT trace_id FROM trace_batches WHERE trace_id IN ({})"
         known = tables.with_rows(self.db, query, [(trace_id,) for trace_id in trace_ids])
         return {trace_id: self._span_ids(trace_id) for [trace_id] in known}
@@ -193,7 +199,10 @@ class SpanJournal(SpanReader):
         tables.with_rows(self.db, f"DELETE FROM open_traces WHERE {closed}", traces)
 
     def save_runs(self, runs: list[Run], whole_traces: bool, now: float) -> SavedRuns:
-        """With `whole_traces`, these are all the runs that their traces have."""
+        """Save runs, each in place of its earlier record.
+
+        With `whole_traces`, these are all the runs that their traces have.
+        """
         saved, rows = SavedRuns([], [], []), []
         if not runs:
             return saved
@@ -230,7 +239,7 @@ class SpanJournal(SpanReader):
         return saved
 
     def name_run_of(self, finding: Finding) -> None:
-        """For one that was raised while its run went on, before the span that names the run."""
+        """Add the run's names to a finding that was saved before the run's own span came."""
         fields = {name: getattr(finding, name) for name in ("run_id", "session_id", "message")}
         self.db.execute(
             "UPDATE findings SET body = json_patch(body, ?)"
@@ -256,7 +265,7 @@ class SpanJournal(SpanReader):
         self.db.executemany("INSERT INTO cursors VALUES (?,?)", positions.items())
 
     def trim_by_age(self, settings: Journal, forwarded: int) -> None:
-        """Age alone never drops a batch that a back end is still owed."""
+        """Drop what is too old, except the batches past `forwarded`, which are still owed."""
         before = self._clock.days_ago(settings.max_age_days)
         query = "SELECT id, trace_ids, received FROM batches WHERE id <= ? ORDER BY id LIMIT 5000"
         old = []
@@ -268,7 +277,9 @@ class SpanJournal(SpanReader):
         self._trim_rows(settings, before)
 
     def trim_by_size(self, settings: Journal, in_flight: list[range]) -> list[tuple[int, int]]:
-        """Returns the id and the span count of each dropped batch that was to be forwarded.
+        """Drop the oldest batches until the journal fits in `max_bytes`.
+
+        Returns the id and the span count of each dropped batch that was to be forwarded.
 
         Batches that are being sent stay, or a restart would lose them uncounted.
         """

@@ -60,7 +60,7 @@ def _filled(statement: str, rows: int, columns: int) -> str:
 
 
 def add_finding(db: sqlite3.Connection, finding: Finding) -> bool:
-    """Returns False for one that is there already."""
+    """Save a finding, and return whether it is new."""
     row = finding.id, finding.time, finding.rule, finding.store, finding.trace_id, body(finding)
     columns = "id, time, rule, store, trace_id, body"
     return (

@@ -8,16 +8,20 @@ from sidewatch.journal import tables
 from sidewatch.traces.work_items import WorkItem
 
 MAX_ITEMS_SEARCHED = 20
-"""Of one session, the latest ones."""
+"""How many of a session's latest work items are searched."""
 
 
 class Row(msgspec.Struct):
+    """A work item, with its place in the table."""
+
     item: WorkItem
     seq: int = 0
-    """0 until it is saved."""
+    """The key of its row, or 0 until it is saved."""
 
 
 class WorkItemTable:
+    """Finds work items by their session or their hook's trace id, and saves them."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 

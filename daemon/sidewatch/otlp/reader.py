@@ -21,7 +21,7 @@ from sidewatch.otlp.messages import STATUS_ERROR, SlimRequest, key_value, spans_
 from sidewatch.otlp.refusals import TooLarge
 from sidewatch.traces import own_values, shapes
 from sidewatch.traces.convention import Convention
-from sidewatch.traces.shapes import Status
+from sidewatch.traces.shapes import SpanStatus
 from sidewatch.traces.spans import MAX_TEXT, Service, Shape, Span
 from sidewatch.traces.vocabulary import VIOLATIONS_KEY, Vocabulary
 
@@ -62,7 +62,7 @@ class Batch(NamedTuple):
         return [span for position, span in enumerate(self.spans) if position not in self.invalid]
 
 
-_Key = tuple[str, bytes | Status, tuple[Any, ...]]
+_Key = tuple[str, bytes | SpanStatus, tuple[Any, ...]]
 """A span's name, its status, encoded if it has no message, and the meaning of each attribute."""
 _Known = tuple[Shape, tuple[tuple[str, int], ...], bool]
 """A shape, where its attribute for each field of `Span.own` is, and whether that is all to do."""
@@ -222,10 +222,10 @@ class Reader:
         return bytes(batch.request.SerializeToString())
 
 
-def _status(encoded: bytes) -> tuple[Status, bool]:
+def _status(encoded: bytes) -> tuple[SpanStatus, bool]:
     given = trace_pb2.Status.FromString(encoded)
     error, message = given.code == STATUS_ERROR, given.message
-    return Status(error, failure_classes.of_status(message) if error else None), bool(message)
+    return SpanStatus(error, failure_classes.of_status(message) if error else None), bool(message)
 
 
 def by_trace(payload: bytes) -> dict[bytes, list[tuple[Service, Any]]]:

@@ -32,7 +32,10 @@ class Pile:
 
 
 class Admission:
-    """The requests of one commit."""
+    """Sorts the spans of the requests that share one commit into accepted, held and repeated.
+
+    A held span was refused. It is kept in the journal, but not forwarded.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,7 @@ class Admission:
         self.fresh: dict[bytes, dict[bytes, Span]] = {}
         """The usable spans that were not seen before, by trace id and span id."""
         self.returning: set[bytes] = set()
-        """Traces that have spans in the journal."""
+        """The ids of the traces that already have spans in the journal."""
         self.duplicates = self.repaired = 0
         self.rejected: Counter[str] = Counter()
         self._reader, self._mode = reader, mode
@@ -53,7 +56,10 @@ class Admission:
         self._known: dict[bytes, Collection[bytes]] = {}
 
     def admit_all(self, payloads: list[bytes]) -> list[Answer]:
-        """Requests joined end to end are one request, and a small one costs far more by itself."""
+        """Admit several requests, and return the answer to each.
+
+        Small ones are first tried as one, joined end to end, which costs far less.
+        """
         if len(payloads) > 1 and sum(map(len, payloads)) <= MAX_JOINED_BYTES:
             with contextlib.suppress(Refusal):
                 if self._accept(joined := b"".join(payloads), self._reader.read(joined)):
@@ -72,7 +78,7 @@ class Admission:
         return _ACCEPTED if self._accept(payload, batch) else self._sort(payload, batch)
 
     def _accept(self, payload: bytes, batch: Batch) -> bool:
-        """All of its spans, or none."""
+        """Accept all of a request's spans, or change nothing and return False."""
         flawed = batch.flawed if self._mode != "report" else []
         if batch.invalid or (flawed and self._mode == "reject") or not self._take_whole(batch):
             return False
@@ -85,7 +91,7 @@ class Admission:
         return True
 
     def _take_whole(self, batch: Batch) -> bool:
-        """The usual case, in which every span is new. It leaves no trace if one is not."""
+        """Note a batch's spans as seen if all are new, as is usual. Otherwise return False."""
         by_trace: defaultdict[bytes, dict[bytes, Span]] = defaultdict(dict)
         for span in batch.spans:
             by_trace[span.trace_id][span.span_id] = span
@@ -103,6 +109,7 @@ class Admission:
         return True
 
     def _sort(self, payload: bytes, batch: Batch) -> Response:
+        """Decide span by span, for a request with invalid, refused or repeated spans."""
         accepted: set[int] = set()
         held: set[int] = set()
         reasons = []

@@ -6,21 +6,23 @@ from collections.abc import Iterator, Mapping
 
 from sidewatch.traces import calls, nesting, run_rules
 from sidewatch.traces.attribution import SPAN_DELAY_SECONDS
-from sidewatch.traces.calls import Arrived, Repeats, Twins
+from sidewatch.traces.calls import ArrivedCalls, Repeats, Twins
 from sidewatch.traces.dialects import anthropic
-from sidewatch.traces.loops import Loop, SessionWatch, TraceWatch
+from sidewatch.traces.loops import SessionWatch, ToolLoop, TraceWatch
 from sidewatch.traces.spans import Role, Shape, Span, end_order
 from sidewatch.traces.trace import Trace
 
 MAX_HELD_CALLS = 50_000
 Fresh = Mapping[bytes, dict[bytes, Span]]
-"""By trace id and span id."""
+"""The new spans of a commit, by trace id and span id."""
 Groups = Mapping[Shape, list[Span]]
 
 
-def sort_out(fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace], twins: Twins) -> Arrived:
+def sort_out(
+    fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace], twins: Twins
+) -> ArrivedCalls:
     """Find the new spans that repeat a call, and the tool calls whose outcome may yet change."""
-    arrived = Arrived()
+    arrived = ArrivedCalls()
     inner = {s.trace_id for shape in groups if nesting.may_be_inner(shape) for s in groups[shape]}
     for trace_id, spans in fresh.items():
         if (trace := traces.get(trace_id)) and (trace.repeats or trace_id in inner):
@@ -48,7 +50,7 @@ class HeldCalls:
     def next_due(self) -> float:
         return next(iter(self._calls.values()))[0] if self._calls else math.inf
 
-    def exchange(self, arrived: Arrived, now: float) -> list[Span]:
+    def exchange(self, arrived: ArrivedCalls, now: float) -> list[Span]:
         """Hold the undecided calls, and return the earlier ones that are to be counted now.
 
         Those held are added to `arrived.repeats`, which keeps them from being counted as they come.
@@ -77,7 +79,8 @@ class HeldCalls:
 
 def loops(
     fresh: Fresh, groups: Groups, traces: Mapping[bytes, Trace], sessions: SessionWatch, limit: int
-) -> Iterator[Loop]:
+) -> Iterator[ToolLoop]:
+    """Yield the loops that these new spans complete, in their traces or their sessions."""
     suspects: defaultdict[bytes, list[Span]] = defaultdict(list)
     alone: list[Span] = []
     for shape, spans in groups.items():

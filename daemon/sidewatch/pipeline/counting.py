@@ -22,7 +22,7 @@ log = structlog.get_logger()
 _CYCLE, _MODEL, _TOOL = Role.CYCLE, Role.MODEL, Role.TOOL
 MAX_ADVICE_LOGGED = MAX_NAMES_LOGGED = 100
 MAX_LONE_TRACES = 10_000
-Repeats = Mapping[int, Set[str]]
+RepeatedCalls = Mapping[int, Set[str]]
 """By `id()`, the spans not to count as calls, each with the counts to leave out."""
 
 
@@ -33,7 +33,9 @@ def by_shape(spans: Iterable[Span]) -> dict[Shape, list[Span]]:
     return groups
 
 
-class Counting:
+class RunCounter:
+    """Adds committed spans and closed runs to the metrics, so that each counts once."""
+
     def __init__(self, metrics: Catalog, convention: Convention) -> None:
         self._metrics = metrics
         self._advice_given: set[tuple[str, str]] = set()
@@ -50,7 +52,7 @@ class Counting:
                 if rule.level == "required":
                     metrics.counters[VIOLATIONS].add(("attribute_missing", key), 0)
 
-    def spans(self, groups: Mapping[Shape, list[Span]], repeats: Repeats) -> None:
+    def spans(self, groups: Mapping[Shape, list[Span]], repeats: RepeatedCalls) -> None:
         metrics = self._metrics
         cycles: list[Span] = []
         for shape, spans in groups.items():
@@ -115,7 +117,7 @@ class Counting:
                 log.warning("spans_without_run", message=message, name=name)
 
     def unlisted(self, problem: Problem, times: int, now: float) -> None:
-        """Violations that are too many to each be a finding in the journal."""
+        """Count the violations that were too many to each be a finding in the journal."""
         metrics, rule = self._metrics, problem.rule.name
         metrics.findings.add((rule,), times)
         metrics.counters[VIOLATIONS].add((rule, problem.attribute), times)
@@ -134,14 +136,14 @@ class Counting:
         if not shape.bad_time:
             self._metrics.tool_duration.observe((shape.tool,), _durations(spans))
 
-    def _tokens(self, shape: Shape, spans: list[Span], repeats: Repeats) -> None:
+    def _tokens(self, shape: Shape, spans: list[Span], repeats: RepeatedCalls) -> None:
         for kind in filter(shape.own_keys.__contains__, TOKEN_KINDS):
             new = [s for s in spans if kind not in repeats.get(id(s), ())] if repeats else spans
             if counts := [span.own.get(kind, 0) for span in new if span.own]:
                 self._metrics.tokens.add((shape.model, kind), sum(counts))
 
     def _usage(self, saved: SavedRuns) -> None:
-        """Of a record that takes the place of another, only what it adds is counted."""
+        """Count the cost of saved runs. A record that replaces another counts for what it adds."""
         counted: defaultdict[tuple[str, str, str], float] = defaultdict(float)
         for run in saved.replaced:
             for model, what, amount in _amounts(run.usage, run.usage_from_totals):
@@ -168,7 +170,10 @@ class Counting:
 
 
 def _amounts(by_model: Mapping[str, Usage], tokens: bool = False) -> list[tuple[str, str, float]]:
-    """What is counted when a run closes. The tokens of model calls were counted as they came."""
+    """Return (model, kind, amount) of each cost or unpriced count, and of tokens if asked.
+
+    The tokens of model calls are usually left out, as they were counted when they came.
+    """
     amounts: list[tuple[str, str, float]] = []
     for model, used in by_model.items():
         if used.cost_usd is None:

@@ -20,7 +20,7 @@ class _Period(NamedTuple):
     began: float
     ended: float
     last_began: float
-    """Of the session's latest work item."""
+    """When the session's latest work item began."""
 
 
 class HookedSessions:
@@ -82,7 +82,7 @@ class Leases:
 
     def __init__(self) -> None:
         self.traces: OrderedDict[str | None, bytes] = OrderedDict()
-        """By work id."""
+        """The trace id of each work item, by its work id."""
 
     def renewed_by(self, groups: Groups) -> list[bytes]:
         """Take in new spans, and return the ids of the traces whose lease they show to be held."""

@@ -15,8 +15,11 @@ log = structlog.get_logger()
 CURSOR = "memory findings"
 
 
-class Linking:
-    """Follows memory.db from the intake thread, which is where tool calls are known."""
+class Linker:
+    """Ties the changes in memory.db to tool calls, and passes findings on once they are tied.
+
+    It runs on the intake thread, which is where tool calls are known.
+    """
 
     def __init__(
         self, attribution: Attribution, memory: MemoryReader, spans: SpanJournal, host: str
@@ -35,6 +38,7 @@ class Linking:
             self.findings_sent = 0
 
     def follow(self, now: float) -> None:
+        """Read what is new in memory.db, and look for the tool call of each change."""
         if (version := self._memory.version()) != self._version:
             changes = self._memory.changes_after(self._changes_read)
             after = self._unsent[-1][0] if self._unsent else self.findings_sent
@@ -70,6 +74,7 @@ class Linking:
         return ready
 
     def saved(self, sent: list[tuple[int, Finding]]) -> None:
+        """Note that the commit of `save` has succeeded, and log the new links of findings."""
         for change, link in self.unsaved.values():
             if (
                 change.verdict != "local"

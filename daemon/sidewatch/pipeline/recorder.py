@@ -21,18 +21,18 @@ from sidewatch.otlp import decoding, finding_spans
 from sidewatch.otlp.reader import Reader, by_trace
 from sidewatch.pipeline import arrivals, work_items
 from sidewatch.pipeline.admission import Admission
-from sidewatch.pipeline.counting import Counting, by_shape
+from sidewatch.pipeline.counting import RunCounter, by_shape
 from sidewatch.pipeline.excerpts import Excerpts
 from sidewatch.pipeline.hook_reports import HookReports
 from sidewatch.pipeline.hooked_sessions import HookedSessions, Leases
-from sidewatch.pipeline.linking import Linking
+from sidewatch.pipeline.linking import Linker
 from sidewatch.pipeline.tool_health import RUNS_RECALLED, ToolHealth
 from sidewatch.runtime.reporter import Reporter
 from sidewatch.traces.attribution import Attribution
 from sidewatch.traces.calls import Twins
 from sidewatch.traces.convention import Convention, matcher
 from sidewatch.traces.loops import SessionWatch
-from sidewatch.traces.open_traces import Closed, OpenTraces
+from sidewatch.traces.open_traces import ClosedTrace, OpenTraces
 from sidewatch.traces.run_rules import disproved, span_finding
 from sidewatch.traces.runs import Run
 from sidewatch.traces.spans import Problem, Role, Shape, Span
@@ -40,7 +40,7 @@ from sidewatch.traces.spans import Problem, Role, Shape, Span
 log = structlog.get_logger()
 
 CLOSE_SECONDS = 0.1
-"""Closing runs gives way to waiting requests after this long."""
+"""The longest that closing runs may hold up the requests that wait."""
 MAX_FINDINGS_PER_COMMIT = 10_000
 SESSIONS_RECALLED = 1000
 """How many of the work items that hooks reported are read back at a start."""
@@ -48,7 +48,10 @@ _NO_RUN = (Role.FOREIGN, Role.POLL)
 
 
 class Recorder:
-    """A method that raises sqlite3.Error has changed nothing, and can be called again."""
+    """Saves spans, follows their traces, and saves and counts each run when it closes.
+
+    A method that raises sqlite3.Error has changed nothing, and can be called again.
+    """
 
     def __init__(
         self,
@@ -61,11 +64,11 @@ class Recorder:
     ) -> None:
         self._journal, self._metrics, self._reporter = journal, metrics, reporter
         self._forwarding = bool(settings.forward)
-        self._counting = Counting(metrics, convention)
+        self._counting = RunCounter(metrics, convention)
         self._tool_health = ToolHealth(metrics)
         latest = "SELECT body FROM runs ORDER BY ended DESC LIMIT ?"
         self._tool_health.add(list(tables.records(journal.db, Run, latest, RUNS_RECALLED))[::-1])
-        self._unsaved: list[Closed] = []
+        self._unsaved: list[ClosedTrace] = []
         self._loops: list[Finding] = []
         self._sessions, self._twins = SessionWatch(), Twins()
         self._held_calls = arrivals.HeldCalls()
@@ -74,7 +77,7 @@ class Recorder:
             lambda batch_id: by_trace(journal.payload(batch_id) or b"")
         )
         self.traces = OpenTraces(settings.runs, convention, self._load)
-        self.linking = Linking(Attribution(self.traces.by_id), memory, journal, settings.host)
+        self.linking = Linker(Attribution(self.traces.by_id), memory, journal, settings.host)
         self._work_items, self._excerpts = WorkItemTable(journal.db), Excerpts(settings, memory)
         self.hook_reports = HookReports(self._work_items, self._excerpts)
         self._hooked, self._leases = HookedSessions(self.traces.known), Leases()
@@ -308,6 +311,7 @@ class Recorder:
         metrics.spans_received.add((), admission.accepted.count + admission.held.count)
 
     def _offer(self, groups: dict[Shape, list[Span]]) -> None:
+        """Show these spans' tool calls and store listings to the changes that wait for a call."""
         attribution, calls = self.linking.attribution, []
         for shape, spans in groups.items():
             if shape.role is Role.TOOL and not shape.bad_time and shape.tool_kind != "service":

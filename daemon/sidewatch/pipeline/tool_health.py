@@ -9,13 +9,13 @@ from sidewatch.traces.failing_tools import FailingTool, ToolHistories, agent_of,
 from sidewatch.traces.runs import Run
 
 RUNS_KEPT = 200
-"""For each tool and version. Earlier runs count only towards its usual rate of failure."""
+"""The most runs kept for each tool and version. Earlier ones count only for its usual rate."""
 RUNS_RECALLED = 2000
 """How many of the journal's latest runs are read at a start, so that an alert outlasts it."""
 UNUSED_SECONDS = 86_400
-"""A tool that a version has not called for this long is left out."""
+"""How long a tool stays in the metrics after a version of an agent last called it."""
 REPLACED_SECONDS = 3600
-"""The same, once another version of the agent has run since, as after a rollback."""
+"""How long it stays once another version of the agent has run, as after a rollback."""
 
 
 class ToolHealth:
@@ -30,7 +30,7 @@ class ToolHealth:
         self._max_tools = metrics.tool_failure_ratio.cap
         self._histories = ToolHistories(self._max_tools, RUNS_KEPT)
         self._latest_version: dict[str, str] = {}
-        """By agent."""
+        """The version of each agent that ran last."""
         metrics.before_scrape.append(self._publish)
 
     def add(self, runs: Iterable[Run]) -> None:

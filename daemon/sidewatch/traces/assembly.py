@@ -33,7 +33,7 @@ class _Cycle(msgspec.Struct, omit_defaults=True):
     failed: bool = False
 
 
-class _Call(msgspec.Struct, omit_defaults=True):
+class _OpenCall(msgspec.Struct, omit_defaults=True):
     asked: sessions.ToolCall
     refusal: sessions.Refusal | None = None
     is_interrupted: bool = False
@@ -51,9 +51,9 @@ class Assembly(msgspec.Struct, omit_defaults=True):
     """What is known of a work item that has not become a span yet."""
 
     report: SessionReport
-    """The latest, without its entries."""
+    """The latest report, without its entries."""
     earlier: Settlement | None = None
-    """Of the session's last work item on this host."""
+    """What was counted by the session's last work item on this host."""
     settlement: Settlement | None = None
     has_start: bool = False
     taken: int = 0
@@ -64,10 +64,10 @@ class Assembly(msgspec.Struct, omit_defaults=True):
     skipped_cycles: int = 0
     cycle_count: int = 0
     cycles: dict[int, _Cycle] = {}
-    calls: dict[str, _Call] = {}
+    calls: dict[str, _OpenCall] = {}
     first_time: float | None = None
     spent: Usage = Usage()
-    """By the model requests that were seen."""
+    """The tokens of the model requests that were seen."""
     turn: LastTurn = msgspec.field(default_factory=LastTurn)
 
     def new_entries(self, report: SessionReport) -> tuple[sessions.Entry, ...]:
@@ -104,7 +104,7 @@ class Assembly(msgspec.Struct, omit_defaults=True):
                 yield self._plan_span(entry)
             case sessions.ToolCall():
                 self._cycle(entry.cycle, entry.time).has_calls = True
-                self.calls[entry.id] = _Call(replace(entry, text=""))
+                self.calls[entry.id] = _OpenCall(replace(entry, text=""))
                 if len(self.calls) > MAX_OPEN_CALLS:
                     yield self._unanswered_span(self.calls.pop(next(iter(self.calls))))
             case sessions.ToolResult() if call := self.calls.pop(entry.id, None):
@@ -235,7 +235,7 @@ class Assembly(msgspec.Struct, omit_defaults=True):
         times = cycle.started, cycle.ended
         return self._span(("cycle", index), _RUN, "agent.cycle", *times, attributes, cycle.failed)
 
-    def _unanswered_span(self, call: _Call) -> NewSpan:
+    def _unanswered_span(self, call: _OpenCall) -> NewSpan:
         asked, ended = call.asked.time, call.turn_ended or self.report.time
         if refusal := call.refusal:
             failure: Attributes = {"error.type": RESULT_REFUSED}
@@ -245,7 +245,9 @@ class Assembly(msgspec.Struct, omit_defaults=True):
         span = self._call_span(call, asked, ended, {NOT_SEEN: "its result"})
         return span if call.turn_ended else span._replace(name=hook_spans.UNANSWERED_CALL)
 
-    def _call_span(self, call: _Call, started: float, ended: float, outcome: Attributes) -> NewSpan:
+    def _call_span(
+        self, call: _OpenCall, started: float, ended: float, outcome: Attributes
+    ) -> NewSpan:
         asked = call.asked
         self._cycle(asked.cycle, ended)
         attributes = outcome | {

@@ -10,13 +10,13 @@ from sidewatch.traces.spans import OWN, Role, Span, ancestor, end_order
 from sidewatch.traces.trace import Trace
 
 SPAN_DELAY_SECONDS = 7.0
-"""The SDKs' batch processors hold a span for up to 5 s."""
+"""How long after its end a span is waited for. The SDKs hold one back for up to 5 s."""
 WAIT_SECONDS = 3600.0
 """How long a change waits for the span of a call that may still be running."""
 RIVAL_SECONDS = 600.0
-"""How long one that has its call goes on waiting, for another that ran at the same time."""
+"""How long a change that has its call waits for another that ran at the same time."""
 CLOCK_SLACK = 0.001
-"""Node's spans start on a whole millisecond."""
+"""Seconds by which a span's times may be off. Node's start on a whole millisecond."""
 MAX_WAITING = 2000
 MAX_RECENT_CALLS = 10_000
 MAX_CANDIDATES = 10
@@ -25,7 +25,9 @@ MAX_CANDIDATES = 10
 _GUARDED_TOOLS = {f"anthropic.tool_use {t}" for t in ("read", "write", "edit", "glob", "grep")}
 
 
-class _Waiting:
+class _WaitingChange:
+    """A change that waits for its tool call, with the calls that may have made it so far."""
+
     def __init__(self, change: Change, link: Link | None, now: float, horizon: float) -> None:
         self.change, self.link, self.since = change, link, now
         self.horizon_ns = (horizon + CLOCK_SLACK) * 1e9
@@ -33,30 +35,40 @@ class _Waiting:
         self.running: dict[bytes, Span] = {}
         self.earlier: list[Span] = []
         self.cycles: dict[bytes, int | None] = {}
-        for call in link.calls if link else ():
-            self.cycles[bytes.fromhex(call.span_id)] = call.cycle_index
+        if link:
+            self.cycles = {bytes.fromhex(call.span_id): call.cycle_index for call in link.calls}
 
 
 def _worth(change: Change) -> int:
-    """A finding takes its tool call from its first change, and the others only add to it."""
+    """Rank a change by how much it needs its link. The lowest are dropped first.
+
+    A finding takes its tool call from its first change, and the others only add to it.
+    """
     if change.finding_id not in (None, change.id) or change.expected:
         return 0
     return 1 if change.verdict == "local" and not change.finding_id else 2
 
 
 class Attribution:
+    """Matches changes in stores with the tool calls that ran at their time.
+
+    Give it changes through `expect` and spans through `saw_calls`, in either order, and take the
+    results from `links`.
+    """
+
     def __init__(self, traces: Mapping[bytes, Trace]) -> None:
         self.dropped = 0
         self._traces = traces
-        self._waiting: OrderedDict[str, _Waiting] = OrderedDict()
-        self._by_session: dict[str | None, dict[str, _Waiting]] = {}
-        self._unsettled: dict[str, _Waiting] = {}
+        self._waiting: OrderedDict[str, _WaitingChange] = OrderedDict()
+        self._by_session: dict[str | None, dict[str, _WaitingChange]] = {}
+        self._unsettled: dict[str, _WaitingChange] = {}
         self._linked: deque[tuple[float, str]] = deque(maxlen=MAX_WAITING)
         self._recent: deque[Span] = deque(maxlen=MAX_RECENT_CALLS)
         self._stores: OrderedDict[bytes, set[str]] = OrderedDict()
         self._latest = 0.0
 
     def expect(self, changes: list[tuple[Change, Link | None]], now: float) -> None:
+        """Begin to look for the calls of these changes. Each comes with its link so far."""
         if not changes:
             return
         since = min(change.window[0] for change, _ in changes) - WAIT_SECONDS
@@ -64,7 +76,7 @@ class Attribution:
         for change, link in changes:
             self._forget(change.id)
             self._latest, session = max(self._latest, change.window[1]), change.session_id or None
-            waiting = _Waiting(change, link, now, self._latest)
+            waiting = _WaitingChange(change, link, now, self._latest)
             self._waiting[change.id] = self._unsettled[change.id] = waiting
             self._by_session.setdefault(session, {})[change.id] = waiting
             self._look_back(waiting, calls[session])
@@ -72,7 +84,7 @@ class Attribution:
             self._make_room()
 
     def _make_room(self) -> None:
-        """The store with the most changes waiting gives way, so a flood costs no other a link."""
+        """Drop waiting changes of the store that has most, so a flood costs no other a link."""
         by_store: defaultdict[str, list[str]] = defaultdict(list)
         for key, waiting in sorted(self._waiting.items(), key=lambda item: _worth(item[1].change)):
             by_store[waiting.change.store].append(key)
@@ -91,7 +103,7 @@ class Attribution:
         return bool(self._unsettled)
 
     def saw_store(self, span: Span) -> None:
-        """A worker's listing ties its trace, and so its tool calls, to a store."""
+        """Note a worker's listing of a store, which ties its trace's tool calls to that store."""
         if store_id := span.text("store_id"):
             stores = self._stores.setdefault(span.trace_id, set())
             if len(stores) < 64:
@@ -108,7 +120,9 @@ class Attribution:
         for span in calls:
             session = span.text("session_id")
             for changes in (of_any_session, session and by_session.get(session)):
-                for waiting in reversed(changes.values()) if changes else ():
+                if not changes:
+                    continue
+                for waiting in reversed(changes.values()):
                     if span.start_ns > waiting.horizon_ns:
                         break
                     if self._offer(waiting, span):
@@ -155,14 +169,15 @@ class Attribution:
         calls[None] = recent
         return {session: sorted(calls[session], key=end_order) for session in sessions}
 
-    def _look_back(self, waiting: _Waiting, calls: list[Span]) -> None:
+    def _look_back(self, waiting: _WaitingChange, calls: list[Span]) -> None:
         for span in reversed(calls):
             before = span.end_ns / 1e9 + CLOCK_SLACK < waiting.change.window[0]
             if before and (waiting.running or len(waiting.earlier) >= MAX_CANDIDATES):
                 return
             self._offer(waiting, span)
 
-    def _offer(self, waiting: _Waiting, span: Span) -> bool:
+    def _offer(self, waiting: _WaitingChange, span: Span) -> bool:
+        """Keep a call as a candidate for a change if it may have made it, and say if so."""
         change = waiting.change
         earliest, latest = change.window
         start, end = span.start_ns / 1e9, span.end_ns / 1e9
@@ -194,7 +209,7 @@ class Attribution:
         stores = self._stores.get(span.trace_id)
         return not (stores and change.store_id) or change.store_id in stores
 
-    def _link(self, waiting: _Waiting, overdue: bool) -> Link | None:
+    def _link(self, waiting: _WaitingChange, overdue: bool) -> Link | None:
         # A tool call that wraps another, such as a sub-agent's, is the same doing.
         traces = (self._traces.get(span.trace_id) for span in waiting.running.values())
         known = ChainMap(waiting.running, *(trace.spans for trace in traces if trace))
@@ -207,7 +222,7 @@ class Attribution:
             return Link(kind="background", calls=calls)
         return None
 
-    def _call(self, waiting: _Waiting, span: Span) -> Call:
+    def _call(self, waiting: _WaitingChange, span: Span) -> Call:
         trace = self._traces.get(span.trace_id)
         if span.shape.from_hook:
             waiting.cycles[span.span_id] = span.count("cycle")

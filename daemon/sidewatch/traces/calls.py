@@ -30,12 +30,12 @@ class Calls:
     def __init__(self, members: Iterable[Span], spans: Spans) -> None:
         self.cycles: list[Span] = []
         self.models: list[Span] = []
-        """With the spans that repeat a call."""
+        """The spans of model calls, including those that repeat another."""
         self.tools: list[Span] = []
         self.misdated: list[Span] = []
         self.store_ids: set[str] = set()
         self.unmet: list[Span] = []
-        """Those that lack all of a choice of attributes."""
+        """The spans that have none of a group of attributes of which one is needed."""
         inner = []
         for span in members:
             shape = span.shape
@@ -82,7 +82,7 @@ def _told(span: Span) -> set[str]:
     return {field for field in COUNTS if span.count(field)}
 
 
-class Arrived(msgspec.Struct):
+class ArrivedCalls(msgspec.Struct):
     """What the new spans of a request mean for the counting of calls."""
 
     repeats: dict[int, Set[str]] = {}
@@ -106,7 +106,7 @@ class Repeats:
         self._replaced: dict[bytes, set[str]] = {}
         """The counts of each outer span that were left to those inside it."""
 
-    def add(self, fresh: Spans, spans: Spans, arrived: Arrived) -> None:
+    def add(self, fresh: Spans, spans: Spans, arrived: ArrivedCalls) -> None:
         """Note in `arrived` what the `fresh` ones among the trace's `spans` change."""
         for span_id in self._waiting.keys() & fresh.keys():
             waiting = self._waiting.pop(span_id)
@@ -137,7 +137,7 @@ class Repeats:
         ]
 
     def _follow(
-        self, inner: Span, known: int, fresh: Spans, spans: Spans, arrived: Arrived
+        self, inner: Span, known: int, fresh: Spans, spans: Spans, arrived: ArrivedCalls
     ) -> bytes:
         """Take in a call's outer spans, past the `known` ones. Returns the id it waits for."""
         outers, missing = nesting.outer_spans(inner, spans)
@@ -158,13 +158,16 @@ class Repeats:
 
 
 class Twins:
-    """A framework that does not pass its context on leaves the client's span outside its own."""
+    """Finds two spans of one model call of which neither is below the other.
+
+    A framework that does not pass its context on leaves the client's span outside its own.
+    """
 
     def __init__(self) -> None:
         self._recent: dict[tuple[object, ...], Span] = {}
 
     def is_second(self, call: Span) -> bool:
-        """Whether a call that was counted had the same tokens, within this one's time or around."""
+        """Whether a call with the same tokens was counted, and one lies in the other's time."""
         key = call.service, call.count("input"), call.count("output")
         first = self._recent.pop(key, None)
         if first and first.shape.name != call.shape.name:

@@ -23,6 +23,8 @@ Disposition = Literal["retry", "user", "bug"]
 
 
 class AttributeRule(Table, frozen=True):
+    """What the convention asks of one attribute."""
+
     type: tuple[TypeName, ...] = ()
     level: Level = "required"
     when: Literal["always", "failed"] = "always"
@@ -46,6 +48,8 @@ class AnyOf(Table, frozen=True):
 
 
 class SpanRule(Table, frozen=True):
+    """What the convention asks of the spans with one name."""
+
     parent: str = ""
     attributes: dict[str, AttributeRule] = {}
     any_of: dict[str, AnyOf] = {}
@@ -90,6 +94,8 @@ class OwnDialect(Table, frozen=True):
 
 
 class Convention(Table, frozen=True, dict=True):
+    """The rules for spans, the failure classes, users' dialects and users' prices."""
+
     closed_classes: bool = False
     classes: dict[str, Disposition] = {}
     spans: dict[str, SpanRule] = {}
@@ -114,12 +120,12 @@ def load(settings: Conventions) -> Convention:
 
 
 def matcher(globs: Iterable[str]) -> Callable[[str], object]:
-    """Match attribute keys whatever their letter case: a near miss would leak a secret."""
+    """Return a test for attribute keys. It ignores letter case: a near miss would leak a secret."""
     return re.compile("|".join(map(fnmatch.translate, globs)), re.IGNORECASE).match
 
 
 def _without(convention: Convention, redacted: Callable[[str], object]) -> Convention:
-    """An attribute that sidewatch itself removes cannot be asked for."""
+    """Return the convention without its rules for the attributes that sidewatch redacts."""
     spans = {
         name: structs.replace(
             span,

@@ -11,12 +11,14 @@ _INVERTED = bytes(reversed(range(256)))
 
 
 class Cycles:
+    """The cycles of one run, in order, and the search for the one that holds a span."""
+
     __slots__ = ("_spans", "all", "derived")
 
     def __init__(self, calls: Calls, spans: Spans) -> None:
         self._spans = spans
         self.derived = not calls.cycles
-        """No span stands for them, so those in `all` are made up."""
+        """True if no span stands for a cycle, so that those in `all` are made up."""
         self.all = _derive(calls, spans) if self.derived else sorted(calls.cycles, key=_order)
 
     def holding(self, span: Span) -> Span | None:
@@ -46,7 +48,11 @@ def _order(span: Span) -> tuple[int, int, int, bytes]:
 
 
 def _at(cycles: list[Span], span: Span) -> Span | None:
-    """A clock that counts milliseconds can start a tool and the next model call at one time."""
+    """Return the cycle in whose time a span starts.
+
+    A clock that counts milliseconds can start a tool and the next model call at one time. The tool
+    then belongs to the earlier cycle.
+    """
     position = bisect_right(cycles, span.start_ns, key=lambda cycle: cycle.start_ns)
     if position > 1 and span.shape.role is Role.TOOL:
         position -= cycles[position - 1].start_ns == span.start_ns
@@ -54,7 +60,7 @@ def _at(cycles: list[Span], span: Span) -> Span | None:
 
 
 def _derive(calls: Calls, spans: Spans) -> list[Span]:
-    """A model call that a tool makes is that tool's business, and a retry is the same cycle."""
+    """Make up a cycle for each model call. A retry gets none, nor does a call inside a tool."""
     turns = [
         span
         for span in calls.models
@@ -70,7 +76,9 @@ def _derive(calls: Calls, spans: Spans) -> list[Span]:
             made_up_id = call.span_id.translate(_INVERTED)
             start = call.end_ns if call.shape.bad_time == "start" else call.start_ns
             cycles.append(Span(call.trace_id, made_up_id, b"", start, call.end_ns, shape, None))
-    for tool in sorted(calls.tools, key=end_order) if cycles else ():
+    if not cycles:
+        return cycles
+    for tool in sorted(calls.tools, key=end_order):
         if not tool.shape.bad_time and (cycle := _at(cycles, tool)):
             cycle.end_ns = max(cycle.end_ns, tool.end_ns)
     return cycles

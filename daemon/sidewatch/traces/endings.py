@@ -46,12 +46,12 @@ def failure_class(stop_reason: str) -> str | None:
 
 
 def is_waiting(stop_reason: str) -> bool:
-    """The run has neither failed nor given its answer."""
+    """Whether this stop reason means that the run has neither failed nor given its answer."""
     return _folded(stop_reason) in _WAITING
 
 
 def wants_tools(stop_reason: str) -> bool:
-    """The loop stopped while the model wanted to go on."""
+    """Whether this stop reason means that the model wanted to go on with a tool call."""
     return _folded(stop_reason) in _WANTS_TOOLS
 
 

@@ -14,11 +14,11 @@ import msgspec
 from sidewatch.traces.runs import Run
 
 MIN_RUNS = 2
-"""One run's failures are its own trouble, and `tool_loop` reports them."""
+"""The fewest runs in which a tool must fail. `tool_loop` reports the failures of one run."""
 MAX_WEIGHT = 3
-"""A run counts as at most this many calls, since an agent that retries fails in bursts."""
+"""The most calls that one run counts for, since an agent that retries fails in bursts."""
 BROKEN_SHARE = 0.9
-"""A tool that fails this often needs no better past to be held against."""
+"""The share of failed calls from which a tool counts as failing, whatever its past."""
 MIN_RISE = 0.3
 MIN_USUAL_CALLS = 10
 """A smaller share of failures must be `MIN_RISE` above that of this many other calls."""
@@ -47,11 +47,11 @@ class FailingTool(msgspec.Struct, kw_only=True):
     calls: int
     failed: int
     error_type: str | None
-    """The commonest."""
+    """The commonest type of error."""
     examples: list[tuple[str, str]]
     """The trace id and run id of the latest runs in which it failed."""
     error_text: str | None = None
-    """The commonest among the examples. It is content, and is read from their spans on demand."""
+    """The commonest error text of the examples. It is content, read from spans on demand."""
 
 
 class _Use(msgspec.Struct, frozen=True):
@@ -84,7 +84,7 @@ class _History:
         self.uses: dict[tuple[str, str], _Use] = {}
         """By trace id and run id, so that a run which is amended counts once."""
         self.total = _Weight()
-        """With the uses that are no longer kept."""
+        """The weight of all uses, including those that are no longer kept."""
 
 
 class ToolHistories:

@@ -28,9 +28,9 @@ class Group(msgspec.Struct, eq=False):
     """The run that this one is a sub-agent of."""
     sub_runs: list["Group"] = []
     tentative: bool = False
-    """Its root is a chain or an idle agent whose parent has not come. It may yet be a step."""
+    """True if it may yet be a step: its root is a chain or an idle agent with no parent yet."""
     in_place: bool = False
-    """Each member is known to lie right under the parent that the convention names."""
+    """True if each member is known to lie right under the parent that the convention names."""
 
     @property
     def layers(self) -> list[Span]:
@@ -80,7 +80,7 @@ def group(spans: Spans) -> tuple[list[Group], list[Span]]:
 
 
 def _only_run(spans: Spans) -> Group | None:
-    """The usual case: one run, each of whose spans came before its parent."""
+    """Return the trace's one run if each span came before its parent, as is usual, or None."""
     members = list(spans.values())
     if not members or (root := members.pop()).shape.role is not _RUN:
         return None
@@ -98,7 +98,10 @@ def _only_run(spans: Spans) -> Group | None:
 
 
 def _mark_agents_in_tools(spans: Spans) -> None:
-    """Some frameworks mark an agent only as a chain. What it does shows that it is one."""
+    """Make a run of each chain that a tool starts, and that calls a model and tools.
+
+    Some frameworks mark an agent only as a chain.
+    """
     in_tools = {
         span.span_id: span
         for span in spans.values()
@@ -106,9 +109,13 @@ def _mark_agents_in_tools(spans: Spans) -> None:
         and (parent := spans.get(span.parent_id))
         and parent.shape.role is Role.TOOL
     }
+    if not in_tools:
+        return
     called: defaultdict[bytes, set[Role]] = defaultdict(set)
-    for span in spans.values() if in_tools else ():
-        for above in ancestors(span, spans) if span.shape.role in _CALLS else ():
+    for span in spans.values():
+        if span.shape.role not in _CALLS:
+            continue
+        for above in ancestors(span, spans):
             if above.shape.role in (_RUN, *_CALLS):
                 break
             if above.span_id in in_tools:
@@ -186,7 +193,10 @@ def _top(span_id: bytes, spans: Spans, tops: dict[bytes, bytes]) -> bytes:
 
 
 def _without_wrappers(groups: list[Group]) -> list[Group]:
-    """A run keeps the id of its innermost span, which ends first: a late wrapper adds no run."""
+    """Merge each run that only wraps another into that one.
+
+    A run keeps the id of its innermost span, which ends first: a late wrapper adds no run.
+    """
     wrappers = set(filter(_only_wraps, groups))
     runs = [each for each in groups if each not in wrappers]
     for run in runs:
@@ -213,7 +223,10 @@ def _only_wraps(outer: Group) -> bool:
 def _place_orphans(
     orphans: dict[bytes, list[Span]], groups: list[Group], loose: list[Span]
 ) -> None:
-    """Cycles whose root is missing are a run. Other orphans lost a parent inside some run."""
+    """Find a run for the spans whose parent is missing, or add them to `loose`.
+
+    Cycles whose root is missing are a run. Other orphans lost a parent inside some run.
+    """
     rooted = sorted((g for g in groups if g.root), key=lambda g: (_length(g), g.run_id))
     tried = rooted[: MAX_HOMES - 1] + rooted[MAX_HOMES - 1 :][-1:]
     homes = [(*_reach(g.root), g) for g in tried if g.root]

@@ -24,11 +24,13 @@ _COMMAND_TOOL = re.compile(
 _HOW = {"repeats": "with the same arguments and result", "fails": "in a row, and each call failed"}
 
 
-class Loop(NamedTuple):
+class ToolLoop(NamedTuple):
+    """A tool that a run has called over and over, with no progress."""
+
     reason: Literal["repeats", "fails"]
     times: int
     call: Span
-    """The one that made it a loop."""
+    """The call that made the series long enough to be a loop."""
 
     def finding(self, now: float, run: Run | None = None) -> Finding:
         call = self.call
@@ -49,8 +51,8 @@ class Loop(NamedTuple):
         )
 
 
-def find(calls: list[Span], limit: int) -> list[Loop]:
-    """Among the tool calls of one run, with at most one loop for each tool.
+def find(calls: list[Span], limit: int) -> list[ToolLoop]:
+    """Return the loops among the tool calls of one run, at most one for each tool.
 
     A call that brings something new ends every series of repeats: an agent that runs the same
     test after each edit is working, and so is one that sleeps between polls whose answer changes.
@@ -60,7 +62,7 @@ def find(calls: list[Span], limit: int) -> list[Loop]:
         or len([call for call in calls if call.shape.failed or call.shape.has_content]) < limit
     ):
         return []
-    loops: dict[str, Loop] = {}
+    loops: dict[str, ToolLoop] = {}
     answers: dict[tuple[str, int], int] = {}
     repeats: dict[Hashable, tuple[int, int]] = {}
     failures: dict[str, dict[Hashable, tuple[int, int]]] = {}
@@ -70,7 +72,7 @@ def find(calls: list[Span], limit: int) -> list[Loop]:
             continue  # It never ran, and the service or a person has it in hand.
         if call.shape.failed:
             if _extend(failures.setdefault(tool, {}), _command(call), call) == limit:
-                loops.setdefault(tool, Loop("fails", limit, call))
+                loops.setdefault(tool, ToolLoop("fails", limit, call))
             continue
         failures.pop(tool, None)
         if not (content := call.own and call.own.get("content")):
@@ -81,11 +83,13 @@ def find(calls: list[Span], limit: int) -> list[Loop]:
             answers[tool, arguments] = result
             repeats.clear()
         if _extend(repeats, (tool, arguments), call) == limit:
-            loops.setdefault(tool, Loop("repeats", limit, call))
+            loops.setdefault(tool, ToolLoop("repeats", limit, call))
     return list(loops.values())
 
 
-def as_reported(found: list[Loop], reported: Iterable[Loop], members: list[Span]) -> list[Loop]:
+def as_reported(
+    found: list[ToolLoop], reported: Iterable[ToolLoop], members: list[Span]
+) -> list[ToolLoop]:
     """Return a run's loops, each as it was first reported if it was, so that it stays one finding.
 
     With all of the run's spans at hand, another span may seem to be the one that made the loop.
@@ -112,7 +116,7 @@ def _passes_on_status(shape: Shape) -> bool:
 
 
 def _extend(series: dict[Hashable, tuple[int, int]], key: Hashable, call: Span) -> int:
-    """Calls that run side by side were asked for at once, and count as one try."""
+    """Add a call to its series, and return the count of tries. Calls side by side are one try."""
     tries, last_end = series.get(key, (0, 0))
     overlaps = tries and (call.start_ns + call.end_ns) // 2 < last_end
     series[key] = tries + (not overlaps), max(last_end, call.end_ns)
@@ -126,11 +130,11 @@ class TraceWatch:
 
     def __init__(self) -> None:
         self._seen: Counter[Hashable] = Counter()
-        self.reported: list[Loop] = []
+        self.reported: list[ToolLoop] = []
 
     def loops(
         self, suspects: list[Span], spans: dict[bytes, Span], fresh: int, limit: int
-    ) -> Iterator[Loop]:
+    ) -> Iterator[ToolLoop]:
         keys = [(s.shape.tool, s.shape.failed or (s.own or {}).get("content")) for s in suspects]
         self._seen.update(keys)
         if all(self._seen[key] < limit for key in keys):
@@ -159,12 +163,12 @@ def _caller(call: Span, spans: Spans) -> bytes:
 
 
 class SessionWatch:
-    """For a worker that makes no span for its work item, so that each call is a trace by itself."""
+    """Looks for loops by session, for a worker each of whose calls is a trace by itself."""
 
     def __init__(self) -> None:
         self._sessions: OrderedDict[str, tuple[deque[Span], set[str]]] = OrderedDict()
 
-    def loops(self, calls: Iterable[Span], limit: int) -> Iterator[Loop]:
+    def loops(self, calls: Iterable[Span], limit: int) -> Iterator[ToolLoop]:
         touched = {}
         for call in calls:
             if session := call.text("session_id"):

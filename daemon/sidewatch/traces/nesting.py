@@ -96,7 +96,10 @@ def share_failure(inner: Span, outer: Span) -> None:
 
 
 def _same_call(outer: Span, inner: Span) -> bool:
-    """A tool may call other tools, but only an instrumented client puts a model call in another."""
+    """Whether two nested spans tell of one call.
+
+    A tool may call other tools, but only an instrumented client puts a model call in another.
+    """
     if inner.shape.role is _OUTCOME:
         return outer.shape.role is _TOOL and outer.span_id == inner.parent_id
     if outer.shape.role is not inner.shape.role or inner.shape.side_call:

@@ -26,18 +26,23 @@ _RUN, _CHAIN = Role.RUN, Role.CHAIN
 _parent_id = attrgetter("parent_id")
 
 
-class Closed(msgspec.Struct):
+class ClosedTrace(msgspec.Struct):
+    """What closing the runs of one trace came to, until it is saved."""
+
     trace_id: bytes
     first_batch: int
     outcome: Outcome
     finished: bool
-    """No run of the trace is left open."""
+    """True if no run of the trace is left open."""
     whole: bool
-    """The outcome has all of the trace's runs."""
+    """True if the outcome has all of the trace's runs."""
 
 
 class OpenTraces:
-    """Times are monotonic, so that a clock that jumps abandons nothing."""
+    """Holds the spans of open traces, and closes each run once it has settled or gone silent.
+
+    Times are monotonic, so that a clock that jumps abandons nothing.
+    """
 
     def __init__(
         self, settings: Runs, convention: Convention, load: Callable[[bytes], Iterable[Span]]
@@ -47,7 +52,7 @@ class OpenTraces:
         self.known: dict[bytes, Trace] = {}
         """The open traces, and the resting ones."""
         self._resting: OrderedDict[bytes, Trace] = OrderedDict()
-        """Closed, but kept: they came back with a further run once, and are likely to again."""
+        """Closed traces that are kept, since they came back with a further run and may again."""
         self._holding: OrderedDict[bytes, Trace] = OrderedDict()
         self._held_spans = 0
         self._looks: deque[tuple[float, Trace]] = deque()
@@ -71,7 +76,8 @@ class OpenTraces:
         due, looks = now + self.settings.settle_seconds, {}
         for shape, spans in groups.items():
             is_root = shape.role is _RUN or shape.role is _CHAIN
-            for span in spans if is_root else filterfalse(_parent_id, spans):
+            tops = spans if is_root else filterfalse(_parent_id, spans)
+            for span in tops:
                 if trace := self.known.get(span.trace_id):
                     looks[trace.id] = due, trace
                     if is_root:
@@ -88,7 +94,7 @@ class OpenTraces:
         while self._held_spans > MAX_HELD_SPANS:
             self._release(next(iter(self._holding.values())))
 
-    def due(self, now: float, wall: float) -> Iterator[Closed]:
+    def due(self, now: float, wall: float) -> Iterator[ClosedTrace]:
         """Close what is due."""
         # Under a flood, settling early is cheaper than reading each trace back from the journal.
         while self._looks and (self._looks[0][0] <= now or self._crowded):
@@ -112,12 +118,12 @@ class OpenTraces:
         return self._held_spans > MAX_HELD_SPANS * 0.8 and len(self._looks) > 1000
 
     def _oldest(self, traces: OrderedDict[bytes, Trace], most: int, now: float) -> Trace | None:
-        """If it has been silent for too long, or there are too many."""
+        """Return the longest silent trace, if it is overdue or there are over `most`."""
         trace = next(iter(traces.values()), None)
         silent = trace and now - trace.heard >= self.settings.abandon_seconds
         return trace if silent or len(traces) > most else None
 
-    def _close(self, trace: Trace, now: float, wall: float, give_up: bool) -> Closed:
+    def _close(self, trace: Trace, now: float, wall: float, give_up: bool) -> ClosedTrace:
         unseen = trace.spans
         if read_back := trace.partial:
             self._held_spans -= len(trace.spans)
@@ -148,7 +154,7 @@ class OpenTraces:
                 self._release(trace)
         if read_back:
             self.keep_within_limits(())
-        return Closed(trace.id, trace.first_batch, outcome, ready.finished, ready.whole)
+        return ClosedTrace(trace.id, trace.first_batch, outcome, ready.finished, ready.whole)
 
     def _release(self, trace: Trace) -> None:
         self._holding.pop(trace.id, None)

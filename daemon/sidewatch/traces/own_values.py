@@ -25,6 +25,7 @@ def brief(value: Value) -> Value:
 
 
 def tidy(shape: Shape, values: dict[str, Value]) -> dict[str, Any]:
+    """Return `Span.own` for a span's values: short ids, counts as numbers, content as hashes."""
     arguments, result = values.pop("arguments", None), values.pop("result", None)
     own: dict[str, Any] = {}
     for field, value in values.items():
@@ -66,7 +67,7 @@ def _is_known(value: Value) -> bool:
 
 
 def _fingerprint(value: Value, call_id: object) -> int:
-    """Equal for the same content, whatever its call's id and the order of its keys."""
+    """Hash a call's content, so that neither its id nor the order of its keys plays a part."""
     text = value if isinstance(value, str) else repr(value)
     if isinstance(call_id, str) and len(call_id) > 4:
         text = text.replace(call_id, "")

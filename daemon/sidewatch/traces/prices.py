@@ -22,7 +22,7 @@ Rate = Annotated[float, Meta(ge=0, le=1e6)]
 
 
 class Price(Table, frozen=True, omit_defaults=True):
-    """In US dollars for a million tokens. Cached tokens with no rate cost as much as input."""
+    """A model's rates, in US dollars for a million tokens. A missing one is that of input."""
 
     input: Rate
     output: Rate
@@ -31,7 +31,10 @@ class Price(Table, frozen=True, omit_defaults=True):
     cache_write_1h: Rate | None = None
 
     def of(self, input: int, output: int, read: int, written: int, written_1h: int = 0) -> float:
-        """`input` includes the cached tokens, and `written` those that are kept for an hour."""
+        """Return the cost of one call, in US dollars.
+
+        `input` includes the cached tokens, and `written` those that are kept for an hour.
+        """
         total = input * self.input + output * self.output
         if read and self.cache_read is not None:
             total += read * (self.cache_read - self.input)
@@ -47,6 +50,8 @@ Tiers = list[tuple[int, Price]]
 
 
 class Provider(msgspec.Struct):
+    """One provider's list prices."""
+
     id: str
     pattern: str | None
     """Matches the names of the models that are its own."""
@@ -54,7 +59,9 @@ class Provider(msgspec.Struct):
     """Each with a pattern for its names. The first that matches is the one."""
 
 
-class Packaged(msgspec.Struct):
+class PriceTable(msgspec.Struct):
+    """The content of prices.json."""
+
     source: str
     date: str
     providers: list[Provider]
@@ -63,6 +70,8 @@ class Packaged(msgspec.Struct):
 
 
 class PriceList:
+    """Finds a model's prices: the user's own, or else the packaged ones."""
+
     def __init__(self, own: Mapping[str, Price]) -> None:
         """`own` is by a glob for the model's name; where several match, the longest wins."""
         self._own = sorted(own.items(), key=lambda item: -len(item[0]))
@@ -76,7 +85,7 @@ class PriceList:
         return look_up(name, _packaged())
 
 
-def look_up(name: str, table: Packaged) -> Tiers | None:
+def look_up(name: str, table: PriceTable) -> Tiers | None:
     """Return the list price of a model, as frameworks and gateways spell its name."""
     name = name.removesuffix("[1m]")  # Claude Code's mark for the long context window.
     if name.endswith(":free"):
@@ -91,7 +100,10 @@ def look_up(name: str, table: Packaged) -> Tiers | None:
 
 
 def _of_provider(name: str, providers: list[Provider]) -> Tiers | None:
-    """A gateway puts the provider in front, as in `azure/gpt-5` or `anthropic:claude-opus-5`."""
+    """Return the prices of a model at the provider that its name points to.
+
+    A gateway puts the provider in front, as in `azure/gpt-5` or `anthropic:claude-opus-5`.
+    """
     prefix, _, bare = re.sub(r"^([\w-]+):", r"\1/", name).rpartition("/")
     named = prefix.partition("/")[0]
     if named.startswith("ollama") or named == "ft":  # A local or tuned model has no list price.
@@ -111,5 +123,5 @@ def _of_provider(name: str, providers: list[Provider]) -> Tiers | None:
 
 
 @functools.cache
-def _packaged() -> Packaged:
-    return msgspec.json.decode(PACKAGED.read_bytes(), type=Packaged)
+def _packaged() -> PriceTable:
+    return msgspec.json.decode(PACKAGED.read_bytes(), type=PriceTable)

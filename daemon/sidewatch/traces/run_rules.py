@@ -27,9 +27,9 @@ class Outcome(msgspec.Struct):
     runs: list[Run] = []
     findings: list[Finding] = []
     advice: list[tuple[str, Problem]] = []
-    """With the id of the run that each is for."""
+    """Each problem that is only advice, with the id of its run."""
     derived_cycles: dict[str, list[Span]] = {}
-    """By run id. No span stood for them, so the metrics have not seen them yet."""
+    """The made-up cycles, by run id. The metrics have not seen them yet."""
     work_items: list[str] = []
     """The ids of the runs that are Anthropic work items."""
     session_calls: list[Span] = []
@@ -61,7 +61,7 @@ def close(
     now: float,
     loop_calls: int = Runs().loop_calls,
     cut_ns: int = 0,
-    reported: Sequence[loops.Loop] = (),
+    reported: Sequence[loops.ToolLoop] = (),
 ) -> Outcome:
     """Make the records and findings of these runs, and sort out the `loose` spans beside them.
 
@@ -164,9 +164,10 @@ def _numbering(indexes: list[int], unnumbered: int) -> Iterator[Problem]:
 def _check_members(outcome: Outcome, run: Run, parts: Parts, spans: Spans, now: float) -> None:
     failed = run.status == "failure"
     fatal = parts.cycles.decisive if failed or run.status == "abandoned" else None
-    for span in () if parts.group.in_place else parts.group.members:
-        if span.shape.parent and (problem := _misplaced(span, spans)):
-            outcome.findings.append(span_finding(span, problem, now, run.run_id))
+    if not parts.group.in_place:
+        for span in parts.group.members:
+            if span.shape.parent and (problem := _misplaced(span, spans)):
+                outcome.findings.append(span_finding(span, problem, now, run.run_id))
     for span in parts.calls.unmet:
         shape = span.shape
         for group in shape.unmet:
@@ -208,7 +209,10 @@ def _unmet(span: Span, group: AnyOf) -> Problem:
 
 
 def _misplaced(span: Span, spans: Spans) -> Problem | None:
-    """Foreign spans may sit between the levels, and a missing parent proves nothing."""
+    """Return the problem of a span that is not under the parent that the convention names.
+
+    Foreign spans may sit between the levels, and a missing parent proves nothing.
+    """
     wanted, above, where = span.shape.parent, span, "outside any"
     for _ in range(MAX_CLIMB):
         if not above.parent_id:

@@ -37,6 +37,8 @@ group = grouping.group
 
 
 class Run(Record, frozen=True, kw_only=True):
+    """The stored record of one agent's work on one task: its names, outcome, calls and cost."""
+
     trace_id: str
     run_id: str
     """The id of the root span, also when that span never came."""
@@ -46,7 +48,7 @@ class Run(Record, frozen=True, kw_only=True):
     ended: float
     cycles: int
     bad_time: bool = False
-    """Its duration is not known. If it was dated in the future, both of its times are 0."""
+    """True if its duration is not known. If it was dated in the future, both times are 0."""
     host: str | None = None
     service: str | None = None
     service_version: str | None = None
@@ -83,9 +85,9 @@ class Run(Record, frozen=True, kw_only=True):
     cost_usd: float | None = None
     unpriced_models: tuple[str, ...] = ()
     usage: dict[str, Usage] = {}
-    """By model. As with every count here, a sub-agent's is in its own record."""
+    """The tokens and cost of each model. As with all counts, a sub-agent's are in its record."""
     usage_from_totals: bool = False
-    """No model call told its tokens, but the run, its cycles or its session did."""
+    """True if no model call told its tokens, but the run, its cycles or its session did."""
     call_traces: tuple[str, ...] = ()
     """Further traces of the same work item, which its worker exported."""
 
@@ -103,7 +105,7 @@ class Parts(msgspec.Struct):
     calls: Calls
     cycles: Cycles
     spans: Spans
-    """All of the trace's."""
+    """All spans of the run's trace."""
 
     @classmethod
     def of(cls, group: Group, spans: Spans) -> "Parts":
@@ -112,6 +114,7 @@ class Parts(msgspec.Struct):
 
 
 def summarize(parts: Parts, convention: Convention, loops: tuple[str, ...] = ()) -> Run:
+    """Return the record of a run. `loops` names the tools that it looped in."""
     group, calls, cycles = parts.group, parts.calls, parts.cycles
     layers = group.layers
     if layers:
@@ -147,7 +150,7 @@ def summarize(parts: Parts, convention: Convention, loops: tuple[str, ...] = ())
 
 
 def times(spans: list[Span]) -> dict[str, Any]:
-    """From the first start to the last end, of those that can be believed."""
+    """Return a run's fields for the first start and the last end that can be believed."""
     if len(spans) == 1 and not spans[0].shape.bad_time:
         return {"started": spans[0].start_ns / 1e9, "ended": spans[0].end_ns / 1e9}
     starts = [span.start_ns for span in spans if not span.shape.bad_time]
@@ -307,7 +310,7 @@ def _how_telling(shape: Shape) -> tuple[bool, bool, bool, bool]:
 
 
 def _ran_last_tools(parts: Parts) -> bool:
-    """If the tools that the model last asked for did not run, the caller is to run them."""
+    """Whether the tools that the model last asked for ran. If not, its caller runs them."""
     ran = (call.shape.cause != endings.DENIED for call in _last_tools(parts))
     return not parts.cycles.all or any(ran)
 
@@ -319,7 +322,7 @@ def _last_tools(parts: Parts) -> list[Span]:
 
 
 def _failed_last_turn(parts: Parts) -> Span | None:
-    """The model gave no answer, and nothing was done after that."""
+    """Return the run's last call, if that is a model call that failed."""
     turns = (span for span in parts.calls.models if not span.shape.side_call)
     last = max((*turns, *parts.calls.tools), key=end_order, default=None)
     return last if last and last.shape.failed and last.shape.role is Role.MODEL else None

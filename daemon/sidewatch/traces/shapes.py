@@ -32,15 +32,16 @@ _OWN_FIELDS: dict[Role, dict[str, str]] = {
 """For each role, the fields of `Span.own`, and the one of the `Fields` that each comes from."""
 
 
-class Status(NamedTuple):
+class SpanStatus(NamedTuple):
     error: bool = False
     failure_class: str | None = None
     """What the status message suggests."""
 
 
 def shape_of(
-    name: str, status: Status, attributes: Attributes, dropped: bool, convention: Convention
+    name: str, status: SpanStatus, attributes: Attributes, dropped: bool, convention: Convention
 ) -> Shape:
+    """Return the shape of all spans with this name, status and pattern of attributes."""
     shape = Shape(name=cut(name, MAX_TEXT), failed=status.error)
     dialect = None
     for each in dialects.of(convention):
@@ -76,6 +77,8 @@ def shape_of(
 
 
 class _Reading(NamedTuple):
+    """A span's attributes, looked up by the names of `Fields` in the span's dialect."""
+
     dialect: Dialect | None
     values: Attributes
 
@@ -97,14 +100,17 @@ class _Reading(NamedTuple):
 
     @property
     def stop_reason(self) -> str:
-        """The reason may come as the last string of a piece of JSON."""
+        """The span's stop reason, which may come as the last string of a piece of JSON."""
         return self.text("stop_reason").rstrip('"]').rpartition('"')[2]
 
 
 def _name_the_failure(
-    shape: Shape, reading: _Reading, status: Status, convention: Convention
+    shape: Shape, reading: _Reading, status: SpanStatus, convention: Convention
 ) -> None:
-    """From `error.type`, or else the exception. A type that no table has is its own class."""
+    """Set the shape's cause and failure class, from `error.type` or else the exception.
+
+    A type that no table has is its own class.
+    """
     error_type = reading.text("error_type")
     exception = cut(str(reading.values.get(EXCEPTION_TYPE) or ""), MAX_TEXT).rpartition(".")[2]
     error_type = "" if error_type in _NO_TYPE else error_type
@@ -169,7 +175,7 @@ def _has_more_in_events(shape: Shape, dialect: Dialect) -> bool:
 
 
 def _needs_tidying(shape: Shape, attributes: Attributes) -> bool:
-    """Ids, and input and output tokens that come as counts, are kept as they are."""
+    """Whether a span has own values other than ids and plain counts of input and output."""
     for own, key in shape.own_keys.items():
         value = attributes[key]
         is_count = own in ("input", "output") and type(value) is int and value >= 0

@@ -20,6 +20,8 @@ MAX_CLIMB = 64
 
 
 class Role(Enum):
+    """What a span stands for in an agent's work, whatever its dialect calls it."""
+
     RUN = auto()
     CHAIN = auto()
     """A run if it holds calls and nothing of an agent's is above it; otherwise a step."""
@@ -39,10 +41,12 @@ class Role(Enum):
 
 
 class Problem(msgspec.Struct, frozen=True):
+    """A way in which a span or a run breaks the convention. It becomes a finding, or advice."""
+
     rule: Rule
     attribute: str
     words: dict[str, object]
-    """For the rule's message."""
+    """The values that fill in the rule's message."""
 
     @classmethod
     def of(cls, rule: Rule, attribute: str = "", **words: object) -> "Problem":
@@ -64,7 +68,7 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     dialect: str | None = None
     opens_run: bool = False
     agent_like: bool = False
-    """It would be odd for it to belong to no run."""
+    """True if it looks like an agent's, so that it would be odd for it to have no run."""
     failed: bool = False
     succeeded: bool = False
     failure_class: str = ""
@@ -127,6 +131,8 @@ class Service(NamedTuple):
 
 
 class Span(msgspec.Struct, gc=False):
+    """One span, cut down to what sidewatch reads. What it shares with others is in `shape`."""
+
     trace_id: bytes
     span_id: bytes
     parent_id: bytes
@@ -162,7 +168,7 @@ end_order: Callable[[Span], tuple[int, bytes]] = attrgetter("end_ns", "span_id")
 
 
 def ancestors(span: Span, spans: Spans) -> Iterator[Span]:
-    """Nearest first, as far as they have arrived."""
+    """Yield the spans above this one, nearest first, as far as they have arrived."""
     for _ in range(MAX_CLIMB):
         if (parent := spans.get(span.parent_id)) is None:
             return

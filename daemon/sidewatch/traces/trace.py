@@ -17,17 +17,19 @@ SMALL_TRACE = 100
 """Up to this many spans, a trace is sorted into runs whole at each look."""
 
 
-class Ready(msgspec.Struct):
+class ReadyRuns(msgspec.Struct):
+    """The runs of a trace that can be closed now, and the spans that belong to no run."""
+
     groups: list[Group]
     loose: list[Span]
     finished: bool
-    """No run of the trace is left open."""
+    """True if no run of the trace is left open."""
     whole: bool
-    """These are all of its runs."""
+    """True if these are all of the trace's runs."""
 
 
 class _Index:
-    """For a long trace, so that closing one run costs only as much as that run's own spans."""
+    """A long trace's spans by parent, so that closing one run costs only that run's own spans."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -54,6 +56,11 @@ class _Index:
 
 
 class Trace:
+    """The spans of one open trace, and when each of its runs may be closed.
+
+    A run settles for a while after its root has come, since other spans may be late.
+    """
+
     __slots__ = (
         *("_index", "_sorted_size", "cut_ns", "first_batch", "has_top", "heard", "id", "looked"),
         *("partial", "repeats", "returned", "settling", "spans", "watch"),
@@ -78,7 +85,7 @@ class Trace:
         self._sorted_size = 0
 
     def saw_top(self) -> None:
-        """With the top of the trace, spans that lost their parent can be given to a run."""
+        """Note that the trace's top span has come, so that spans with no parent can get a run."""
         if not self.has_top:
             self.has_top, self._sorted_size = True, 0
 
@@ -94,14 +101,17 @@ class Trace:
         self.hold(self.spans, max([self.cut_ns, 1, *ends]))
         self.repeats = self.watch = None
 
-    def ready(self, now: float, give_up: bool, read_back: bool) -> Ready:
-        """A long trace is sorted whole only each time it has doubled, so its cost stays linear."""
+    def ready(self, now: float, give_up: bool, read_back: bool) -> ReadyRuns:
+        """Return the runs that have settled, or with `give_up` all of them.
+
+        A long trace is sorted whole only each time it has doubled, so its cost stays linear.
+        """
         size = len(self.spans)
         if give_up or size <= SMALL_TRACE or size >= 2 * self._sorted_size:
             return self._sort_whole(now, give_up, read_back)
         return self._sort_settled(now)
 
-    def _sort_whole(self, now: float, give_up: bool, read_back: bool) -> Ready:
+    def _sort_whole(self, now: float, give_up: bool, read_back: bool) -> ReadyRuns:
         groups, loose = grouping.group(self.spans)
         closing = groups if give_up else [group for group in groups if self._is_settled(group, now)]
         finished = len(closing) == len(groups)
@@ -112,7 +122,7 @@ class Trace:
             self._index.close(closing)
         if finished and not self.cut_ns:
             self.settling.clear()
-            return Ready(closing, loose, finished=True, whole=True)
+            return ReadyRuns(closing, loose, finished=True, whole=True)
         news = [
             group
             for group in closing
@@ -121,9 +131,9 @@ class Trace:
             or group.root is None
             or (finished and not run_rules.is_cut(group, self.cut_ns))
         ]
-        return Ready(news, loose if finished else [], finished, whole=False)
+        return ReadyRuns(news, loose if finished else [], finished, whole=False)
 
-    def _sort_settled(self, now: float) -> Ready:
+    def _sort_settled(self, now: float) -> ReadyRuns:
         index = self._index = self._index or _Index()
         index.catch_up(self.spans)
         closing: list[Group] = []
@@ -136,7 +146,9 @@ class Trace:
                 ]
             self.settling.pop(root_id, None)
         index.close(closing)
-        return Ready(closing, [], finished=not (index.in_open_runs or self.settling), whole=False)
+        return ReadyRuns(
+            closing, [], finished=not (index.in_open_runs or self.settling), whole=False
+        )
 
     def _is_settled(self, group: Group, now: float) -> bool:
         if group.root is None or group.tentative:

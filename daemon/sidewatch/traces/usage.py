@@ -9,19 +9,21 @@ from sidewatch.traces.prices import PriceList
 
 
 class Usage(msgspec.Struct, omit_defaults=True, gc=False):
+    """The tokens that one model used in one run, and their cost."""
+
     input: int = 0
-    """With the cached ones."""
+    """The input tokens, including the cached ones."""
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
     cost_usd: float | None = None
-    """None if the model has no price."""
+    """The cost, or None if the model has no price."""
 
 
 def by_model(
     calls: Iterable[tuple[str, Mapping[str, Any]]], prices: PriceList, per_call: bool = True
 ) -> dict[str, Usage]:
-    """From each call's model and counts. A call's own cost comes before any price.
+    """Add up calls' tokens and costs by model. A call's own cost comes before any price.
 
     Without `per_call` the counts are totals, which do not show whether any call had a long context.
     """

@@ -26,19 +26,21 @@ _FIELDS_BY_VALUE = (
 
 
 class Vocabulary:
+    """The attribute keys that the dialects and the convention read, sorted by how they are read."""
+
     def __init__(self, convention: Convention) -> None:
         self.keys = {genai.CONVERSATION, genai.CACHE_WRITE_1H, VIOLATIONS_KEY, *anthropic.IDS}
         self.keys.update(
             genai.ANSWERS, hook_spans.HASHES, [hook_spans.THREAD, hook_spans.CALL_CYCLE]
         )
         self.by_value = {EXCEPTION_TYPE}
-        """A shape depends on their values. Of the other keys, only the type of the value counts."""
+        """The keys on whose values a shape depends. Of the others, only the type counts."""
         self.unique: set[str] = set(hook_spans.HASHES)
-        """Their values differ on every span."""
+        """The keys whose values differ on every span."""
         content = set(genai.ANSWERS)
         self.excerpts: dict[str, Callable[[str], str]] = {}
         self.rules: defaultdict[str, list[AttributeRule]] = defaultdict(list)
-        """For each key whose value the convention judges."""
+        """The convention's rules for each key whose value it judges."""
         for dialect in dialects.of(convention):
             self.by_value.update(dialect.reads, dialect.excerpts)
             self.excerpts.update(dialect.excerpts)
@@ -58,13 +60,14 @@ class Vocabulary:
                 if key in self.by_value:
                     self.by_value.update(rule.aliases)
                     self.without_content.update(rule.aliases)
-                for name in (key, *rule.aliases) if rule.needs_value else ():
-                    self.rules[name].append(rule)
+                if rule.needs_value:
+                    for name in (key, *rule.aliases):
+                        self.rules[name].append(rule)
         self.keys |= self.by_value
         self.events = {key.partition("/")[0] for key in self.keys if "/" in key}
 
     def meaning(self, key: str, value: Value) -> Hashable:
-        """Equal for two attributes that lead to the same shape."""
+        """Return a value that is equal for two attributes that lead to the same shape."""
         rules = self.rules.get(key, ())
         if key in self.by_value or not all(checks.passes(rule, value) for rule in rules):
             return f"{key}={value!r}"

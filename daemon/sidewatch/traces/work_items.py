@@ -24,13 +24,13 @@ class WorkItem(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     session_id: str
     assembly: Assembly | None = None
-    """Present once a hook has reported it."""
+    """The state of the hook's log, once a hook has reported the work item."""
     from_hook: Run | None = None
     """The run that the hook's spans came to."""
     from_spans: Run | None = None
     """The run of the SDK's span for the work item, which a worker or a poller makes."""
     has_own_span: bool = False
-    """That span has come. Otherwise `from_spans` is only what was below it."""
+    """True once the SDK's span has come. Until then `from_spans` is only what was below it."""
     from_calls: Run | None = None
     """The calls that were each a trace by itself, as those of `handle_item()` are."""
     saved_as: tuple[str, str] | None = None
@@ -61,7 +61,10 @@ class WorkItem(msgspec.Struct, kw_only=True, omit_defaults=True):
         return bool(self.from_spans.tool_calls) or first_call <= self.from_spans.ended
 
     def overlaps(self, start: float, end: float, patience: float = 0) -> bool:
-        """`patience` is how long an item that is not known to be over may have been silent."""
+        """Whether the work item went on at some time between `start` and `end`.
+
+        `patience` is how long an item that is not known to be over may have been silent.
+        """
         first, last = self.period
         return end >= first and start <= last + (0 if self.is_over else patience)
 

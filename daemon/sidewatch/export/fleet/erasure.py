@@ -6,7 +6,7 @@ from typing import Any
 
 from sidewatch.errors import SidewatchError
 from sidewatch.export.fleet import connection
-from sidewatch.journal.erasure import Body, Copy, RewriteBody, RewritePayload, Storage
+from sidewatch.journal.erasure import Body, RewriteBody, RewritePayload, Storage, StoredCopy
 
 LOCK_SECONDS = 30
 ROUNDS = 3
@@ -44,9 +44,9 @@ class FleetStorage(Storage):
             for _, kind, body in self._records(table):
                 yield kind, body
 
-    def copies(self) -> Iterator[Copy]:
+    def copies(self) -> Iterator[StoredCopy]:
         query = "SELECT encode(sha256, 'hex'), store, data FROM sidewatch.copies"
-        return (Copy(*row) for row in self._stream(query))
+        return (StoredCopy(*row) for row in self._stream(query))
 
     def payloads(self) -> Iterator[bytes]:
         return (payload for [payload] in self._stream("SELECT payload FROM sidewatch.spans"))

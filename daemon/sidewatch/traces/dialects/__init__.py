@@ -14,11 +14,11 @@ from sidewatch.traces.dialects import (
 from sidewatch.traces.dialects.dialect import Dialect
 
 _BUILT_IN = (anthropic, claude_code, vercel, openinference, openllmetry, genai)
-"""GenAI is last, as the others write some of its attributes beside their own."""
+"""The frameworks' dialects. GenAI is last, as the others write some of its attributes too."""
 
 
 def of(convention: Convention) -> list[Dialect]:
-    """In the order in which they are asked whether a span is theirs."""
+    """Return all dialects, in the order in which they are asked whether a span is theirs."""
     theirs = [users.dialect(name, names) for name, names in convention.dialects.items()]
     return [own.DIALECT, *theirs, *(module.DIALECT for module in _BUILT_IN)]
 

@@ -27,7 +27,7 @@ _ROLES = {
 
 
 def _role(name: str, attributes: Attributes) -> Role | None:
-    """The SDK's other requests have GenAI attributes too, but are no agent's doing."""
+    """Return a span's role. The SDK's other requests are foreign, despite GenAI attributes."""
     if role := _ROLES.get(name.partition(" ")[0]):
         return role
     is_request = name.startswith("anthropic.") and genai.role(name, attributes) is None

@@ -20,7 +20,7 @@ def _role(name: str, attributes: Attributes) -> Role | None:
 
 
 def _is_denial(name: str, attributes: Attributes) -> bool:
-    """A call that a rule or a person denies has no execution span, only this decision."""
+    """Whether this span says that a call was denied. Such a call has no execution span."""
     return name == "claude_code.tool.blocked_on_user" and attributes.get("decision") == "reject"
 
 

@@ -10,11 +10,13 @@ Attributes = Mapping[str, Value]
 
 
 class Dialect(NamedTuple):
+    """One family of spans: how to tell a span's role, and which attributes hold what."""
+
     name: str
     role: Callable[[str, Attributes], Role | None]
-    """From a span's name and attributes. None for a span of another dialect."""
+    """Gives the role for a span's name and attributes, or None if it is of another dialect."""
     fields: Fields = Fields()
-    """Tried before those of the GenAI conventions, which every dialect may also use."""
+    """Its attributes. They are tried before the GenAI ones, which every dialect may use."""
     reads: tuple[str, ...] = ()
     """The other attributes whose values `role` and `adjust` look at. They see no others."""
     adjust: Callable[[Shape, Attributes], None] | None = None
