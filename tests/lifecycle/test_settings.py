@@ -168,6 +168,12 @@ def test_the_case_of_https_does_not_turn_tls_off():
     assert credentials.client_context(Forward(endpoint="HTTPS://127.0.0.1:1"))
 
 
+@pytest.mark.parametrize("line", ['host =\u00a0"a"', "host = \u201ca\u201d"])
+def test_what_a_paste_put_in_is_named(load, line):
+    with pytest.raises(SidewatchError, match="Line 2 has a no-break space or a curly quote"):
+        load(f"# \u201cpasted\u201d\n{line}")
+
+
 def test_a_key_file_gives_the_same_fingerprints_however_it_was_saved(load, tmp_path):
     file, lines = tmp_path / "shared.key", ["a" * 64, "b" * 24]
     settings = load(f'[content]\nkey_file = "{file}"')
@@ -176,4 +182,4 @@ def test_a_key_file_gives_the_same_fingerprints_however_it_was_saved(load, tmp_p
         file.write_bytes(text.encode())
         return fingerprints.load(settings).of("digest")
 
-    assert fingerprint("\ufeff" + "\r\n".join([*lines, "", ""])) == fingerprint("\n".join(lines))
+    assert fingerprint("\ufeff" + " \r\n".join([*lines, "", ""])) == fingerprint("\n".join(lines))

@@ -65,6 +65,17 @@ def over_grpc(daemon, pem, client, authorization):
     return "accepted"
 
 
+def test_pem_files_may_have_a_byte_order_mark_and_crlf(tmp_path, pem):
+    saved = {name: str(tmp_path / name) for name in pem}
+    for name, path in saved.items():
+        Path(path).write_text(Path(pem[name]).read_text(), "utf-8-sig", newline="\r\n")
+    otlp = identity(saved, "server") | {"client_ca_file": saved["ca"]}
+
+    with Daemon(tmp_path, otlp=otlp) as daemon:
+        assert over_grpc(daemon, pem, "client", "") == "accepted"
+        assert over_http(daemon, pem, "client", "") == "accepted"
+
+
 def over_http(daemon, pem, client, authorization):
     context = ssl.create_default_context(cafile=pem["ca"]) if pem else None
     if client:

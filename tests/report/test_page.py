@@ -225,7 +225,7 @@ def test_files_at_risk_and_stuck_mounts_need_attention(journal):
     assert "/big.md in notes will be lost when the session ends" in text
     assert "near the size limit Split /near.md in notes" in text
     assert "1 stuck mount" in text
-    assert "/big.md Cannot sync" in page.text("stores") and "fine.md" not in page
+    assert "/big.md Cannot be saved" in page.text("stores") and "fine.md" not in page
 
 
 def test_the_file_is_private_even_where_an_open_one_was(journal, tmp_path, monkeypatch):

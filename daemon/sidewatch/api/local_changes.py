@@ -127,4 +127,4 @@ class Doubts:
 
 
 def _plain(text: str) -> str:
-    return text.removeprefix(BOM).replace("\r\n", "\n")
+    return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")

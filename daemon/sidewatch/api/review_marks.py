@@ -84,7 +84,7 @@ class Marks:
         values = textwrap.wrap(" ".join(map(str, marks)), MAX_VALUE)
         if len(values) > min(len(KEYS), MAX_METADATA - len(self._metadata.keys() - KEYS)):
             raise SidewatchError(
-                f"its metadata, which holds {MAX_METADATA} keys, has no room for the mark."
+                f"its metadata, which holds {MAX_METADATA} keys, has no room for the review's mark."
                 " Remove a key, or review the whole store, which takes a single mark"
             )
         unused = {key: None for key in KEYS if key in self._metadata}

@@ -85,7 +85,7 @@ def mark_done(workspace: Workspace, store: Store, mark: Mark) -> None:
     """Add a mark to the store's metadata, which is read again for what colleagues marked since."""
     now = workspace.store(store.id)
     if not now or now.archived_at:
-        raise SidewatchError("it is archived or deleted, and takes no mark")
+        raise SidewatchError("it is archived or deleted, so the review cannot be recorded in it")
     if changes := Marks(now).changes_to_add(mark):
         workspace.set_metadata(now, changes)
 

@@ -160,7 +160,9 @@ class Workspace:
             if not page.next_page:
                 return
             if page.next_page in cursors:
-                raise Failure("the API gave the same page twice, so its list has no end")
+                raise Failure(
+                    "the API gave the same page twice, so its list has no end; run this again later"
+                )
             cursors.add(page.next_page)
             query["page"] = page.next_page
 

@@ -1,5 +1,6 @@
 """Secrets and TLS material, read from files or the environment. No error quotes a secret."""
 
+import codecs
 import os
 import re
 import ssl
@@ -12,8 +13,9 @@ from sidewatch.errors import SidewatchError
 
 
 def read_file(path: str) -> bytes:
+    """A file's bytes without a byte order mark, with which gRPC refuses a certificate."""
     try:
-        return Path(path).read_bytes()
+        return Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise SidewatchError(f"cannot read {path}: {error.strerror}") from error
 
@@ -57,12 +59,14 @@ def _context(purpose: ssl.Purpose, ca_file: str, cert_file: str, key_file: str) 
             context.load_cert_chain(cert_file, key_file, password="")
     except OSError as error:
         files = ", ".join(filter(None, (ca_file, cert_file, key_file)))
-        raise SidewatchError(f"cannot load the TLS files {files}: {error}") from error
+        raise SidewatchError(
+            f"cannot load the TLS files {files}: {error}. They must be PEM, and a key unencrypted"
+        ) from error
     return context
 
 
 def from_file(path: str) -> str:
-    return _one_line(read_file(path).decode("utf-8-sig", "replace"), path)
+    return _one_line(read_file(path).decode(errors="replace"), path)
 
 
 def _from_environment(name: str) -> str:
@@ -73,6 +77,8 @@ def _from_environment(name: str) -> str:
 
 def _one_line(text: str, source: str) -> str:
     text = text.strip()
-    if not (text and text.isascii() and text.isprintable()):
+    if not text:
+        raise SidewatchError(f"{source} is empty")
+    if not (text.isascii() and text.isprintable()):
         raise SidewatchError(f"{source} must hold one line of printable ASCII")
     return text

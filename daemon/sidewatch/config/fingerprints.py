@@ -34,5 +34,7 @@ def load(settings: Settings) -> Fingerprints:
         raise SidewatchError(f"cannot use {file} (content.key_file): {error.strerror}") from error
     if len(key) < MIN_KEY_BYTES:
         raise SidewatchError(f"{file} (content.key_file) must hold {MIN_KEY_BYTES} bytes or more")
-    # Hosts must agree on a key that is text, whatever line ends an editor gave it.
-    return Fingerprints(key.replace(b"\r\n", b"\n") if key.isascii() else key)
+    # Hosts must agree on a key that is text, however an editor ended its lines.
+    if key.isascii():
+        key = b"\n".join(line.rstrip() for line in key.splitlines())
+    return Fingerprints(key)

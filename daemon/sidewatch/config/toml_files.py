@@ -31,7 +31,15 @@ def parse(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SidewatchError(f"{path} is not valid TOML: {error}") from error
+        raise SidewatchError(f"{path} is not valid TOML: {error}{_paste_hint(text)}") from error
+
+
+def _paste_hint(text: str) -> str:
+    """Name what a web page or a word processor puts in, which looks right in an editor."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if re.match("[^#\"']*[\u00a0\u2018\u2019\u201c\u201d]", line):
+            return f". Line {number} has a no-break space or a curly quote; type it again"
+    return ""
 
 
 def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

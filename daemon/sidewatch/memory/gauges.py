@@ -180,11 +180,13 @@ class Gauges:
         for limit, (used, allowed) in view.uses.items():
             if limit != "file_bytes" and used >= allowed * limits.NEAR:
                 unit = "files" if limit == "files" else "characters of instructions"
-                self._warn(
-                    record.store, limit, f"{record.store} has {used:,} of {allowed:,} {unit}."
-                )
+                message = f"{record.store} has {used:,} of {allowed:,} {unit}. Remove some soon."
+                self._warn(record.store, limit, message)
         if record.session_stores >= limits.MAX_STORES:
-            message = f"Session {record.session_id} has all {limits.MAX_STORES} stores it can take."
+            message = (
+                f"Session {record.session_id} has all {limits.MAX_STORES} stores it can"
+                " take. Merge some before it needs another."
+            )
             self._warn("", "stores", message)
 
     def _warn(self, store: str, limit: str, message: str) -> None:

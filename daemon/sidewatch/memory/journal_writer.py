@@ -166,7 +166,10 @@ class JournalWriter:
             self.writable = True
         except sqlite3.Error as error:
             self.writable = False
-            message = f"memory.db cannot be written; findings are held until it can: {error}"
+            message = (
+                f"memory.db cannot be written; findings are held until it can: {error}."
+                " Free space in state_dir, and do not restart first"
+            )
             self._reporter.notice("journal_failed", message, "memory")
         self._metrics.journal_writable.set(("memory",), self.writable)
         self._next_save = now + (SAVE_SECONDS if self.writable else RETRY_SECONDS)

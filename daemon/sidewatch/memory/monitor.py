@@ -308,7 +308,10 @@ class Monitor(Loop):
 
     def _note_missed(self, record: MountRecord) -> None:
         self._metrics.recoveries.add(("mount_missed",))
-        message = f"{record.store} was mounted and removed before sidewatch could look at all of it"
+        message = (
+            f"{record.store} was mounted and removed before sidewatch could look at all of"
+            " it, so changes to it may be missing"
+        )
         self._reporter.notice("mount_missed", message, record.store, store=record.store)
 
     def _read_version(self, mount_id: str, path: str, sha256: bytes) -> bytes | None:

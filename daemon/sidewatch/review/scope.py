@@ -32,7 +32,7 @@ def scope(records: Records, since: float | None = None, until: float | None = No
     gaps = [*_unsaved(hosts, start), *_unsent(hosts, until)]
     if records.unreadable:
         left_out = plural(records.unreadable, "record")
-        gaps.append(f"{left_out} could not be read. A newer sidewatch may be able to.")
+        gaps.append(f"{left_out} could not be read. Try a newer sidewatch.")
     if not records.is_fleet:
         if not known:
             gaps.append("This journal has only what that host forwarded. --fleet has all of it.")

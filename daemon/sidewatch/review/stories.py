@@ -27,8 +27,9 @@ MAX_OPEN_TRACES = 1000
 TEARDOWN_SECONDS = 60
 """How long after a run's end a finding in its session still belongs to it."""
 NO_ARGUMENTS = (
-    "not recorded. The hook's are kept where the agent's shell cannot read the journal, and a"
-    " worker exports its own with ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
+    "not recorded. sidewatch keeps the hook's only where the agent's shell cannot read the"
+    " journal. A worker exports its own with"
+    " ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
 )
 
 Kind = Literal["run", "cycle", "model", "tool", "other"]

@@ -10,7 +10,7 @@ from sidewatch.journal.queries import Records
 
 T = TypeVar("T")
 
-_UPLOADED = {True: "yes", False: "no", None: "not known; the hook would tell"}
+_UPLOADED = {True: "yes", False: "no", None: "not known without the hook or `sidewatch wrap`"}
 
 
 def change(records: Records, id_start: str) -> Change:

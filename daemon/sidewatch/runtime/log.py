@@ -128,7 +128,10 @@ def count_drops(on_drop: Callable[[], None]) -> None:
 
 def own_up_to_drops() -> None:
     if _STDERR.outlet and (count := _STDERR.outlet.take_dropped()):
-        message = "standard error was not being read; the journal has every finding"
+        message = (
+            "log lines were dropped, as standard error was not being read; the journal has"
+            " every finding"
+        )
         structlog.get_logger().warning("lines_dropped", message=message, count=count)
 
 

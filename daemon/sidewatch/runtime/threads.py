@@ -67,7 +67,10 @@ class Loop:
             work()
         except Exception:
             self._metrics.loop_errors.add((self.name,))
-            log.exception("loop_failed", loop=self.name)
+            message = (
+                f"The {self.name} thread hit an unexpected error. If it repeats, restart sidewatch"
+            )
+            log.exception("loop_failed", message=message, loop=self.name)
             return False
         return True
 

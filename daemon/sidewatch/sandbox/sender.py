@@ -84,7 +84,9 @@ class HubSender(Loop):
         reply = self._client.post(msgspec.msgpack.encode(sent))
         receipt = _receipt(reply)
         if receipt is None and reply.status not in _NEVER_FITS:
-            self.trouble = "its answer is not a hub's" if reply.ok else reply.detail
+            self.trouble = (
+                "its answer is not a hub's; check the URL of --hub" if reply.ok else reply.detail
+            )
             message = f"the hub did not take records, which wait here: {self.trouble}"
             self._reporter.notice("hub_failed", message)
             self.is_done = self._hurried and reply.status in _NOT_WELCOME

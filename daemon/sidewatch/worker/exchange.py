@@ -53,7 +53,11 @@ class HookState:
                 self.connection.start()
                 yield
             except Exception:
-                log.warning("the sidewatch memory hook could not follow a request", exc_info=True)
+                log.warning(
+                    "the sidewatch memory hook could not follow a request, so it may miss a"
+                    " change. The request itself goes on",
+                    exc_info=True,
+                )
                 if request:
                     self.sessions.lose_track(request)
             self.connection.flush()

@@ -29,7 +29,7 @@ def _finding(mount: Message, message: Message) -> str | None:
         case "blocked":
             return "bypass_blocked. The kernel refused a write to a read_only store"
         case "held":
-            return "secret_in_memory. It was masked before the server got it"
+            return "secret_in_memory. It was masked before the server got it, but revoke it"
         case "withheld":
             outcome = "only reports" if message["report_only"] else "kept it from the server"
             return f"write_held. A write broke the rule {message['rule']}, which {outcome}"

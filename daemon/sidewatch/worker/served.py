@@ -117,7 +117,11 @@ class ServedStore:
             offset = self._file.seek(0, os.SEEK_END)
             self._file.write(content)
         except OSError as error:
-            log.warning("sidewatch can keep no more copies of memories for its guards: %s", error)
+            log.warning(
+                "sidewatch can keep no more copies of memories for its guards: %s. Undo may"
+                " fail; free space in TMPDIR",
+                error,
+            )
             self._room = 0
         else:
             self._places[sha256], self._room = (offset, len(content)), self._room - len(content)

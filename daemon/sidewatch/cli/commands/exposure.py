@@ -41,7 +41,7 @@ def _introduce(subject: Finding | Change, found: Exposure) -> None:
     output.line(f"{line}{subject.path} in {subject.store}: {found.summary}", bold=True)
     output.line()
     if not (author := found.author):
-        output.line("  No change that sidewatch saw wrote it.")
+        output.line("  sidewatch did not see who wrote it.")
         return
     output.fields(
         {

@@ -235,7 +235,10 @@ class Sender(Courier):
     def _skip(self, parcel: Parcel, error: psycopg.Error) -> None:
         """The positions alone are sent, or the database would ask for the record again."""
         self._metrics.dropped.add(("fleet_record",))
-        message = f"a record stays in the journal only: {connection.why(error)}"
+        message = (
+            "the fleet's database refused a record, which stays in this host's journal:"
+            f" {connection.why(error)}"
+        )
         self._reporter.notice("fleet_record_refused", message)
         try:
             self._send(Parcel(parcel.positions), self._outbox.backlog(parcel.positions), False)

@@ -174,5 +174,7 @@ def _open_fanotify(settings: Memory) -> fanotify.Fanotify | None:
         why = f"fanotify needs CAP_SYS_ADMIN and Linux 5.9 or later ({error.strerror})"
         if settings.writer_identity == "required":
             raise SidewatchError(f'memory.writer_identity is "required", but {why}') from error
-        log.info("writer_identity_off", message=f"writers will not be named: {why}")
+        log.info(
+            "writer_identity_off", message=f"findings will not name the process that wrote: {why}"
+        )
         return None

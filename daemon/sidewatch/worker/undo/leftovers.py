@@ -54,4 +54,6 @@ def _move_if_unclaimed(path: str, needs_mark: bool) -> None:
             log.warning("sidewatch moved %s, which a session left, to %s", path, aside.folder)
         except (OSError, RecursionError) as error:
             why = getattr(error, "strerror", "it is nested too deeply")
-            log.warning("sidewatch cannot move %s, which a session left: %s", path, why)
+            log.warning(
+                "sidewatch cannot move %s, which a session left: %s. Move it by hand", path, why
+            )
