@@ -156,7 +156,7 @@ def test_a_sandbox_image_from_the_recipe_reaches_the_hub_of_compose(docker):
     )
     wait_until_healthy(docker, hub)
     run = ["docker", "run", "--read-only", "--cap-drop=ALL", "--workdir=/work", *CREDENTIALS]
-    run += [f"--tmpfs={folder}:mode=1777,exec" for folder in ("/tmp", "/work", "/mnt")]
+    run += [f"--tmpfs={folder}:mode=1777,exec" for folder in ("/tmp", "/work", "/mnt/memory")]
     run += [f"--env={token}", f"--env=SIDEWATCH_HUB_URL=http://{HOST}:4318"]
 
     with worker(docker, *run, "box", "worker") as rig, rig.session(stores()) as session:

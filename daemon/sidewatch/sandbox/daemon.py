@@ -70,9 +70,8 @@ class SandboxDaemon:
 
     async def serve(self, span_socket: socket.socket, stopping: threading.Event) -> None:
         """Work until `stopping` is set, and then drain."""
-        settings, began = self._settings, time.monotonic()
         gate = Gate(self._intake.submit, REQUEST_BYTES, "", self._metrics, self._reporter)
-        port = SpanPort(settings.otlp, gate, self._metrics)
+        port = SpanPort(self._settings.otlp, gate, self._metrics)
         await port.open(span_socket)
         for loop in (self._monitor, self._intake, self._sender):
             loop.start()
@@ -81,7 +80,7 @@ class SandboxDaemon:
             self._reporter.summarize(time.monotonic())
             await asyncio.sleep(LOOK_SECONDS)
         # After a very short session, the hook has yet to find the socket and repeat what it saw.
-        await until(self._has_heard_hook, began + 4 * RETRY_SECONDS - time.monotonic())
+        await until(self._has_heard_hook, 4 * RETRY_SECONDS)
         await port.close()
         await self._drain()
 
