@@ -117,7 +117,7 @@ def test_a_session_that_is_over_before_the_daemon_is_up_has_its_secret_and_its_d
             session.tool("bash", command=f"echo {secret} > {note}; echo two > {policy}")
         key.write_text(TOKEN)
         rig.process.terminate()
-        rig.process.wait(60)
+        assert rig.process.wait(60) == 0 and "cannot reach" not in rig.worker_log()
 
     found = {each["rule"]: each["id"] for each in hub.records("findings")}
     assert found.keys() == {"bypass_write", "secret_in_memory"}

@@ -21,8 +21,11 @@ def run(settings: Settings, with_canary: bool = False) -> Iterator[Result]:
         return
     yield from network.ports(settings, daemon)
     yield from state.folder_and_journal(settings, daemon)
-    yield from stores.watching(settings, daemon)
-    yield from hook.socket_and_hooks(settings, daemon)
+    if _has_no_workers(settings):
+        yield ok("roots", "With no root and no hook socket, it watches no store here, as a hub.")
+    else:
+        yield from stores.watching(settings, daemon)
+        yield from hook.socket_and_hooks(settings, daemon)
     yield from _unread_spans(daemon)
     yield from network.remotes(settings, daemon)
     if with_canary:
@@ -46,7 +49,12 @@ def _settings(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     for labels in daemon.report.labels("config_restart_pending") if daemon.report else ():
         message = f"A restart is pending: the change to {labels['setting']} takes a restart."
         yield fail("settings", message, "Restart it (`systemctl restart sidewatch`).")
-    yield from read_only.entries(settings)
+    if not _has_no_workers(settings):
+        yield from read_only.entries(settings)
+
+
+def _has_no_workers(settings: Settings) -> bool:
+    return not settings.memory.roots and settings.memory.hook_socket == ""
 
 
 def _unread_spans(daemon: Daemon) -> Iterator[Result]:

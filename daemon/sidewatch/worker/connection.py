@@ -47,8 +47,8 @@ class Connection:
         self.ended = EndedMounts()
         self.unseen: set[int] = set()
         """The mounts whose folders the daemon cannot read. It wants their changes' content."""
-        self.sends_all_content = False
-        """Whether each mount counts as one of those, without the daemon's asking."""
+        self.has_own_daemon = False
+        """The daemon is starting in this process. Each mount counts as unseen, unasked."""
         self.paths, self._known, self._numbers = paths, known, itertools.count(1)
         self._token = secrets.token_hex(32)
         self._pid: int | None = None
@@ -66,7 +66,7 @@ class Connection:
     def next_number(self) -> int:
         """Return the number for a new mount."""
         number = next(self._numbers)
-        if self.sends_all_content:
+        if self.has_own_daemon:
             self.unseen.add(number)
         return number
 

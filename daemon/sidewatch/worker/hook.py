@@ -83,8 +83,8 @@ class MemoryHook:
         _states.add(self._state)
 
     def send_all_content(self) -> None:
-        """Send the content of each change, for a daemon that may start too late to read it."""
-        self._state.connection.sends_all_content = True
+        """Send the content of each change, as this process's own daemon may start too late."""
+        self._state.connection.has_own_daemon = True
 
     def begin(
         self, method: str, target: str, body: Any = None, headers: Mapping[str, str] = {}
