@@ -37,12 +37,13 @@ class HookReports:
     def has_work(self) -> bool:
         return bool(self._waiting) or self._excerpts.has_work
 
-    def add(self, report: SessionReport, worker_uid: int | None = None) -> None:
-        """Queue a report. Any thread may call this."""
+    def add(self, report: SessionReport, worker_uid: int | None = None) -> bool:
+        """Queue a report, and return whether it is the only one. Any thread may call this."""
         if len(self._waiting) < MAX_WAITING:
             self._waiting.append((report, worker_uid))
         else:
             self.dropped += 1
+        return len(self._waiting) == 1
 
     def assemble(self, host: str) -> Assembled:
         """Work through the oldest reports. They stay in the queue until `done` is called."""

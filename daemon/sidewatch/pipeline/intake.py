@@ -111,8 +111,8 @@ class Intake(Loop):
 
     def note_session(self, report: SessionReport, worker_uid: int | None = None) -> None:
         """Queue a hook's report of a work item. Any thread may call this."""
-        self._recorder.hook_reports.add(report, worker_uid)
-        self.wake()
+        if self._recorder.hook_reports.add(report, worker_uid):
+            self.wake()
 
     def checked_spans(self, payload: bytes) -> bytes:
         """Return an OTLP request as it would be stored: valid, redacted and masked."""
