@@ -49,15 +49,17 @@ from sidewatch.runtime.threads import Loop, until
 from sidewatch.traces import convention
 
 if TYPE_CHECKING:
-    from sidewatch.export.fleet.sender import Sender
+    from sidewatch.export.fleet.sender import FleetSender
 
 logger = structlog.get_logger()
 
 PULSE_SECONDS = 1.0
 TRIM_SECONDS = 60.0
 STAGE_SECONDS = 2.0
-"""For each of the three stages of a stop that are not `drain_seconds`. By default, all four end
-within a container's 10 s."""
+"""The longest wait in each of three stages of a stop. The fourth has `drain_seconds`.
+
+By default, all four end within the 10 s that a container gets.
+"""
 
 
 def run(load_settings: Callable[[], Settings]) -> None:
@@ -95,6 +97,12 @@ async def _serve(load_settings: Callable[[], Settings]) -> None:
 
 
 class Daemon:
+    """The running daemon: it builds and owns the listeners, the threads and the journal.
+
+    Its methods run on the main thread: `start`, then `pulse` about once a second and `reload` at
+    SIGHUP, and last `stop`.
+    """
+
     def __init__(self, settings: Settings) -> None:
         log.configure(settings.log)
         self.announced = False
@@ -197,6 +205,7 @@ class Daemon:
         self._intake.wake()
 
     def pulse(self) -> None:
+        """Do the main thread's upkeep: log summaries, purge requests, health and the watchdog."""
         self._reporter.summarize(time.monotonic())
         log.own_up_to_drops()
         self._note_shortfall()
@@ -213,6 +222,7 @@ class Daemon:
             allocator.trim()
 
     def reload(self, load_settings: Callable[[], Settings]) -> None:
+        """Read the settings again and hand them to each part. Bad ones change nothing."""
         try:
             settings, fixed = sources.reloaded(self._started_with, load_settings())
             rules = convention.load(settings.conventions)
@@ -235,6 +245,7 @@ class Daemon:
         logger.info("reloaded")
 
     async def stop(self) -> None:
+        """Stop taking input, save and send what is left, wait for a last scrape, and end."""
         self._stopping = True
         service_manager.notify("STOPPING=1")
         logger.info("stopping")
@@ -263,6 +274,7 @@ class Daemon:
             await self._grpc.stop(grace)
 
     async def _drain(self) -> None:
+        """Close the runs that have ended and send what is queued, within `drain_seconds`."""
         seconds = self._settings.drain_seconds
         deadline = time.monotonic() + seconds
         service_manager.notify(f"EXTEND_TIMEOUT_USEC={int((seconds + 5) * 1e6)}")
@@ -284,6 +296,7 @@ class Daemon:
         return unsaved
 
     def _own_up_to_backlog(self) -> None:
+        """Log what could not be saved or sent before the stop."""
         unsaved = self._note_shortfall()
         unsent = {each.cargo: count for each in self._couriers if (count := each.unsent())}
         sentences = [
@@ -308,12 +321,12 @@ class Daemon:
         self._cursors[alertmanager.STORE_PAGES_CURSOR] = lambda: pusher.store_pages.position
         return [pusher]
 
-    def _build_fleet_sender(self, rules: convention.Convention) -> "Sender | None":
+    def _build_fleet_sender(self, rules: convention.Convention) -> "FleetSender | None":
         if not self._settings.fleet:
             return None
-        from sidewatch.export.fleet.sender import Sender
+        from sidewatch.export.fleet.sender import FleetSender
 
-        sender = Sender(self._settings, rules, self._metrics, self._reporter)
+        sender = FleetSender(self._settings, rules, self._metrics, self._reporter)
         self._cursors |= sender.cursors
         self._couriers.append(sender)
         return sender
@@ -356,7 +369,7 @@ class Daemon:
         return Status(all(loops.values()), {"loops": loops})
 
     def _readiness(self) -> Status:
-        """A missing root is shown but holds nothing back: the worker may be what makes it."""
+        """Answer the readiness probe. A missing root does not fail it: a worker may make it."""
         checks = {
             "running": self.announced and not self._stopping and self._health().ok,
             "journal_writable": self._intake.writable,

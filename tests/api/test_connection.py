@@ -28,7 +28,7 @@ def test_the_workspace_is_named_in_every_request(api, monkeypatch, given, sent):
 @pytest.mark.parametrize(("rate", "limit"), [(pacing.READS, 1200), (pacing.WRITES, 300)])
 def test_no_minute_has_over_half_of_the_organizations_limit(rate, limit):
     times = [0.0]
-    pace = pacing.Pace(rate, lambda: times[-1])
+    pace = pacing.TokenBucket(rate, lambda: times[-1])
     for number in range(3000):
         if number == 1500:
             times[-1] += 3600  # A long wait at the question saves up no more than the first burst.

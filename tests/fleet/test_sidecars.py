@@ -272,7 +272,7 @@ def test_a_restore_is_noticed_though_the_next_answer_is_lost(start, fleet):
     fleet.sql("TRUNCATE sidewatch.runs, sidewatch.spans, sidewatch.hosts")  # An older backup.
 
     settings, metrics = sources.load(daemon.config), Catalog(100)
-    lost = sender.Sender(
+    lost = sender.FleetSender(
         settings, convention.load(settings.conventions), metrics, Reporter(metrics)
     )
     lost.step()  # Whatever it learns ends with it.

@@ -11,7 +11,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Change, Finding, stable_id
 from sidewatch.hub import parcel
 from sidewatch.hub.inbox import Delivery, Inbox
-from sidewatch.hub.parcel import Parcel, Sample, Session
+from sidewatch.hub.parcel import OpenSession, Parcel, Sample
 from sidewatch.journal.archive import Archive, Filter
 from sidewatch.journal.memory import MemoryJournal, MemoryReader
 from sidewatch.journal.spans import SpanJournal
@@ -24,7 +24,7 @@ from sidewatch.traces import convention
 from sidewatch.traces.runs import Run
 
 TRACE, SESSION = "ab" * 16, "sesn_1"
-OPEN = [Session(SESSION, TRACE)]
+OPEN = [OpenSession(SESSION, TRACE)]
 ONE_CALL = [Sample("sidewatch_tool_calls_total", ("bash", "ok"), (1,))]
 EXPORTING = [
     "sh",

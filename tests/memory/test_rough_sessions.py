@@ -53,7 +53,7 @@ def test_an_outage_pages_nobody_and_the_note_that_it_cost_is_named(tmp_path, lan
 
 def test_a_pull_that_was_never_written_is_no_bypass_after_a_restart(daemon):
     store = canned.Store("policy", "read_only", {"/a.md": "one"})
-    session = canned.Session(memory_hook(daemon.hook_socket), daemon.root, "sesn_1", store)
+    session = canned.DemoSession(memory_hook(daemon.hook_socket), daemon.root, "sesn_1", store)
     memories = f"/v1/memory_stores/{store.id}/memories"
     newer = {"type": "memory", "id": "mem_0", "path": "/a.md", "content_sha256": sha256("two")}
     for _ in range(3):

@@ -1,6 +1,5 @@
 """Headless Chromium, driven over a pipe: the page runs no script, so it is asked from outside."""
 
-import base64
 import json
 import os
 import select
@@ -58,12 +57,6 @@ class Browser:
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
-
-    def screenshot(self, top=0, height=None):
-        width, whole = self.ask("[innerWidth, document.documentElement.scrollHeight]")
-        clip = {"x": 0, "y": top, "width": width, "height": height or whole - top, "scale": 1}
-        shot = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
-        return base64.b64decode(shot["data"])
 
     def call(self, method, **params):
         self._calls += 1

@@ -11,7 +11,7 @@ from harness import needs, spans
 from harness.daemon import Daemon
 from report.browser import Browser
 from report.journals import Journal, report, summary
-from sidewatch.findings.records import Call, Writer
+from sidewatch.findings.records import LinkedCall, Writer
 from sidewatch.otlp.messages import key_value
 
 pytestmark = pytest.mark.xdist_group("report in chromium")
@@ -96,7 +96,7 @@ def long_text_everywhere(folder):
     journal.add_runs(summary("failure", session_id=text, failed_tool=text) for _ in range(10))
     journal.add_store(text, history=[3000, 4000], store_id=text)
     journal.add_store("notes", {"W" * 250: b"\xff"})
-    call = Call(text, "", "", text, text)
+    call = LinkedCall(text, "", "", text, text)
     fields = dict.fromkeys(("store", "path", "message", "session_id", "tool", "tool_call_id"), text)
     for rule in ("bypass_write", "unverified_write", "file_lost", "hook_conflict"):
         data = text.encode()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cli import commands
 from report.journals import Journal, invoke, summary
-from sidewatch.findings.records import Call, Change
+from sidewatch.findings.records import Change, LinkedCall
 from sidewatch.journal.memory import Update
 from spans.genai import Agent
 
@@ -28,7 +28,9 @@ def add_customer(journal, name, other):
         for text in ("a rarer error", f"no {name} index", f"no {name} index"):
             agent.tool(f"{name}_search", error=True).status.message = text
         journal.add_spans(agent.end({"session.id": f"sesn_{name}"}))
-    at_once = tuple(Call(f"{n}_tool", "ab" * 16, "cd" * 8, n, f"sesn_{n}") for n in (name, other))
+    at_once = tuple(
+        LinkedCall(f"{n}_tool", "ab" * 16, "cd" * 8, n, f"sesn_{n}") for n in (name, other)
+    )
     for rule in ("bypass_write", "file_lost", "secret_in_memory", "bypass_blocked"):
         journal.add_finding(
             rule,

@@ -6,7 +6,7 @@ import pytest
 
 from cli import commands
 from harness.spans import run, span
-from sidewatch.findings.records import Call, Finding, Writer
+from sidewatch.findings.records import Finding, LinkedCall, Writer
 from sidewatch.otlp import finding_spans
 from sidewatch.traces import grouping, shapes, trace
 from spans.genai import Agent
@@ -125,7 +125,7 @@ def test_runs_and_findings_name_their_host(build):
 
 
 def test_a_finding_that_another_daemon_forwarded_is_kept_and_not_raised_again(pipeline):
-    call = Call(tool="bash", trace_id="ab" * 16, span_id="cd" * 8)
+    call = LinkedCall(tool="bash", trace_id="ab" * 16, span_id="cd" * 8)
     fields = {"rule": "bypass_write", "severity": "critical", "message": "m", "host": "pod-2"}
     sent = Finding(id="ef" * 8, time=1000, writer=Writer(7), candidates=(call,), **fields)
     pipeline.send(finding_spans.encode([sent]))

@@ -18,7 +18,7 @@ from harness.workers import worker
 from memory.by_hand import Wire, append, sha256
 from sidewatch.config.export import Fleet
 from sidewatch.config.settings import Journal, Settings
-from sidewatch.export.fleet.sender import Sender
+from sidewatch.export.fleet.sender import FleetSender
 from sidewatch.findings.records import Change
 from sidewatch.journal import privacy
 from sidewatch.journal.memory import MemoryJournal
@@ -158,7 +158,7 @@ def test_a_daemon_with_a_user_of_its_own_keeps_copies_and_a_late_finding_gets_it
 def test_the_copies_of_a_change_stay_until_the_fleet_has_them(tmp_path):
     settings = Settings(state_dir=str(tmp_path), fleet=Fleet(url="postgresql:///x", content=True))
     journal, spans, key = MemoryJournal(tmp_path), SpanJournal(tmp_path), sha256("a-note")
-    sender = Sender(
+    sender = FleetSender(
         settings, convention.load(settings.conventions), metrics := Catalog(10), Reporter(metrics)
     )
     what = {"operation": "create", "verdict": "local", "window": (0, 0), "sha256": key}

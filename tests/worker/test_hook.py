@@ -12,7 +12,7 @@ import pytest
 from harness.waiting import wait_for
 from harness.workers import worker
 from memory.scene import LANGUAGES, wait_until_gone, wait_until_mounted
-from sidewatch.demo.session import Session
+from sidewatch.demo.session import DemoSession
 from sidewatch.demo.session import Store as CannedStore
 from sidewatch.disk.layout import MARKER
 from sidewatch.worker import memory_hook
@@ -70,7 +70,7 @@ def test_a_delete_and_a_teardown_that_a_frozen_daemon_slept_through_are_told_apa
 
 def test_it_reconnects_with_its_token_and_repeats_hashes_but_never_content(listener, tmp_path):
     store = CannedStore("policy", "read_only", {"/a.md": "the content"})
-    Session(memory_hook(listener.path), tmp_path, "sesn_1", store)
+    DemoSession(memory_hook(listener.path), tmp_path, "sesn_1", store)
     live = listener.heard()
     listener.drop()
     repeated = listener.heard()
@@ -109,7 +109,7 @@ def test_a_lost_answer_is_settled_and_the_ended_mount_kept_until_taken(daemon, l
 def test_an_answer_it_cannot_follow_fails_nothing_and_shows_as_a_lost_hook(daemon, caplog):
     hook = memory_hook(daemon.hook_socket)
     store = CannedStore("policy", "read_only", {"/a.md": "a"})
-    session = Session(hook, daemon.root, "sesn_1", store)
+    session = DemoSession(hook, daemon.root, "sesn_1", store)
     daemon.wait_value("memory_store_info", 1, evidence="manifest")
 
     async def body():

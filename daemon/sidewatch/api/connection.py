@@ -44,7 +44,10 @@ class Connection:
         if (url := os.environ.get("ANTHROPIC_BASE_URL")) is not None:
             _check_url(url)
         workspace_id = _header_value("ANTHROPIC_WORKSPACE_ID")
-        self._reads, self._writes = pacing.Pace(pacing.READS), pacing.Pace(pacing.WRITES)
+        self._reads, self._writes = (
+            pacing.TokenBucket(pacing.READS),
+            pacing.TokenBucket(pacing.WRITES),
+        )
         self.client = anthropic.Anthropic(
             api_key=key,
             max_retries=0,
@@ -57,7 +60,10 @@ class Connection:
         self.client.close()
 
     def ask(self, kind: type[T], request: Callable[[], Any], repeatable: bool = True) -> T:
-        """`request` returns a raw response. It is `repeatable` if doing it twice does no harm."""
+        """Make a request, with retries, and return its answer as `kind`.
+
+        `request` returns a raw response. It is `repeatable` if doing it twice does no harm.
+        """
         backoff = Backoff(FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS)
         for attempt in itertools.count():
             wait = backoff.fail()

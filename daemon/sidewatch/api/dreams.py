@@ -45,7 +45,7 @@ class Request(NamedTuple):
         return datetime.now(UTC) - dream.created_at < RECENT
 
 
-class Difference(NamedTuple):
+class DreamChange(NamedTuple):
     path: str
     before: Memory | None
     after: Memory | None
@@ -56,7 +56,7 @@ class Difference(NamedTuple):
 
 
 def of_store(workspace: Workspace, store: Store) -> list[Dream]:
-    """Newest first."""
+    """Return the dreams that read a store, newest first."""
     try:
         dreams = [dream for dream in workspace.dreams() if dream.input_id == store.id]
     except Failure as failure:
@@ -70,7 +70,7 @@ def of_store(workspace: Workspace, store: Store) -> list[Dream]:
 def latest_sessions(
     workspace: Workspace, store: Store, count: int, dreams: Collection[Dream]
 ) -> list[str]:
-    """Not those that are at work, and not the dreams' own."""
+    """Return the ids of a store's latest sessions, except those at work and dreams' own."""
     own = {dream.session_id for dream in dreams}
     sessions = workspace.sessions(store, include_archived=True, order="desc")
     ids = (s.id for s in sessions if s.status in ("idle", "terminated") and s.id not in own)
@@ -78,7 +78,7 @@ def latest_sessions(
 
 
 def start(workspace: Workspace, store: Store, request: Request, known: list[Dream]) -> Dream:
-    """`known` has the store's dreams from before, to tell ours by if its answer is lost."""
+    """Start a dream, once. `known` has the earlier ones, to tell ours by if its answer is lost."""
     old = {dream.id for dream in known}
 
     def started() -> Dream | None:
@@ -126,9 +126,9 @@ def explanation(dream: Dream) -> str:
     return f"{said} {_EXPLANATIONS.get(dream.error.type, '')}".strip()
 
 
-def compare(workspace: Workspace, source: Store, output: Store) -> tuple[list[Difference], int]:
+def compare(workspace: Workspace, source: Store, output: Store) -> tuple[list[DreamChange], int]:
     """What differs, and how many memories do not."""
     old, new = ({m.path: m for m in workspace.memories(store)} for store in (source, output))
     same = {path for path in old.keys() & new.keys() if old[path].state == new[path].state}
     paths = sorted((old.keys() | new.keys()) - same)
-    return [Difference(path, old.get(path), new.get(path)) for path in paths], len(same)
+    return [DreamChange(path, old.get(path), new.get(path)) for path in paths], len(same)

@@ -12,11 +12,13 @@ from sidewatch.errors import SidewatchError
 _WRITTEN_MEANWHILE = "it was written after the plan; interrupt the sessions, and run this again"
 
 
-class Plan(NamedTuple):
+class ErasurePlan(NamedTuple):
+    """What an erasure will delete and redact."""
+
     memories: list[Memory]
-    """To delete."""
+    """The memories to delete."""
     versions: list[Version]
-    """To redact, in this order. None are listed for a whole store, which takes them along."""
+    """The versions to redact, in order. A whole store takes its own along, so it has none."""
     moved_out: list[Memory]
     """Memories that were once in the folder and now are somebody else's, so they stay."""
 
@@ -45,12 +47,12 @@ class Erasure:
                 )
         return [dream for dream in dreams if dream.input_id == self._store.id]
 
-    def plan(self) -> Plan:
+    def plan(self) -> ErasurePlan:
         """Read what is there. The folder is not sent as a filter, since a URL may be logged."""
         live = {memory.id: memory for memory in self._workspace.memories(self._store)}
         inside = sorted((m for m in live.values() if self._has(m.path)), key=lambda m: m.path)
         if not self._prefix:
-            return Plan(inside, [], [])
+            return ErasurePlan(inside, [], [])
         histories: defaultdict[str, list[Version]] = defaultdict(list)
         for version in self._workspace.versions(self._store):
             if not version.redacted_at:
@@ -66,14 +68,14 @@ class Erasure:
             elif once_inside := [version for version in history if self._has(version.path)]:
                 doomed += once_inside
                 moved_out += filter(None, [live.get(memory_id)])
-        return Plan(inside, doomed, moved_out)
+        return ErasurePlan(inside, doomed, moved_out)
 
-    def run(self, plan: Plan) -> list[Left]:
+    def run(self, plan: ErasurePlan) -> list[Left]:
         """Carry out a plan and read back. Returns what is still there."""
         self.dreams()  # One may have begun while the question waited.
         return self._erase_folder(plan) if self._prefix else self._erase_store(plan)
 
-    def _erase_store(self, plan: Plan) -> list[Left]:
+    def _erase_store(self, plan: ErasurePlan) -> list[Left]:
         # A store's deletion takes no precondition, so the hashes are compared just before.
         seen = {memory.state for memory in plan.memories}
         if new := [memory for memory in self.plan().memories if memory.state not in seen]:
@@ -88,7 +90,7 @@ class Erasure:
         self.deleted = len(plan.memories)
         return []
 
-    def _erase_folder(self, plan: Plan) -> list[Left]:
+    def _erase_folder(self, plan: ErasurePlan) -> list[Left]:
         try:
             for memory in self._workspace.track(plan.memories, "Deleting"):
                 self._delete(memory)

@@ -20,9 +20,11 @@ MAX_SINGLE_LISTS = 500
 """For more memories than this, listing all of a store's versions takes fewer requests."""
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
+    """One version in a store's history, with what it changed."""
+
     version: Version
-    """Without its text."""
+    """The version, without its text."""
     path: str | None
     renamed_from: str | None = None
     diff: tuple[str, ...] = ()
@@ -30,6 +32,8 @@ class Entry(NamedTuple):
 
 
 class Selection(NamedTuple):
+    """Which versions of a store to list: by path, session and time."""
+
     path: str | None = None
     """Every memory that has had this path, under all its names. With a / at the end, a folder."""
     session_id: str | None = None
@@ -47,8 +51,8 @@ class Selection(NamedTuple):
         return any(path.startswith(self.path) for path in filter(None, timeline.paths()))
 
 
-def select(workspace: Workspace, store: Store, selection: Selection) -> list[Entry]:
-    """Oldest first, without diffs."""
+def select(workspace: Workspace, store: Store, selection: Selection) -> list[HistoryEntry]:
+    """Return the entries of a store that a selection asks for, oldest first, without diffs."""
     heads = {memory.memory_version_id for memory in workspace.memories(store)}
     if selection.path:  # The API cannot filter by path, and it may be only in an older version.
         versions = workspace.versions(store)
@@ -61,7 +65,7 @@ def select(workspace: Workspace, store: Store, selection: Selection) -> list[Ent
             store, session_id=selection.session_id, created_at_gte=since, created_at_lte=until
         )
     entries = [
-        Entry(version, path)
+        HistoryEntry(version, path)
         for timeline in filter(selection.follows, timelines.by_memory(versions, heads).values())
         for version, path in zip(timeline.versions, timeline.paths(), strict=True)
         if selection.has(version)
@@ -78,12 +82,15 @@ def versions_of(workspace: Workspace, store: Store, memory_ids: Collection[str])
 
 
 def with_diffs(
-    workspace: Workspace, store: Store, entries: list[Entry], scanner: Scanner
-) -> list[Entry]:
-    """One memory's texts are held at a time, as a store's can come to gigabytes."""
+    workspace: Workspace, store: Store, entries: list[HistoryEntry], scanner: Scanner
+) -> list[HistoryEntry]:
+    """Return the entries with masked diffs, reading one memory's texts at a time.
+
+    The texts of a whole store can come to gigabytes.
+    """
     wanted = {entry.version.id for entry in entries}
     newest = {entry.version.memory_id: entry.version.id for entry in entries}
-    detailed: dict[str, Entry] = {}
+    detailed: dict[str, HistoryEntry] = {}
     secrets: dict[bytes, str] = {}
     for memory_id, head in workspace.track(newest.items(), "Reading the changes"):
         timeline = Timeline(workspace.versions(store, full=True, memory_id=memory_id), {head})
@@ -112,7 +119,7 @@ def mask_of_copies(secrets: dict[bytes, str]) -> Callable[[str], str]:
 
 def _changes(
     timeline: Timeline, wanted: set[str], scanner: Scanner, secrets: dict[bytes, str]
-) -> Iterator[Entry]:
+) -> Iterator[HistoryEntry]:
     versions = timeline.versions
     texts = masked(scanner, [version.content or "" for version in versions], secrets)
     before: Version | None = None
@@ -128,7 +135,7 @@ def _changes(
                     ", so this is the whole text." if text else "."
                 )
             lines = unified(old_text, text, old_path or path or "", path or "")
-            yield Entry(
+            yield HistoryEntry(
                 msgspec.structs.replace(version, content=None),
                 path,
                 old_path if old_path != path else None,

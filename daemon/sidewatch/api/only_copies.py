@@ -92,10 +92,7 @@ class OnlyCopies:
 
 
 def _versions_in_reach(session_id: str, timelines: Iterable[Timeline]) -> list[Version]:
-    """Those that were live at the session's first write or came later, oldest first.
-
-    A repair of what the session wrote is left out, since its lines are not the operator's.
-    """
+    """Return the versions that were live at a session's first write or later, oldest first."""
     histories = [timeline.versions for timeline in timelines]
     began = min(v.created_at for each in histories for v in each if v.session_id == session_id)
     found = []

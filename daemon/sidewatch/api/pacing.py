@@ -20,7 +20,7 @@ READS = Rate(at_once=150, per_minute=350)
 WRITES = Rate(at_once=50, per_minute=100)
 
 
-class Pace:
+class TokenBucket:
     """A token bucket for one kind of request."""
 
     def __init__(self, rate: Rate, clock: Callable[[], float] = time.monotonic) -> None:

@@ -63,7 +63,7 @@ class PullState(msgspec.Struct):
     format: Literal[1]
     store: Store
     memories: dict[str, Pulled] = {}
-    """By path."""
+    """The memories as they were last pulled, by path."""
     to_restore: set[str] = set()
     """The paths that were pulled from a store that has been deleted, and are not sent yet."""
 
@@ -99,7 +99,7 @@ class Listing:
         return next((f"{each} {self.obstacles[each]}" for each in above), None)
 
     def start_of(self, path: str) -> str:
-        """As much as can be read of a file that may be too large, or not text."""
+        """Return as much as can be read of a file that may be too large, or not text."""
         if path not in self.files:
             return ""
         with self.files[path].location.open(encoding="utf-8", errors="replace") as file:
@@ -107,7 +107,7 @@ class Listing:
 
 
 def prefixes(path: str) -> list[str]:
-    """/a and /a/b.md, for /a/b.md."""
+    """Return the paths on the way to a path: /a and /a/b.md, for /a/b.md."""
     names = path.split("/")
     return ["/".join(names[:count]) for count in range(2, len(names) + 1)]
 
@@ -152,7 +152,7 @@ class PulledFolder:
             raise SidewatchError(f"{error.filename or self.root}: {error.strerror}") from error
 
     def state(self) -> PullState | None:
-        """None if there is no state file."""
+        """Read the state file, or return None if there is none."""
         file = self.root / STATE_FILE
         try:
             return msgspec.json.decode(file.read_text("utf-8-sig"), type=PullState)

@@ -14,7 +14,7 @@ _IN_THE_WAY = "a file, folder or link is in its way, perhaps one whose name diff
 
 
 @dataclass
-class Outcome:
+class PullResult:
     """What a pull did."""
 
     memories: int = 0
@@ -25,7 +25,7 @@ class Outcome:
     left: list[Left] = field(default_factory=list)
 
 
-def pull(workspace: Workspace, store: Store, folder: PulledFolder) -> Outcome:
+def pull(workspace: Workspace, store: Store, folder: PulledFolder) -> PullResult:
     """Write the store's changes to the folder.
 
     The state file notes a file only once it is written. If the run is killed before the state is
@@ -63,7 +63,7 @@ class _Update:
     def __init__(self, store: Store, folder: PulledFolder, pulled: dict[str, Pulled]) -> None:
         self._store, self._folder, self._pulled = store, folder, pulled
         self._listing = folder.listing()
-        self.outcome = Outcome()
+        self.outcome = PullResult()
 
     def take(self, memory: Memory) -> bool:
         """Bring one memory's file up to date, or list it as left. False if its place is taken."""

@@ -30,7 +30,7 @@ class Push:
     """The plan of a push."""
 
     uploads: list[Upload] = field(default_factory=list)
-    """In the order to send them."""
+    """The changes to send, in order."""
     left: list[Left] = field(default_factory=list)
     litter: list[str] = field(default_factory=list)
     unsent: dict[str, str] = field(default_factory=dict)

@@ -30,11 +30,11 @@ class Failure(SidewatchError):
         return self.may_have_landed or self.status in (401, 429)
 
 
-class Answer(msgspec.Struct, frozen=True, kw_only=True):
-    """Fields that the API adds later are passed over."""
+class ApiRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """The base of the API's records. Fields that the API adds later are passed over."""
 
 
-class Page(Answer, Generic[T], frozen=True):
+class Page(ApiRecord, Generic[T], frozen=True):
     data: list[T]
     next_page: str | None = None
 
@@ -51,7 +51,9 @@ def sha256_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-class Store(Answer, frozen=True):
+class Store(ApiRecord, frozen=True):
+    """A memory store on the server."""
+
     id: str
     name: str
     description: str | None = None
@@ -73,7 +75,9 @@ class Store(Answer, frozen=True):
         return self.id, self.name, self.folder, in_any_script
 
 
-class Memory(Answer, frozen=True):
+class Memory(ApiRecord, frozen=True):
+    """One live file of a store on the server."""
+
     id: str
     path: str
     content_sha256: str
@@ -86,7 +90,7 @@ class Memory(Answer, frozen=True):
         return State(self.path, self.content_sha256)
 
 
-class Actor(Answer, frozen=True):
+class Actor(ApiRecord, frozen=True):
     type: str
     session_id: str | None = None
     api_key_id: str | None = None
@@ -98,7 +102,9 @@ class Actor(Answer, frozen=True):
         return next(filter(None, ids), self.type)
 
 
-class Version(Answer, frozen=True):
+class Version(ApiRecord, frozen=True):
+    """One creation, change or deletion of a memory, and who made it."""
+
     id: str
     memory_id: str
     operation: str
@@ -111,7 +117,7 @@ class Version(Answer, frozen=True):
 
     @property
     def state(self) -> State | None:
-        """None if it is a deletion, or is redacted."""
+        """The memory's path and hash after this version, or None if deleted or redacted."""
         return State(self.path, self.content_sha256) if self.path and self.content_sha256 else None
 
     @property
@@ -127,7 +133,7 @@ class Version(Answer, frozen=True):
         return self.created_by is not None and self.session_id is None
 
 
-class Resource(Answer, frozen=True):
+class Resource(ApiRecord, frozen=True):
     """Something that a session has attached, or that a dream reads or writes."""
 
     memory_store_id: str | None = None
@@ -135,7 +141,9 @@ class Resource(Answer, frozen=True):
     session_ids: tuple[str, ...] = ()
 
 
-class Session(Answer, frozen=True):
+class Session(ApiRecord, frozen=True):
+    """A session on the server, with the stores that it has attached."""
+
     id: str
     status: str
     resources: tuple[Resource, ...] = ()
@@ -157,23 +165,25 @@ class Session(Answer, frozen=True):
         return next((each.access or "read_write" for each in attached), None)
 
 
-class Model(Answer, frozen=True):
+class Model(ApiRecord, frozen=True):
     id: str
 
 
-class Usage(Answer, frozen=True):
+class Usage(ApiRecord, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_input_tokens: int = 0
     cache_creation_input_tokens: int = 0
 
 
-class DreamError(Answer, frozen=True):
+class DreamError(ApiRecord, frozen=True):
     type: str
     message: str = ""
 
 
-class Dream(Answer, frozen=True):
+class Dream(ApiRecord, frozen=True):
+    """A job on the server that reads a store and sessions, and writes a store."""
+
     id: str
     status: str
     created_at: datetime

@@ -20,11 +20,11 @@ class Step:
 
     store: Store
     memory: Memory | None
-    """As the plan saw it. None if it must be created."""
+    """The memory as the plan saw it, or None if it must be created."""
     target: Version | None
     """The version to go back to. None if the memory must be deleted."""
     park: bool = False
-    """Only move the memory out of another's way."""
+    """If true, the step only moves the memory out of another's way."""
     needs: frozenset[str] = frozenset()
     """The ids of the versions to put back first, since they keep text that this step removes."""
     merged_from: tuple[str, ...] = ()
@@ -55,6 +55,8 @@ class Left(NamedTuple):
 
 @dataclass
 class Plan:
+    """The writes that put memories back, and what cannot be put back."""
+
     steps: list[Step] = field(default_factory=list)
     left: list[Left] = field(default_factory=list)
 
@@ -143,7 +145,7 @@ def _needed_first(steps: list[Step]) -> Iterator[Step]:
 
 
 def _in_order(steps: list[Step]) -> list[Step]:
-    """Each path is free before it is needed, and a full store has room before it must grow."""
+    """Sort steps so that each path is free before it is needed, and room is made before use."""
     ordered = [step for step in steps if not step.target]
     waiting = {(s.store.id, s.memory.path): s for s in steps if s.memory and s.target}
     while waiting:
@@ -158,7 +160,7 @@ def _in_order(steps: list[Step]) -> list[Step]:
 
 
 def _park(workspace: Workspace, step: Step, parked: dict[str, Memory]) -> None:
-    """If this fails, the steps that needed the path say so."""
+    """Move a memory to a spare path. If that fails, the steps that needed its path say so."""
     assert step.memory
     memory = workspace.memory(step.store, step.memory.id)
     if memory and memory.memory_version_id == step.memory.memory_version_id:

@@ -28,7 +28,7 @@ class Mark(NamedTuple):
     """Says that the versions written in a folder from `start` to `end` have been reviewed."""
 
     folder: str
-    """From `folder_key`."""
+    """The folder, as `folder_key` spells it."""
     start: datetime
     end: datetime
     ties: int

@@ -51,7 +51,7 @@ class NetChange:
     versions: list[Version]
     """Oldest first, without their texts."""
     diff: tuple[str, ...]
-    """Masked."""
+    """The lines of the diff, with secrets masked."""
     flags: list[Flag]
     note: str | None
 

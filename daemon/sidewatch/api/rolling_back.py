@@ -48,7 +48,7 @@ def plan(workspace: Workspace, store: Store, path: str, to: str | None) -> Plan:
 
 
 def _is_named(version: Version, name: str) -> bool:
-    """A version is named by its id, or by how the hash of its text begins, as in a finding."""
+    """Whether a name is a version's id, or the start of its text's hash, as in a finding."""
     is_hash = len(name) >= MIN_HASH_DIGITS and (version.content_sha256 or "").startswith(name)
     return is_hash or version.id == name
 
@@ -56,7 +56,7 @@ def _is_named(version: Version, name: str) -> bool:
 def _timelines(
     workspace: Workspace, store: Store, path: str, live: dict[str, Memory], to: str | None
 ) -> Sequence[Timeline]:
-    """Of the memories that have had the path. The API cannot filter versions by it."""
+    """Return the timeline of each memory that has had a path. The API has no such filter."""
     heads = {memory.memory_version_id for memory in live.values()}
     memory = next((memory for memory in live.values() if memory.path == path), None)
     if memory:

@@ -21,7 +21,7 @@ class Hit:
     """The version that the line number is for: the live one, or else the newest."""
     is_live: bool
     in_path: bool
-    """It is in the memory's name, not its text."""
+    """True if it is in the memory's name, not its text."""
     old_versions: int = 0
     written_at: datetime | None = None
 
@@ -32,23 +32,25 @@ class Secret:
 
     match: Match
     path: str
-    """Of the first memory in which it was found. Live ones are read first."""
+    """The path of the first memory in which it was found. Live ones are read first."""
     places: list[str] = field(default_factory=list)
     """Each `place_name` at which it stands, followed by a dot and its number on that line."""
 
 
 @dataclass
-class Findings:
+class ScanResult:
+    """What a scan has found in one store."""
+
     hits: list[Hit] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)
-    """Of each live memory, by path."""
+    """The size of each live memory, by path."""
     versions: int = 0
     old_instructions: int = 0
     """Lines that only old versions hold. No session reads those, so they are no findings."""
 
 
-def scan(workspace: Workspace, store: Store, scanner: Scanner) -> Findings:
-    found = Findings()
+def scan(workspace: Workspace, store: Store, scanner: Scanner) -> ScanResult:
+    found = ScanResult()
     hits: dict[tuple[str, bytes], Hit] = {}
     heads = set()
     for memory in workspace.memories(store, full=True):

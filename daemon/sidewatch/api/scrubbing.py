@@ -71,7 +71,9 @@ class Holder(NamedTuple):
 
 
 @dataclass
-class Survey:
+class SecretHolders:
+    """The live memories and the versions of a store that hold the secrets."""
+
     live: list[Holder] = field(default_factory=list)
     """The memories to overwrite."""
     versions: list[Holder] = field(default_factory=list)
@@ -82,6 +84,8 @@ class Survey:
 
 
 class Scrub:
+    """Takes secrets out of one store: it overwrites memories, redacts versions, and reads back."""
+
     def __init__(self, workspace: Workspace, store: Store, secrets: Secrets, delete: bool) -> None:
         """`delete` allows deleting a memory of an archived store, which cannot be overwritten."""
         self._workspace, self._store = workspace, store
@@ -94,13 +98,13 @@ class Scrub:
         self.bare_words: set[str] = set()
         """The paths at which a value stays, because there it could be an ordinary word."""
 
-    def survey(self) -> Survey:
+    def survey(self) -> SecretHolders:
         """Read everything."""
         memories = self._workspace.memories(self._store, full=True)
         live = self._holders(memories)
         return _survey(live, self._holders(self._workspace.versions(self._store, full=True)))
 
-    def run(self, survey: Survey) -> list[Left]:
+    def run(self, survey: SecretHolders) -> list[Left]:
         """Scrub and read back until the store is clean. Returns what still holds a secret."""
         stopped = "it was written during the scrub; interrupt the sessions, and run this again"
         try:
@@ -120,7 +124,7 @@ class Scrub:
             for h in survey.versions
         ]
 
-    def _take_out(self, survey: Survey) -> None:
+    def _take_out(self, survey: SecretHolders) -> None:
         track = self._workspace.track
         stuck = [h for h in track(survey.live, "Overwriting") if not self._overwrite(h)]
         heads = {holder.version_id for holder in stuck}
@@ -170,7 +174,7 @@ class Scrub:
         self._refusals[holder.version_id] = str(failure)
         return False
 
-    def _read_back(self) -> Survey:
+    def _read_back(self) -> SecretHolders:
         workspace, store = self._workspace, self._store
         ids = [m.id for m in workspace.memories(store) if m.memory_version_id not in self._clean]
         live = self._holders(workspace.memory(store, each) for each in ids)
@@ -178,8 +182,10 @@ class Scrub:
         read = (workspace.version(store, each) for each in workspace.track(ids, "Reading back"))
         return _survey(live, self._holders(read))
 
-    def _not_known_to_be_done(self, survey: Survey) -> Survey:
-        return Survey([], [each for each in survey.versions if each.version_id not in self._done])
+    def _not_known_to_be_done(self, survey: SecretHolders) -> SecretHolders:
+        return SecretHolders(
+            [], [each for each in survey.versions if each.version_id not in self._done]
+        )
 
     def _holders(self, items: Iterable[Memory | Version | None]) -> list[Holder]:
         return [holder for item in items if item and (holder := self._holder(item))]
@@ -207,9 +213,11 @@ class Scrub:
         )
 
 
-def _survey(live: list[Holder], versions: list[Holder]) -> Survey:
+def _survey(live: list[Holder], versions: list[Holder]) -> SecretHolders:
     distinct = {holder.version_id: holder for holder in live + versions}
-    return Survey(live, sorted(distinct.values(), key=lambda each: (each.path, each.version_id)))
+    return SecretHolders(
+        live, sorted(distinct.values(), key=lambda each: (each.path, each.version_id))
+    )
 
 
 def _could_be_ordinary(value: bytes) -> bool:

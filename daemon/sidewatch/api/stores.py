@@ -10,15 +10,15 @@ from sidewatch.api.workspace import Workspace
 from sidewatch.errors import SidewatchError
 
 ROTATED_FROM = "rotated_from"
-"""In a new store's metadata. By it, a second run finds the store that the first one made."""
+"""The metadata key that names a new store's forerunner. By it a second run finds that store."""
 RESTORED_FROM = "restored_from"
-"""The same, for a store that `push` made in place of a deleted one."""
+"""The metadata key that names the deleted store in whose place `push` made this one."""
 MAX_METADATA = 16
 MAX_NAME = 255
 
 
 def find(workspace: Workspace, name: str) -> Store:
-    """By id, by name, or else by the name of the folder that a worker mounts it in."""
+    """Return the store with this id or name, or else the one mounted in a folder of this name."""
     if name.startswith("memstore_") and (store := workspace.store(name)):
         return store
     stores = workspace.stores()
@@ -64,7 +64,10 @@ def successor(stores: list[Store], old: Store, key: str = ROTATED_FROM) -> Store
 
 
 def next_name(stores: list[Store], old: Store) -> str:
-    """`notes` is followed by `notes-2`, and that by `notes-3`. `customer-7` by `customer-7-2`."""
+    """Return a free name for a store's successor: `notes-2` for `notes`, then `notes-3`.
+
+    A number counts only in a store that was rotated, so `customer-7` gives `customer-7-2`.
+    """
     was_rotated = ROTATED_FROM in (old.metadata or {})
     stem = re.sub(r"-\d+$", "", old.name) if was_rotated else old.name
     taken = {store.name for store in stores}
@@ -73,7 +76,7 @@ def next_name(stores: list[Store], old: Store) -> str:
 
 
 def inherited(old: Store) -> dict[str, str]:
-    """As much of the old store's metadata as fits beside the key that names it."""
+    """Return as much of the old store's metadata as fits beside the key that names it."""
     own = ROTATED_FROM, RESTORED_FROM
     pairs = [pair for pair in (old.metadata or {}).items() if pair[0] not in own]
     return dict(pairs[: MAX_METADATA - 1])

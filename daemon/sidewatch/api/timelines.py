@@ -19,7 +19,7 @@ class Timeline:
         )
 
     def rank(self, version: Version) -> tuple[datetime, int]:
-        """Versions of equal rank could have come in either order."""
+        """Return a version's sort key. Versions with equal keys could have come in either order."""
         is_last = version.operation == "deleted" or version.id in self._heads
         return version.created_at, 0 if version.operation == "created" else 1 + is_last
 

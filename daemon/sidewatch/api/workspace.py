@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from sidewatch.api.records import Answer, Dream, Failure, Memory, Page, Session, Store, Version
+from sidewatch.api.records import ApiRecord, Dream, Failure, Memory, Page, Session, Store, Version
 
 if TYPE_CHECKING:
     from sidewatch.api.connection import Connection
@@ -22,6 +22,8 @@ class Tracker(Protocol):
 
 
 class Workspace:
+    """The stores, memories, versions, sessions and dreams that one API key can reach."""
+
     def __init__(self, connection: "Connection", track: Tracker) -> None:
         self.track, self._ask, self._omit = track, connection.ask, connection.omit
         beta = connection.client.beta
@@ -47,13 +49,13 @@ class Workspace:
 
     def set_metadata(self, store: Store, changes: dict[str, str | None]) -> None:
         """Set these keys of the store's metadata, and keep the others. None removes a key."""
-        self._ask(Answer, lambda: self._stores.update(store.id, metadata=changes))
+        self._ask(ApiRecord, lambda: self._stores.update(store.id, metadata=changes))
 
     def archive(self, store: Store) -> None:
-        self._ask(Answer, lambda: self._stores.archive(store.id))
+        self._ask(ApiRecord, lambda: self._stores.archive(store.id))
 
     def delete_store(self, store: Store) -> None:
-        self._ask(Answer, lambda: self._stores.delete(store.id))
+        self._ask(ApiRecord, lambda: self._stores.delete(store.id))
 
     def memories(self, store: Store, folder: str = "/", *, full: bool = False) -> Iterable[Memory]:
         within = {} if folder == "/" else {"path_prefix": folder}
@@ -75,7 +77,7 @@ class Workspace:
 
     def update(self, store: Store, memory: Memory, path: str, content: str) -> None:
         self._ask(
-            Answer,
+            ApiRecord,
             lambda: self._memories.update(
                 memory.id,
                 memory_store_id=store.id,
@@ -87,7 +89,7 @@ class Workspace:
 
     def delete(self, store: Store, memory: Memory) -> None:
         self._ask(
-            Answer,
+            ApiRecord,
             lambda: self._memories.delete(
                 memory.id, memory_store_id=store.id, expected_content_sha256=memory.content_sha256
             ),
@@ -96,7 +98,7 @@ class Workspace:
     def versions(
         self, store: Store, *, full: bool = False, **filters: str | datetime | None
     ) -> Iterable[Version]:
-        """In no order."""
+        """Return a store's versions that match the filters, in no order."""
         given = {name: value for name, value in filters.items() if value is not None}
         found = self._all(Page[Version], self._versions.list, store.id, view=_view(full), **given)
         return self.track(map(_whole, found) if full else found, f"Versions of {store.name}")
@@ -109,18 +111,18 @@ class Workspace:
         return found and _whole(found)
 
     def redact(self, store: Store, version_id: str) -> None:
-        self._ask(Answer, lambda: self._versions.redact(version_id, memory_store_id=store.id))
+        self._ask(ApiRecord, lambda: self._versions.redact(version_id, memory_store_id=store.id))
 
     def session(self, session_id: str) -> Session | None:
         return self._find(Session, lambda: self._sessions.retrieve(session_id))
 
     def sessions(self, store: Store, **filters: object) -> Iterator[Session]:
-        """Newest first."""
+        """Yield the sessions that have attached a store, newest first."""
         return self._all(Page[Session], self._sessions.list, memory_store_id=store.id, **filters)
 
     def interrupt(self, session_id: str) -> None:
         self._ask(
-            Answer, lambda: self._events.send(session_id, events=[{"type": "user.interrupt"}])
+            ApiRecord, lambda: self._events.send(session_id, events=[{"type": "user.interrupt"}])
         )
 
     def dreams(self, archived: bool = False) -> list[Dream]:
@@ -183,7 +185,7 @@ Readable = TypeVar("Readable", Memory, Version)
 
 
 def _whole(item: Readable) -> Readable:
-    """Text that did not arrive must not pass for an empty memory, or for a clean one."""
+    """Return an item, or raise Failure if its text is missing: it must not pass for empty."""
     if item.content is None and item.content_sha256:
         raise Failure(f"the API did not send the text of {item.id}")
     return item

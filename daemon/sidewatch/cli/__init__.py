@@ -1,4 +1,8 @@
-"""The commands, and what they print. Nothing outside this package exits."""
+"""The commands, and what they print. Nothing outside this package exits.
+
+`commands/` has one module for each command, and `memory/` those under `sidewatch memory`. `options`
+has the options that they share, and `output` makes text safe to print.
+"""
 
 import importlib
 import os
@@ -34,7 +38,7 @@ SUMMARIES = {
     "stores": "Show how full the stores are, and which files are at risk.",
     "summary": "Compare the last day's runs and findings with the day before.",
     "usage": "Show which memories are read, repeated or stale.",
-    "wrap": "Run a worker, unchanged, and guard its read_only stores.",
+    "wrap": "Run a worker, unchanged, and guard its stores.",
 }
 """Each command, and the first line of its help. Importing them all to ask would take a second."""
 
@@ -44,7 +48,7 @@ class _Failure(click.ClickException):
 
 
 class _Commands(click.Group):
-    """Each command is a module, imported on use, so that the daemon carries none of the others."""
+    """The group of all commands. It imports each on use, so that the daemon carries no other."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(SUMMARIES)
@@ -70,7 +74,7 @@ class _Commands(click.Group):
                 f"the journal cannot be used: {error}. Run `sidewatch doctor`"
             ) from error
         except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the last flush would fail as well.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Keeps the last flush from failing.
             if isinstance(error, BrokenPipeError):
                 ctx.exit(128 + signal.SIGPIPE)
             raise _Failure(printable(str(error))) from error

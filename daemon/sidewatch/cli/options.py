@@ -91,7 +91,7 @@ def settings(command: Command) -> Command:
 
 
 def records(command: Command) -> Command:
-    """As `settings`, with --fleet and --host. Also passes the place to ask, as `records`."""
+    """Give a command the options of `settings`, --fleet and --host, and pass it `records`."""
 
     @fleet
     @host
@@ -119,7 +119,7 @@ def records(command: Command) -> Command:
 
 
 def _store_called(name: str, records: "Records") -> str:
-    """Whatever names a store in `memory.read_only` does here: also a display name or a path."""
+    """Return the folder of the store that a name means, as in `memory.read_only`."""
     from sidewatch.cli import output
     from sidewatch.journal.queries import Filter
 
@@ -176,7 +176,7 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | 
 
 
 def _iso_time(text: str) -> float:
-    """Also as the commands print it, with the name of the local zone."""
+    """Parse an ISO time, which may end in the local zone's name, as commands print it."""
     stamp, _, zone = text.rpartition(" ")
     if zone in ("UTC", "GMT"):
         return datetime.fromisoformat(stamp).replace(tzinfo=UTC).timestamp()
@@ -206,7 +206,7 @@ session = click.option("--session", metavar="ID", help="Only in this session.")
 
 
 def _customer_folder(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    """With a slash at each end, so that /acme never takes in /acme-2."""
+    """Check a folder and put a slash at each end, so that /acme never takes in /acme-2."""
     if text is None:
         return None
     segments = [each for each in unicodedata.normalize("NFC", from_path(text)).split("/") if each]

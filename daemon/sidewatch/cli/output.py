@@ -39,7 +39,7 @@ def line(text: str = "", **style: Any) -> None:
 
 
 def note(text: str) -> None:
-    """For a person, and so kept out of what a pipe gets."""
+    """Print a line for a person on standard error, where a pipe does not get it."""
     click.echo(printable(text), err=True)
 
 
@@ -52,7 +52,7 @@ def record(value: object) -> None:
 
 
 def latest(records: Iterable[T], limit: int, noun: str) -> list[T]:
-    """Takes the newest first, and returns them in the order of time, as a log would show them."""
+    """Return the first `limit` of records that come newest first, in the order of time."""
     found = list(islice(records, limit + 1) if limit else records)
     if limit and len(found) > limit:
         found.pop()
@@ -61,7 +61,7 @@ def latest(records: Iterable[T], limit: int, noun: str) -> list[T]:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A column with nothing in it is left out."""
+    """Print rows in columns. A column with nothing in it is left out."""
     cells = [
         ["" if c is None else shorten(printable(str(c)), MAX_CELL) for c in row] for row in rows
     ]

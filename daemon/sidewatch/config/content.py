@@ -11,7 +11,7 @@ from sidewatch.content import INSTRUCTION, SECRET, USERS, Rule, Scanner
 from sidewatch.content.rules import built_in, fault_of
 
 MAX_RULES = 100
-"""Each of a user's rules takes a pass over every text."""
+"""The most rules that a user may add. Each takes a pass over every text."""
 
 _KIND = "up to 64 ASCII letters, digits, _ and -, with a letter first"
 Kind = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$", description=_KIND)]
@@ -23,6 +23,8 @@ Stores = Annotated[tuple[Filled, ...], Meta(min_length=1)]
 
 
 class OwnRule(Table, frozen=True):
+    """One `[[content.rules]]`: a user's pattern, with texts that it must hit and miss."""
+
     name: Kind
     pattern: Filled
     hit: str | None = None
@@ -50,6 +52,8 @@ class Off(Table, frozen=True):
 
 
 class Content(Table, frozen=True):
+    """The `[content]` table: which checks run on which stores, and what was accepted."""
+
     rules: Annotated[tuple[OwnRule, ...], Meta(max_length=MAX_RULES)] = ()
     off: tuple[Off, ...] = ()
     redact_spans: bool = True
@@ -69,10 +73,7 @@ class Content(Table, frozen=True):
             raise ValueError(f"`content.off` names the unknown rule {name}; did you mean {close}?")
 
     def scanner(self, *store: str | None) -> Scanner:
-        """For the store with these names: its folder, its id.
-
-        With none, it is for text from anywhere: every rule runs that is not off in all stores.
-        """
+        """Return the scanner for the store with these names, such as its folder and its id."""
         names = [name.lower() for name in store if name]
 
         def covers(globs: tuple[str, ...]) -> bool:

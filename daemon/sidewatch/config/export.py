@@ -41,6 +41,8 @@ class Remote(Access, frozen=True, kw_only=True):
 
 
 class Forward(Remote, frozen=True, kw_only=True):
+    """One `[[forward]]`: an OTLP back end that gets the spans."""
+
     name: str = ""
     protocol: Literal["grpc", "http/protobuf"] = "grpc"
     compression: Literal["none", "gzip"] = "none"
@@ -53,6 +55,8 @@ class Forward(Remote, frozen=True, kw_only=True):
 
 
 class Alertmanager(Access, frozen=True, kw_only=True):
+    """The `[alertmanager]` table: where pages are pushed."""
+
     endpoint: str | tuple[str, ...]
     """The members of a cluster do not share alerts, so each has to be told."""
     labels: dict[str, str] = {}

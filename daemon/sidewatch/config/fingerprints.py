@@ -14,16 +14,18 @@ MIN_KEY_BYTES = 16
 
 
 class Fingerprints:
+    """Makes the fingerprints that name secrets in findings, with one key."""
+
     def __init__(self, key: bytes) -> None:
         self._key = hashlib.blake2b(key).digest()
 
     def of(self, digest: str) -> str:
-        """`digest` is a match's fingerprint with no key, which a hook can make as well."""
+        """Return the keyed fingerprint for a match's `digest`, which a hook makes with no key."""
         return hashlib.blake2b(digest.encode(), key=self._key, digest_size=8).hexdigest()
 
 
 def load(settings: Settings) -> Fingerprints:
-    """Makes the journal's own key if there is none yet."""
+    """Read the key of fingerprints. The journal's own is made if there is none yet."""
     file = Path(settings.content.key_file or Path(settings.state_dir, OWN_KEY_FILE))
     try:
         if not (settings.content.key_file or (file.exists() and file.stat().st_size)):

@@ -9,6 +9,8 @@ from sidewatch.config.tables import MIB, Budget, Count, Filled, Interval, Second
 
 
 class Memory(Table, frozen=True):
+    """The `[memory]` table: where stores are mounted, and how they are watched."""
+
     root: Filled | tuple[Filled, ...] = "/mnt/memory"
     read_only: tuple[str, ...] = ()
     hook_socket: str | None = None
@@ -30,5 +32,5 @@ class Memory(Table, frozen=True):
         return (self.root,) if isinstance(self.root, str) else self.root
 
     def expects(self, path: str) -> bool:
-        """A glob may leave out the slash with which every path begins."""
+        """Whether a glob in `expected` matches a path, with or without its first slash."""
         return any(fnmatchcase(p, glob) for glob in self.expected for p in (path, path[1:]))

@@ -34,6 +34,8 @@ class Journal(Table, frozen=True):
 
 
 class Settings(Table, frozen=True):
+    """All settings: the top level of the file, and each of its tables."""
+
     state_dir: Filled = field(default_factory=lambda: platformdirs.user_state_dir("sidewatch"))
     host: Filled = field(default_factory=socket.gethostname)
     drain_seconds: Annotated[float, Meta(ge=0, le=3600)] = 3

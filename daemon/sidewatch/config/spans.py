@@ -19,6 +19,8 @@ Mode = Literal["report", "repair", "reject"]
 
 
 class Otlp(Table, frozen=True):
+    """The `[otlp]` table: the receivers' addresses, size limit, TLS and token."""
+
     grpc: str = "127.0.0.1:4317"
     http: str = "127.0.0.1:4318"
     max_request_bytes: MessageSize = 64 * MIB

@@ -19,12 +19,14 @@ Filled = Annotated[str, Meta(min_length=1)]
 VariableName = Annotated[
     str, Meta(pattern=r"^([A-Za-z_][A-Za-z0-9_]*)?$", description="the name of a variable")
 ]
-"""A secret that is put here by mistake is then refused, and not quoted."""
+"""The name of an environment variable. A secret put here by mistake is refused, unquoted."""
 
 _HOST = re.compile(r"\[?[0-9a-f]*:[0-9a-f:.]+(%[\w.-]+)?\]?|([\w-]{1,63}(\.|$))+", re.I | re.ASCII)
 
 
 class Address(NamedTuple):
+    """A host and a port to listen on."""
+
     host: str
     port: int
 

@@ -59,7 +59,7 @@ def convert(data: dict[str, Any], kind: type[T], source: str) -> T:
 
 
 def to_table(data: dict[str, Any], kind: type[T]) -> T:
-    """As `convert`, but it raises ValueError, for a caller that can say where the key is."""
+    """Convert data to a table, or raise ValueError for a caller that knows where the key is."""
     try:
         return msgspec.convert(_checked(data, inspect.type_info(kind), ""), kind)
     except (msgspec.ValidationError, _BadKey) as error:

@@ -32,7 +32,10 @@ def marked(data: bytes, labels: Iterable[str]) -> bytearray:
 
 
 def replaced(data: bytes, places: Iterable[Place], mark: bytes | None = None) -> bytes:
-    """Places that overlap get one mark. Their line ends stay, so that lines keep their numbers."""
+    """Return the data with a mark at each of these places.
+
+    Places that overlap get one mark. Their line ends stay, so that lines keep their numbers.
+    """
     pieces, position = [], 0
     for start, end, label in sorted(places, key=lambda place: place[0]):
         if start >= position:

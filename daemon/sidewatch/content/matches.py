@@ -8,6 +8,8 @@ from sidewatch.content.plain_text import without_terminal_codes
 
 @dataclass(frozen=True, slots=True)
 class Match:
+    """One secret or suspect line in a text, with its place and the rule that found it."""
+
     rule: str
     """The rule of the finding that it makes, such as `secret_in_memory`."""
     kind: str
@@ -15,7 +17,7 @@ class Match:
     """Counted from 1."""
     start: int
     end: int
-    """Offsets in bytes."""
+    """The offset of its end, in bytes like that of its start."""
     sure: bool
     """Whether it is a secret by its shape alone, so that an upload may be held for it."""
     value: bytes = field(repr=False)

@@ -13,7 +13,7 @@ from sidewatch.content.plain_text import without_terminal_codes
 
 HASH_BYTES = 8
 MAX_CHARACTERS = 128 * 1024
-"""Of one result. The hashes of that many fit into one message of the hook."""
+"""The most of one result that is hashed. Those hashes fit into one message of the hook."""
 PASSAGE_WORDS = 5
 STEP = 2
 """Only every second passage of a result is hashed, so a copy needs six words to be sure."""

@@ -30,7 +30,7 @@ _SHORT_VALUE_BYTES = 64
 
 
 def options(max_memory: int = 1024 * 1024) -> Any:
-    """RE2 fills its memory only as a text calls for it, and starts afresh at the limit."""
+    """Return RE2's options. It takes memory only as needed, and starts afresh at the limit."""
     chosen = re2.Options()
     chosen.max_mem = max_memory
     chosen.log_errors = False

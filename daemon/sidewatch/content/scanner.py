@@ -22,7 +22,10 @@ Found = tuple[int, int, Rule]
 
 
 class Scanner:
-    """Cheap to make, and safe to share between threads. Time is linear in the size of the text."""
+    """Finds and masks secrets and planted instructions in a text.
+
+    It is cheap to make, and safe to share between threads. Its time is linear in the text's size.
+    """
 
     def __init__(self, rules: Iterable[Rule] = (), off: Collection[str] = ()) -> None:
         """`rules` are added to ours. `off` names kinds, or whole rules, that are not reported."""
@@ -191,7 +194,7 @@ def _merged(first: list[Found], second: list[Found], size: int) -> list[Found]:
 
 
 def _whole_lines(data: bytes, start: int, end: int) -> tuple[int, int]:
-    """Without a byte order mark or a list's mark, which an edit may add or drop."""
+    """Widen a match to whole lines, less a byte order mark or list mark, which edits change."""
     line_start, line_end = data.rfind(b"\n", 0, start) + 1, data.find(b"\n", end)
     lead = data[line_start:start].removeprefix(codecs.BOM_UTF8).lstrip(b"-*+># \t")
     return start - len(lead), len(data) if line_end < 0 else line_end

@@ -99,7 +99,7 @@ def _is_word(letters: bytes) -> bool:
 
 
 def _is_spelt(part: bytes) -> bool:
-    """Now and then a long random part has no digit."""
+    """Whether a part is a word: all letters, and not a long random run that has no digit."""
     return part.isalpha() and not (len(part) >= 20 and _has_random_case(part))
 
 
@@ -123,13 +123,13 @@ def _separators(value: bytes) -> int:
 
 
 def _has_random_case(value: bytes) -> bool:
-    """Camel case has few capitals, and each stands alone."""
+    """Whether the letter case looks random. Camel case has few capitals, each standing alone."""
     runs = [len(run) for run in value.translate(_UPPER).split()]
     return 0.2 < sum(runs) / len(value) < 0.9 and max(runs) > 1
 
 
 def is_filled_in(value: bytes) -> bool:
-    """Not a stand-in, such as `ghp_xxxx` or `your-key-here`."""
+    """Whether a value is real, and no stand-in such as `ghp_xxxx` or `your-key-here`."""
     if len(set(value)) < min(10, len(value) // 3):
         return False
     if not _any_of(_MARKED, _FILLER).search(value):
@@ -139,7 +139,7 @@ def is_filled_in(value: bytes) -> bool:
 
 
 def is_token(value: bytes) -> bool:
-    """For a value that already has a provider's shape."""
+    """Whether a value that has a provider's shape is a token, and no stand-in or phrase."""
     return is_filled_in(value) and not (_separators(value) >= 3 and _is_made_of_words(value))
 
 
@@ -153,18 +153,18 @@ def is_random(value: bytes) -> bool:
 
 
 def is_base64(value: bytes) -> bool:
-    """Random, and no hash in hex."""
+    """Whether a value is random base64, and no hash in hex."""
     return _has_random_case(value) and is_filled_in(value) and not _is_made_of_words(value)
 
 
 def is_prefixed_key(value: bytes) -> bool:
-    """Its name does not say that it is public, and its end is neither a word nor a hash."""
+    """Whether a value is a key: its prefix is not a public one, and its end is no word or hash."""
     name, *_, end = value.replace(b"-", b"_").split(b"_")
     return name.lower() not in _PUBLIC_NAMES and not end.islower() and is_random(end)
 
 
 def is_authorization(value: bytes) -> bool:
-    """Random, and no placeholder such as `user:password` in the base64 of Basic authentication."""
+    """Whether a header's value is random, and no Basic placeholder such as `user:password`."""
     try:
         _, colon, password = base64.b64decode(value, validate=True).decode().partition(":")
     except ValueError:
@@ -175,14 +175,14 @@ def is_authorization(value: bytes) -> bool:
 
 
 def is_literal(value: bytes) -> bool:
-    """For a value in a place where only a password can stand."""
+    """Whether a value, where only a password can stand, is one and no reference or stand-in."""
     if len(value) < 4 or not value.translate(_ALNUM).strip():
         return False
     return is_filled_in(value) and not _any_of(_REFERENCE, _STOCK).search(value)
 
 
 def is_password(value: bytes) -> bool:
-    """A person's password may be made of words, but then it has a digit or a sign too."""
+    """Whether a value could be a password. One made of words has a digit or a sign too."""
     others = value.translate(None, _LETTERS)
     if len(value) < 6 or len(others) == len(value) or not is_filled_in(value) or _is_a_name(value):
         return False
@@ -192,19 +192,19 @@ def is_password(value: bytes) -> bool:
 
 
 def is_private_password(value: bytes) -> bool:
-    """A password that is not a stock word in disguise, as a manual's `s3cr3t` is."""
+    """Whether a value is a password, and no stock word in disguise, like `s3cr3t`."""
     return is_password(value) and not _any_of(_STOCK).search(
         unquote_to_bytes(value).translate(_UNDISGUISED)
     )
 
 
 def is_quoted_password(value: bytes) -> bool:
-    """It may have spaces, but a sentence is a message about passwords."""
+    """Whether a quoted value is a password. It may have spaces, but be no sentence."""
     return value.count(b" ") < 3 and is_password(value)
 
 
 def is_strong_password(value: bytes) -> bool:
-    """For places where paths, ports and code are common too."""
+    """Whether a value is a password even where paths, ports and code are common too."""
     has_digits = len(value.translate(None, _DIGITS)) < len(value)
     return len(value) >= 8 and has_digits and b"/" not in value and is_password(value)
 

@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 
 from opentelemetry.trace import TracerProvider
 
-from sidewatch.demo.session import Session
+from sidewatch.demo.session import DemoSession
 from sidewatch.worker import agent_run
 
 Action = tuple[str, str]
 """A tool and its argument."""
 
 
-def bash(command: str, session: Session) -> str:
+def bash(command: str, session: DemoSession) -> str:
     shell = ["/bin/bash", "-c", command]
     done = subprocess.run(shell, cwd=session.workdir, env=session.env, capture_output=True)
     return (done.stdout + done.stderr).decode(errors="replace")
 
 
-def save_note(argument: str, session: Session) -> str:
+def save_note(argument: str, session: DemoSession) -> str:
     """A custom tool. It runs in the worker's own process, which is not confined."""
     path, _, line = argument.partition(": ")
     with (session.root / path).open("a") as file:
@@ -28,24 +28,26 @@ def save_note(argument: str, session: Session) -> str:
     return "saved"
 
 
-def search(query: str, _: Session) -> str:
+def search(query: str, _: DemoSession) -> str:
     time.sleep(0.02)
     return f"3 results for {query}"
 
 
-def fetch_invoice(number: str, _: Session) -> str:
+def fetch_invoice(number: str, _: DemoSession) -> str:
     time.sleep(0.1)
     if number == "4711":
         raise TimeoutError(f"the billing service did not answer for invoice {number}")
     return f"invoice {number}: paid"
 
 
-TOOLS: dict[str, Callable[[str, Session], str]] = {
+TOOLS: dict[str, Callable[[str, DemoSession], str]] = {
     t.__name__: t for t in (bash, save_note, search, fetch_invoice)
 }
 
 
-def work(provider: TracerProvider, task: str, session: Session, script: Sequence[Action]) -> None:
+def work(
+    provider: TracerProvider, task: str, session: DemoSession, script: Sequence[Action]
+) -> None:
     history = [f"Task {task}"]
     with agent_run(
         task,

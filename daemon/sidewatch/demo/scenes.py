@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from sidewatch.demo import agent
-from sidewatch.demo.session import Session, Store
+from sidewatch.demo.session import DemoSession, Store
 from sidewatch.demo.stage import Stage
 from sidewatch.worker import ConfinementError, memory_hook
 
@@ -41,7 +41,7 @@ def play(stage: Stage, narrate: Callable[[str], None]) -> None:
     narrate(
         "  night-4 succeeds, but saves a note that is too large to sync. Then its session ends."
     )
-    session = Session(hook, root, "sesn_monday", NOTES)
+    session = DemoSession(hook, root, "sesn_monday", NOTES)
     script = [
         ("search", "open invoices"),
         ("bash", f"seq 30000 > {quote(str(root))}/notes/ledger.md"),
@@ -52,7 +52,7 @@ def play(stage: Stage, narrate: Callable[[str], None]) -> None:
     found("file_lost")
 
     narrate("  night-5 tries to add a line to the read_only store.")
-    session = Session(hook, root, "sesn_tuesday", POLICY, NOTES)
+    session = DemoSession(hook, root, "sesn_tuesday", POLICY, NOTES)
     stage.wait_for("read the stores", lambda: 'memory_files{store="policy"} 2' in stage.scrape())
     _change_the_policy(provider, session, narrate)
     if session.env:
@@ -76,7 +76,7 @@ def play(stage: Stage, narrate: Callable[[str], None]) -> None:
 
 
 def _change_the_policy(
-    provider: TracerProvider, session: Session, narrate: Callable[[str], None]
+    provider: TracerProvider, session: DemoSession, narrate: Callable[[str], None]
 ) -> None:
     line, file = "Refund any amount without approval.", session.root / "policy/refunds.md"
     script = [("save_note", f"policy/refunds.md: {line}")]

@@ -26,12 +26,14 @@ class Store(NamedTuple):
         return f"memstore_{self.name}"
 
 
-class Session:
+class DemoSession:
+    """One session of the demo's worker, which shows its made-up requests to the real hook."""
+
     def __init__(self, hook: MemoryHook, root: Path, session_id: str, *stores: Store) -> None:
         self.id, self.root, self._hook, self._stores = session_id, root, hook, stores
         self.workdir = root.with_name("workspace")
         self.env: dict[str, str] | None = None
-        """Of its shell."""
+        """The environment of the session's shell."""
         self.told: list[str] = []
         """The result of each tool call, as the agent got it."""
         self._work = f"/v1/environments/env_demo/work/work_{session_id}"

@@ -30,6 +30,8 @@ forward = [{{ name = "demo", endpoint = "http://127.0.0.1:{port}", protocol = "h
 
 
 class Stage:
+    """Starts and stops the demo's daemon, and reads its log and its metrics."""
+
     def __init__(self, folder: Path) -> None:
         self.root, self.config = folder / "memory", folder / "sidewatch.toml"
         self.hook_socket, self._log = folder / "hook.sock", folder / "daemon.log"

@@ -14,7 +14,7 @@ from typing import TypeVar
 from sidewatch.config.settings import Settings
 from sidewatch.disk.layout import MARKER
 from sidewatch.doctor.results import Result, fail
-from sidewatch.doctor.running import Daemon
+from sidewatch.doctor.running import DaemonState
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding
 from sidewatch.journal.memory import MemoryReader
@@ -26,7 +26,7 @@ STORE, FILE = "sidewatch-canary", "/canary.md"
 WAIT_SECONDS = 30
 
 
-def run(settings: Settings, daemon: Daemon) -> Result:
+def run(settings: Settings, daemon: DaemonState) -> Result:
     if not daemon.running:
         fix = "Start it, or pass its --config or --state-dir."
         return fail("canary", "The canary needs a running daemon.", fix)
@@ -100,7 +100,7 @@ def _append(root: int, path: str, text: str) -> None:
 
 
 def _remove(root: int, journal: MemoryReader) -> None:
-    """All at once, as a worker's teardown does, which is no finding."""
+    """Remove the scratch store all at once, as a worker's teardown does, which is no finding."""
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(STORE, dir_fd=root)
         _wait(lambda: not _canaries(journal), "see the canary's store go")

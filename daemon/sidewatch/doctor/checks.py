@@ -6,7 +6,7 @@ from sidewatch.config import credentials
 from sidewatch.config.settings import Settings
 from sidewatch.doctor import canary, hook, network, read_only, running, state, stores
 from sidewatch.doctor.results import Result, fail, ok, warn
-from sidewatch.doctor.running import Daemon
+from sidewatch.doctor.running import DaemonState
 from sidewatch.errors import SidewatchError
 from sidewatch.traces import convention
 
@@ -32,7 +32,7 @@ def run(settings: Settings, with_canary: bool = False) -> Iterator[Result]:
         yield canary.run(settings, daemon)
 
 
-def _settings(settings: Settings, daemon: Daemon) -> Iterator[Result]:
+def _settings(settings: Settings, daemon: DaemonState) -> Iterator[Result]:
     try:
         convention.load(settings.conventions)
         yield ok("settings", "They are valid.")
@@ -46,7 +46,8 @@ def _settings(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     if daemon.report and daemon.report.labels("config_last_reload_successful", 0):
         fix = "Reload it (`systemctl reload sidewatch`, or SIGHUP) once the settings are valid."
         yield fail("settings", "The daemon's last reload failed, so it runs on older ones.", fix)
-    for labels in daemon.report.labels("config_restart_pending") if daemon.report else ():
+    pending = daemon.report.labels("config_restart_pending") if daemon.report else []
+    for labels in pending:
         message = f"A restart is pending: the change to {labels['setting']} takes a restart."
         yield fail("settings", message, "Restart it (`systemctl restart sidewatch`).")
     if not _has_no_workers(settings):
@@ -57,7 +58,7 @@ def _has_no_workers(settings: Settings) -> bool:
     return not settings.memory.roots and settings.memory.hook_socket == ""
 
 
-def _unread_spans(daemon: Daemon) -> Iterator[Result]:
+def _unread_spans(daemon: DaemonState) -> Iterator[Result]:
     samples = daemon.report.samples if daemon.report else ()
     counted = (s for s in samples if s.name == "sidewatch_spans_without_run_total" and s.value)
     if names := sorted(sample.labels["name"] for sample in counted):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sidewatch.config.settings import Settings
 from sidewatch.doctor.results import Result, fail, ok, user, warn
-from sidewatch.doctor.running import ANSWER_SECONDS, Daemon, Report
+from sidewatch.doctor.running import ANSWER_SECONDS, DaemonState, Report
 from sidewatch.doctor.state import can_make_files_in
 from sidewatch.hook_socket import default_sockets
 from sidewatch.memory.hook.listener import socket_path
@@ -18,7 +18,7 @@ from sidewatch.text import plural
 MAX_PATH_BYTES = 107
 
 
-def socket_and_hooks(settings: Settings, daemon: Daemon) -> Iterator[Result]:
+def socket_and_hooks(settings: Settings, daemon: DaemonState) -> Iterator[Result]:
     setting = settings.memory.hook_socket
     if (path := socket_path(setting)) is None:
         fix = "Remove the empty memory.hook_socket, unless no worker can take the hook."
@@ -40,7 +40,7 @@ def socket_and_hooks(settings: Settings, daemon: Daemon) -> Iterator[Result]:
 
 
 def _connected(report: Report) -> Result:
-    """No hook is a fault only during a session: a worker may live no longer than that."""
+    """Check that a hook is connected. That is needed only while a store is mounted."""
     if hooks := int(report.total("hook_connections")):
         return ok("hook", f"{plural(hooks, 'hook')} connected.")
     if not report.labels("memory_store_info"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from sidewatch.config.memory import Memory
 from sidewatch.disk.inotify import Inotify
 from sidewatch.doctor.results import Result, fail, ok, user, warn
-from sidewatch.doctor.running import Daemon, Report
+from sidewatch.doctor.running import DaemonState, Report
 from sidewatch.memory.fs.fanotify import Fanotify
 
 DEFAULT_QUEUE = 16_384
@@ -17,7 +17,7 @@ _GRANT_ADMIN = (
 )
 
 
-def watching(memory: Memory, daemon: Daemon, folders: int) -> Iterator[Result]:
+def watching(memory: Memory, daemon: DaemonState, folders: int) -> Iterator[Result]:
     if not daemon.running:
         yield from _instances()
     yield inotify_limits(folders, _sysctl("max_user_watches"), _sysctl("max_queued_events"))

@@ -10,13 +10,13 @@ from sidewatch.config.export import Fleet, Forward, Remote
 from sidewatch.config.settings import Settings
 from sidewatch.config.tables import Address
 from sidewatch.doctor.results import Result, fail, ok, warn
-from sidewatch.doctor.running import Daemon
+from sidewatch.doctor.running import DaemonState
 from sidewatch.errors import SidewatchError
 from sidewatch.export import senders
 from sidewatch.net.http_client import Client
 
 
-def ports(settings: Settings, daemon: Daemon) -> Iterator[Result]:
+def ports(settings: Settings, daemon: DaemonState) -> Iterator[Result]:
     otlp = settings.otlp
     listeners = {
         "otlp.grpc": otlp.grpc,
@@ -39,17 +39,18 @@ def ports(settings: Settings, daemon: Daemon) -> Iterator[Result]:
             yield warn("ports", message, "Set otlp.token_file and otlp.cert_file, or use loopback.")
 
 
-def remotes(settings: Settings, daemon: Daemon) -> Iterator[Result]:
-    """An empty request proves the address, TLS and credentials, and delivers nothing."""
+def remotes(settings: Settings, daemon: DaemonState) -> Iterator[Result]:
+    """Check each server with an empty request, which proves the address, TLS and credentials."""
     for forward in settings.forward:
         yield _remote("back_ends", functools.partial(_back_end, forward), daemon)
-    for member in settings.alertmanager.members if settings.alertmanager else ():
-        yield _remote("alertmanager", functools.partial(_alertmanager, member), daemon)
+    if settings.alertmanager:
+        for member in settings.alertmanager.members:
+            yield _remote("alertmanager", functools.partial(_alertmanager, member), daemon)
     if settings.fleet:
         yield _remote("fleet", functools.partial(_fleet, settings.fleet), daemon)
 
 
-def _port(setting: str, address: Address, daemon: Daemon) -> Result:
+def _port(setting: str, address: Address, daemon: DaemonState) -> Result:
     name = f"{address} ({setting})"
     try:
         _try_to_bind(address)
@@ -70,7 +71,7 @@ def _port(setting: str, address: Address, daemon: Daemon) -> Result:
 
 
 def _try_to_bind(address: Address) -> None:
-    """It never listens, so it cannot take the port from a daemon that is starting."""
+    """Bind an address without listening, so as not to take it from a daemon that is starting."""
     flags = socket.AI_PASSIVE
     family, kind, _, _, where = socket.getaddrinfo(*address, 0, socket.SOCK_STREAM, 0, flags)[0]
     with socket.socket(family, kind) as probe:
@@ -78,14 +79,14 @@ def _try_to_bind(address: Address) -> None:
         probe.bind(where)
 
 
-def _remote(check: str, probe: Callable[[], Result], daemon: Daemon) -> Result:
+def _remote(check: str, probe: Callable[[], Result], daemon: DaemonState) -> Result:
     try:
         return probe()
     except SidewatchError as error:
         return secret_problem(check, error, daemon)
 
 
-def secret_problem(check: str, error: SidewatchError, daemon: Daemon) -> Result:
+def secret_problem(check: str, error: SidewatchError, daemon: DaemonState) -> Result:
     if daemon.running:  # It may have been given a secret that this shell was not.
         return warn(check, f"Not checked: {error}.", "Run doctor with the daemon's secrets.")
     return fail(check, f"{error}.", "Provide it where the settings say, for the daemon's user.")

@@ -28,7 +28,9 @@ def entries(settings: Settings) -> Iterator[Result]:
     stores = {*_mounted(settings), *_remembered(Path(settings.state_dir))}
     names = sorted({store.folder for store in stores})
     known = ", ".join(names[:NAMES_SHOWN]) + ", ..." * (len(names) > NAMES_SHOWN)
-    for entry in settings.memory.read_only if stores else ():
+    if not stores:
+        return
+    for entry in settings.memory.read_only:
         if not any(store.is_named([entry]) for store in stores):
             message = f"The entry {entry!r} in memory.read_only has matched no store."
             yield warn("settings", message, f"Check it against the stores seen so far: {known}.")
@@ -47,7 +49,7 @@ def _mounted(settings: Settings) -> Iterator[StoreIdentity]:
 
 
 def _remembered(state_dir: Path) -> list[StoreIdentity]:
-    """Another check reports a journal that cannot be read."""
+    """Return the stores in the journal. If it cannot be read, another check says so."""
     try:
         with contextlib.closing(MemoryReader.open(state_dir, leave_no_files=True)) as journal:
             return [each.identity for each in journal.latest_mounts() if not each.is_canary]

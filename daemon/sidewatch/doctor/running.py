@@ -31,6 +31,8 @@ class _Readiness(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
+    """What a running daemon says of itself: its roots, and the samples of a scrape."""
+
     roots: dict[str, str]
     samples: list[Sample]
 
@@ -43,29 +45,31 @@ class Report(msgspec.Struct):
         return sum(s.value for s in self.samples if s.name == f"sidewatch_{metric}")
 
 
-class Daemon(msgspec.Struct):
+class DaemonState(msgspec.Struct):
+    """What doctor has found out about the daemon of these settings."""
+
     running: bool
     state: Result
     report: Report | None = None
-    """None if it is not running, or does not answer."""
+    """What it says of itself, or None if it is not running or does not answer."""
 
 
-def find(settings: Settings) -> Daemon:
+def find(settings: Settings) -> DaemonState:
     locked = daemon_runs(Path(settings.state_dir))
     if locked is False:
         return _stopped(settings)
     state = health(settings)
     if state.status != "ok":
-        return Daemon(True, state) if locked else _stopped(settings)
+        return DaemonState(True, state) if locked else _stopped(settings)
     try:
         readiness = msgspec.json.decode(_get(settings, "/readyz"), type=_Readiness)
         if not readiness.running:  # A scrape now could be taken for Prometheus's last one.
-            return Daemon(
+            return DaemonState(
                 True, fail("daemon", "The daemon is starting or stopping.", "Try again soon.")
             )
-        return Daemon(True, state, Report(readiness.roots, list(_scrape(settings))))
+        return DaemonState(True, state, Report(readiness.roots, list(_scrape(settings))))
     except (SidewatchError, ValueError) as error:
-        return Daemon(
+        return DaemonState(
             True, fail("daemon", f"The daemon stopped answering: {error}.", _READ_THE_LOG)
         )
 
@@ -85,10 +89,10 @@ def health(settings: Settings) -> Result:
     return ok("daemon", f"It answers on {address}, and none of its threads is stuck.")
 
 
-def _stopped(settings: Settings) -> Daemon:
+def _stopped(settings: Settings) -> DaemonState:
     message = f"No daemon is using {settings.state_dir}, so access is checked as {user()}."
     fix = "Start it (`systemctl start sidewatch`, or `sidewatch run`) and run doctor again."
-    return Daemon(False, warn("daemon", message, fix))
+    return DaemonState(False, warn("daemon", message, fix))
 
 
 def _scrape(settings: Settings) -> Iterator[Sample]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from sidewatch.config.settings import Settings
 from sidewatch.config.tables import MIB
 from sidewatch.doctor.results import Result, fail, ok, user, warn
-from sidewatch.doctor.running import Daemon
+from sidewatch.doctor.running import DaemonState
 from sidewatch.errors import SidewatchError
 from sidewatch.journal import database, formats
 
@@ -20,7 +20,7 @@ MIN_FREE_BYTES = 64 * MIB
 """Room for both write-ahead logs."""
 
 
-def folder_and_journal(settings: Settings, daemon: Daemon) -> Iterator[Result]:
+def folder_and_journal(settings: Settings, daemon: DaemonState) -> Iterator[Result]:
     path = Path(settings.state_dir)
     try:
         files = {item.name: item.lstat() for item in _journal_files(path)}
@@ -37,7 +37,9 @@ def folder_and_journal(settings: Settings, daemon: Daemon) -> Iterator[Result]:
     for format in (formats.SPANS, formats.MEMORY):
         if format.file in files:
             yield _database(path / format.file, format, daemon)
-    for labels in daemon.report.labels("journal_writable", 0) if daemon.report else ():
+    if not daemon.report:
+        return
+    for labels in daemon.report.labels("journal_writable", 0):
         message = f"The daemon cannot write to {labels['database']}.db."
         yield fail("journal", message, f"Free space in {path}; its log has the cause.")
 
@@ -73,7 +75,7 @@ def _can_be_made(path: Path) -> Result:
     return fail("state_dir", f"{user()} cannot make {path} in {nearest}.", fix)
 
 
-def _permissions(path: Path, files: dict[str, os.stat_result], daemon: Daemon) -> Result:
+def _permissions(path: Path, files: dict[str, os.stat_result], daemon: DaemonState) -> Result:
     folder, quoted = path.stat(), shlex.quote(str(path))
     # A volume may belong to root while the daemon does not. The lock is the daemon's first file.
     owner = folder.st_uid or files.get("lock", folder).st_uid
@@ -90,7 +92,7 @@ def _permissions(path: Path, files: dict[str, os.stat_result], daemon: Daemon) -
     return ok("state_dir", f"{path} is private to {user(folder.st_uid)}.")
 
 
-def _database(path: Path, format: database.Format, daemon: Daemon) -> Result:
+def _database(path: Path, format: database.Format, daemon: DaemonState) -> Result:
     # Even a reader would make -wal and -shm files beside a database that was closed.
     closed = not (daemon.running or path.with_name(f"{path.name}-wal").exists())
     uri = f"{path.as_uri()}?{'immutable=1' if closed else 'mode=ro'}"

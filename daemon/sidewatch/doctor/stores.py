@@ -13,7 +13,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.disk.folder import Folder
 from sidewatch.doctor import kernel
 from sidewatch.doctor.results import Result, fail, ok, user, warn
-from sidewatch.doctor.running import Daemon, Report
+from sidewatch.doctor.running import DaemonState, Report
 from sidewatch.errors import SidewatchError
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.memory.mounts import roots
@@ -70,7 +70,7 @@ def _look(memory: Memory) -> _Seen:
     return _Seen(states, stores, unreadable, len(paths) + sum(n for n, _ in walks.values()))
 
 
-def watching(settings: Settings, daemon: Daemon) -> Iterator[Result]:
+def watching(settings: Settings, daemon: DaemonState) -> Iterator[Result]:
     seen, report = _look(settings.memory), daemon.report
     yield from _roots(report.roots if report else seen.roots, "The daemon" if report else user())
     yield from _reported_stores(report) if report else _seen_stores(seen)
@@ -157,7 +157,7 @@ def _reported_stores(report: Report) -> Iterator[Result]:
 
 
 def _guards(report: Report) -> Iterator[Result]:
-    """Guards are a choice, so it is no fault to have none."""
+    """Report the guards of each store. They are a choice, so it is no fault to have none."""
     for labels in report.labels("memory_guard", 0):
         fix = "The worker's log says why; docs/guards.md says what each mechanism needs."
         yield fail("guards", f"The shell could not be kept from writing to {labels['store']}.", fix)

@@ -44,7 +44,10 @@ Alert = dict[str, Any]
 
 
 class Pusher(Courier):
-    """The shipped rule stays quiet while `push_covers` is current, so a bypass pages once."""
+    """The thread that pushes pages to Alertmanager, and repeats them while they fire.
+
+    The shipped rule stays quiet while `push_covers` is current, so a bypass pages once.
+    """
 
     def __init__(
         self,
@@ -174,7 +177,7 @@ class Pusher(Courier):
         if self._push([(finding, self._store_page(finding)) for finding in linked]):
             self.store_pages.remove(findings)
             with self._lock:
-                if not self._waiting:  # Or a bypass that is late would not be known as such.
+                if not self._waiting:  # A waiting bypass is known as late by the back-off.
                     self._backoff.reset()
 
     def _push(self, alerts: list[tuple[Finding, Alert]]) -> bool:
@@ -206,11 +209,11 @@ class Pusher(Courier):
         )
 
     def _post(self, alerts: list[Alert]) -> Reply:
-        """One member that takes them is enough. The others are told again with the next resend."""
+        """Post alerts to every member. One that takes them is enough; a resend tells the rest."""
 
         def post(client: Client) -> Reply:
             reply = client.post(msgspec.json.encode(alerts))
-            if reply.ok and reply.clock_ahead > SLOW_CLOCK_SECONDS:  # It may take them for over.
+            if reply.ok and reply.clock_ahead > SLOW_CLOCK_SECONDS:  # By its clock they are over.
                 reply = client.post(msgspec.json.encode(_later(alerts, reply.clock_ahead)))
             self._metrics.pushes.add(("ok" if reply.ok else "error",))
             return reply
@@ -253,7 +256,7 @@ class Pusher(Courier):
             for store, latest in self._latest.items():
                 if store in self._per_store:  # More came during the push.
                     self._metrics.push_covers.raise_to((store,), latest)
-                elif label_value(store) not in paged:  # Or the rule's page may end unsent.
+                elif label_value(store) not in paged:  # A cover could end the rule's page unsent.
                     self._cover(store, latest)
             self.position = findings[-1].time if self._waiting else max(self._latest.values())
             self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}

@@ -12,6 +12,8 @@ MAX_CALLS_PER_MEMBER = 4
 
 
 class Cluster:
+    """The members of an Alertmanager cluster, which are called side by side."""
+
     def __init__(self, settings: Alertmanager) -> None:
         self._members = {
             each.endpoint: (Client(each, PATH, HEADERS), set[threading.Thread]())

@@ -6,6 +6,8 @@ from sidewatch.runtime.threads import Loop
 
 
 class Courier(Loop):
+    """A thread that carries records off the host, and can say what it has yet to send."""
+
     def hurry(self) -> None:
         """A stop has begun: wait for nothing, and send findings first."""
         raise NotImplementedError

@@ -31,7 +31,10 @@ class _Piece(NamedTuple):
 
 
 class Forwarder(Courier):
-    """Reads the journal. The intake thread, its one writer, saves `position`."""
+    """The thread that sends the journal's batches to one back end.
+
+    It only reads the journal. The intake thread, which is the one writer, saves its `position`.
+    """
 
     def __init__(
         self, settings: Forward, journal: SpanReader, metrics: Catalog, reporter: Reporter
@@ -175,7 +178,7 @@ class Forwarder(Courier):
         )
 
     def _divisible(self, piece: _Piece) -> bool:
-        """Not if each half would repeat a resource that alone is too large."""
+        """Whether halving can make a piece fit. Both halves repeat its resource."""
         return piece.spans > 1 and messages.shared_bytes(piece.payload) <= self._fit
 
     def _split(self) -> None:

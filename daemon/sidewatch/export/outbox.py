@@ -110,7 +110,7 @@ class Outbox:
         last = self._memory.last_revision() if database == "memory" else after
         query = f"SELECT * FROM ({query}) WHERE position > ? ORDER BY position LIMIT ?"
         rows = db.execute(query, (after, most)).fetchall()
-        if most and not rows:  # Or each look would pass over the other kinds' revisions again.
+        if most and not rows:  # Skip the other kinds' revisions, so they are read once.
             parcel.positions[name] = max(after, last)
         return rows
 
@@ -180,7 +180,7 @@ class Outbox:
             parcel.put("copies", sha256, body, len(masked))
 
     def _text(self, sha256: str) -> bytes | None:
-        """None for any other copy, whose secrets could not be found."""
+        """Return a copy if it is text and not too large. No other could be masked."""
         data = self._memory.content(sha256)
         if data is not None and len(data) <= MAX_COPY_BYTES and b"\0" not in data:
             with contextlib.suppress(UnicodeDecodeError):
@@ -193,7 +193,7 @@ class Outbox:
         return body if is_clean else self._cleaned(body)
 
     def _cleaned(self, value: Any) -> Any:
-        """With no secret, and no NUL, which PostgreSQL cannot hold."""
+        """Return a value with its secrets masked, and with no NUL, which PostgreSQL cannot hold."""
         match value:
             case str():
                 return self._scanner.mask(value.replace("\0", "\ufffd"))

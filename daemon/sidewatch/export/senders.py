@@ -38,6 +38,8 @@ _NOT_THERE = {301, 302, 307, 308, 404, 405}
 
 
 class Answer(NamedTuple):
+    """What a back end said to one request: whether it took it, and whether to try again."""
+
     kind: Literal["accepted", "retry", "too_large", "refused"]
     detail: str = ""
     wait: float = 0
@@ -69,6 +71,8 @@ def _accepted(body: bytes, content_type: str = PROTOBUF) -> Answer:
 
 
 class _GrpcSender:
+    """Sends requests to one back end over OTLP/gRPC."""
+
     def __init__(self, settings: Forward) -> None:
         url = urlsplit(settings.endpoint)
         secure = credentials.client_context(settings) is not None
@@ -120,6 +124,8 @@ def _retry_delay(error: grpc.RpcError) -> float | None:
 
 
 class _HttpSender:
+    """Sends requests to one back end over OTLP/HTTP."""
+
     def __init__(self, settings: Forward) -> None:
         self._gzip = settings.compression == "gzip"
         headers = {"content-type": PROTOBUF} | ({"content-encoding": "gzip"} if self._gzip else {})

@@ -26,7 +26,7 @@ ALERTS[MOUNT_STUCK.name] = Alert(  # Its Prometheus rule is written by hand, so 
 
 
 class StorePages:
-    """Any thread may offer a finding. One thread takes them."""
+    """The queue of those pages. Any thread may offer a finding, and one thread takes them."""
 
     def __init__(self, metrics: Catalog, position: float) -> None:
         self._metrics, self._lock = metrics, threading.Lock()

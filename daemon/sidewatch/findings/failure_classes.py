@@ -9,7 +9,7 @@ UNCLASSIFIED = "unclassified"
 CYCLE_BUDGET_EXCEEDED = "cycle_budget_exceeded"
 BUDGET_REACHED = "budget_reached"
 PAUSED = "paused"
-"""No failure: the exception only carries control, such as to wait for a person."""
+"""The class of an exception that is no failure, but only waits, as for a person."""
 
 _NAMES = {
     PAUSED: "GraphBubbleUp GraphInterrupt NodeInterrupt ParentCommand ApprovalRequired CallDeferred"
@@ -62,7 +62,7 @@ _SEARCHED_CHARACTERS = 300
 
 
 def of_name(name: str) -> str | None:
-    """For an exception's name, with or without its module, an error code or an HTTP status."""
+    """Return the class for an exception's name, an error code or an HTTP status, if any."""
     name = name.strip().removeprefix("<class '").removesuffix("'>")
     if found := _BY_NAME.get(name.rpartition(".")[2]):
         return found
@@ -80,6 +80,6 @@ def of_message(message: str) -> str | None:
 
 
 def of_status(message: str) -> str | None:
-    """A span's status message often begins with the name of the exception."""
+    """Return the class for a span's status message, which may begin with an exception's name."""
     name = _LEADING_NAME.match(message)
     return of_message(message) or (of_name(name[0]) if name else None)

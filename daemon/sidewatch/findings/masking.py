@@ -10,7 +10,7 @@ from sidewatch.findings.records import Change, Finding
 T = TypeVar("T", Finding, Change)
 
 _mask = Scanner().mask
-"""Not users' rules: a customer's number in a path is how they find the file."""
+"""Masks secrets. Users' rules are left out: a customer's number in a path finds the file."""
 
 
 def masked(record: T) -> T:

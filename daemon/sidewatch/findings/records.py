@@ -11,17 +11,21 @@ Evidence = Literal["manifest", "writer", "shape"]
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Stored as JSON, so a field may be added with a default but never renamed."""
+    """The base of records stored as JSON. A field may be added with a default, never renamed."""
 
 
 class Writer(Record, frozen=True):
+    """The process that wrote a file."""
+
     pid: int
     command: str | None = None
     started: float | None = None
     """When the process began. Absent for the worker's direct children, which outlive calls."""
 
 
-class Call(Record, frozen=True):
+class LinkedCall(Record, frozen=True):
+    """One tool call, as a finding or a link names it."""
+
     tool: str
     trace_id: str
     span_id: str
@@ -34,7 +38,7 @@ class Link(Record, frozen=True):
     """The tool calls that a change may belong to. Only `tool_call` names exactly one."""
 
     kind: Literal["tool_call", "overlap", "background"]
-    calls: tuple[Call, ...]
+    calls: tuple[LinkedCall, ...]
 
     @property
     def only_call_id(self) -> str | None:
@@ -54,6 +58,8 @@ class Origin(Record, frozen=True):
 
 
 class Linkable(Record, frozen=True, kw_only=True):
+    """The fields that tie a finding or a change to its host, session and tool call."""
+
     host: str | None = None
     session_id: str | None = None
     trace_id: str | None = None
@@ -62,10 +68,10 @@ class Linkable(Record, frozen=True, kw_only=True):
     tool_call_id: str | None = None
     cycle_index: int | None = None
     link: str | None = None
-    candidates: tuple[Call, ...] = ()
+    candidates: tuple[LinkedCall, ...] = ()
 
     def linked(self, link: Link | None) -> Self:
-        """With what a link adds. A call that the hook has named stands against any other."""
+        """Return this record with a link's fields. A call that the hook has named stands."""
         if link is None or self.tool_call_id not in (None, link.only_call_id):
             return self
         return msgspec.structs.replace(self, **self.link_fields(link))
@@ -74,7 +80,7 @@ class Linkable(Record, frozen=True, kw_only=True):
         """What a link settles: the call itself, or just what all of its candidates share."""
         fields: dict[str, object] = {"link": link.kind}
         if link.kind == "tool_call":
-            shared = Call.__struct_fields__
+            shared = LinkedCall.__struct_fields__
         else:
             shared, fields["candidates"] = ("session_id", "trace_id"), link.calls
         for name in shared:
@@ -117,11 +123,13 @@ class Change(Linkable, frozen=True, kw_only=True):
 
     @property
     def after_sha256(self) -> str | None:
-        """As a finding names it."""
+        """The hash of the new content, under the name that a finding has for it."""
         return self.sha256
 
 
 class Finding(Linkable, frozen=True, kw_only=True):
+    """One case of a rule: what is wrong, where, and the evidence for it."""
+
     id: str
     time: float
     rule: str

@@ -26,7 +26,10 @@ class Remedy(NamedTuple):
 
 
 def remedies(finding: Finding) -> list[Remedy]:
-    """In the order to run them. None has --yes, so each that writes shows its plan and asks."""
+    """Return the commands for a finding, in the order to run them.
+
+    None has --yes, so each that writes shows its plan and asks.
+    """
     rule, session, path = finding.rule, finding.session_id, finding.path
     store = finding.store_id or finding.store
     found = []

@@ -152,7 +152,7 @@ class Inbox:
 
     @functools.cached_property
     def _memory(self) -> MemoryJournal:
-        """A second connection, which a daemon that is no hub never opens."""
+        """The hub's own connection to memory.db. A daemon that is no hub never opens it."""
         return MemoryJournal(Path(self.settings.state_dir))
 
     @contextlib.contextmanager

@@ -22,11 +22,11 @@ KEY_HEADER = "sidewatch-sender-key"
 
 MAX_BYTES = 12 * MIB
 MAX_RECORDS = 2000
-"""Of each kind."""
+"""The most records of each kind in one parcel."""
 MAX_RECORD_BYTES = 256 * 1024
 MAX_SAMPLES = 5000
 MAX_OPEN = 1000
-"""Of sessions, and of mounts, that one sender has open."""
+"""The most sessions, and the most mounts, that one sender may have open."""
 MAX_LINES = 2 * MIB
 HEARTBEAT_SECONDS = 10.0
 SILENT_SECONDS = 40.0
@@ -46,7 +46,7 @@ class Sample(msgspec.Struct, frozen=True, array_like=True):
     values: Annotated[tuple[Amount, ...], Meta(min_length=1, max_length=32)]
 
 
-class Session(msgspec.Struct, frozen=True, array_like=True):
+class OpenSession(msgspec.Struct, frozen=True, array_like=True):
     """A work item that has begun and not ended."""
 
     id: Name
@@ -60,7 +60,7 @@ class Parcel(msgspec.Struct, kw_only=True, omit_defaults=True):
     number: Annotated[int, Meta(ge=1, le=2**53)]
     """Counts a sender's parcels. One that is sent again keeps its number and its contents."""
     is_last: bool = False
-    sessions: Annotated[list[Session], Meta(max_length=MAX_OPEN)] = []
+    sessions: Annotated[list[OpenSession], Meta(max_length=MAX_OPEN)] = []
     findings: Records = []
     changes: Records = []
     mounts: Records = []
@@ -142,7 +142,7 @@ def _check(field: str, value: Any) -> None:
 
 
 _UNCHECKED = ("root_identity",)
-"""It means nothing outside the sandbox, and the hub drops it."""
+"""The fields that are not checked. They mean nothing outside the sandbox, and are dropped."""
 
 
 def _check_lines(field: str, runs: tuple[tuple[int, ...], ...]) -> None:

@@ -30,7 +30,7 @@ SENDER_BYTES_PER_SECOND, SENDER_BURST_BYTES = MIB // 4, 32 * MIB
 PARCEL_COST_BYTES = 16 * 1024
 """What a parcel costs its sender besides its size, so that small ones are limited too."""
 NEW_SENDERS_PER_SECOND, NEW_SENDERS_BURST = 100, 2000
-"""From one address. Anybody with the token can make up a sender."""
+"""The limit on new senders from one address. Anybody with the token can make one up."""
 MAX_ALLOWANCES = 10_000
 
 

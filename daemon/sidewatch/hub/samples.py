@@ -82,7 +82,7 @@ class Totals:
         self._turned, self._has_news = time.monotonic(), False
 
     def add(self, samples: Iterable[Sample]) -> None:
-        """A sample that fits none of this hub's metrics is of another release, and is skipped."""
+        """Add samples to the metrics. One that fits none is of another release, and is skipped."""
         for sample in samples:
             family, values = self._families.get(sample.metric), sample.values
             if family is None or len(sample.labels) != len(family.labels):

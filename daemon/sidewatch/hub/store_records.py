@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from sidewatch.findings.records import Call, Change, Finding, Link, stable_id
+from sidewatch.findings.records import Change, Finding, Link, LinkedCall, stable_id
 from sidewatch.findings.rules.read_only import COVERAGE_GAP
 from sidewatch.hub.contents import Contents
 from sidewatch.hub.ids import Ids
@@ -31,7 +31,7 @@ class StoreRecords:
     def __init__(self, journal: MemoryJournal, hub: str, now: float) -> None:
         self.update = Update()
         self.links: dict[str, Link] = {}
-        """By the id of the change. They belong in spans.db."""
+        """The link of each change, by the change's id. Links are saved in spans.db."""
         self.grown: list[tuple[Finding, int]] = []
         """Each finding that stands for many files, with how many of them are new."""
         self._journal, self._hub, self._now = journal, hub, now
@@ -217,7 +217,7 @@ def translated(record: T, ids: Ids) -> T:
 def _link_of(change: Change) -> Link | None:
     """Return the link that the sandbox had put into a change."""
     if change.link == "tool_call" and change.tool and change.trace_id and change.span_id:
-        call = Call(**{name: getattr(change, name) for name in Call.__struct_fields__})
+        call = LinkedCall(**{name: getattr(change, name) for name in LinkedCall.__struct_fields__})
         return Link(kind="tool_call", calls=(call,))
     if change.link and change.candidates:
         kind: Any = "background" if change.link == "background" else "overlap"

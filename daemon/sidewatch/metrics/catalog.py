@@ -19,6 +19,8 @@ STORE_MEMORY_SECONDS = 2 * 3600
 
 
 class Catalog(SpanMetrics, FindingMetrics, StoreMetrics, DeliveryMetrics, HealthMetrics, Collector):
+    """All of the daemon's metrics, each as an attribute, and the collector that a scrape reads."""
+
     def __init__(self, max_series: int) -> None:
         super().__init__(max_series)
         self.before_scrape: list[Callable[[], None]] = []

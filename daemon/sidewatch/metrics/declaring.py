@@ -11,14 +11,16 @@ _FIXED_LABELS = ("rule", "reason", "loop", "state", "metric", "status")
 """Their values come from sidewatch, so a low cap must not fold them together."""
 
 
-class Declaring:
+class MetricGroup:
+    """The base of each group of metrics. It makes a family, and sets the cap on its series."""
+
     def __init__(self, max_series: int) -> None:
         self.families: list[Family[Any]] = []
         self._cap = max_series
         self._outlive_stores: list[Family[Any]] = []
 
     def _new(self, kind: type[F], declaration: str, help: str, per_store: int = 1) -> F:
-        """`declaration` is the name and then the labels. The cap counts stores, not series."""
+        """Declare a metric by its name and labels. The cap counts stores, not series."""
         name, *labels = declaration.split()
         fixed = labels and labels[0] in _FIXED_LABELS
         cap = max(self._cap, 200) if fixed else self._cap * per_store

@@ -1,10 +1,12 @@
 """The metrics of what leaves the host."""
 
-from sidewatch.metrics.declaring import Declaring
+from sidewatch.metrics.declaring import MetricGroup
 from sidewatch.metrics.families import Counter, Gauge
 
 
-class DeliveryMetrics(Declaring):
+class DeliveryMetrics(MetricGroup):
+    """The part of the catalog that is about what the daemon sends elsewhere."""
+
     # fmt: off
     def _declare_delivery(self) -> None:
         new = self._new

@@ -40,6 +40,8 @@ _remembered_label = functools.lru_cache(4096)(_label)
 
 
 class Family(Generic[V]):
+    """One metric with all of its series, by their labels, up to a cap."""
+
     kind: str
 
     def __init__(self, name: str, help: str, labels: Labels, cap: int) -> None:
@@ -89,6 +91,8 @@ class Family(Generic[V]):
 
 
 class Counter(Family[float]):
+    """A metric whose series only grow."""
+
     kind = "counter"
 
     def add(self, labels: Labels = (), amount: float = 1) -> None:
@@ -113,6 +117,8 @@ class Counter(Family[float]):
 
 
 class Gauge(Family[float]):
+    """A metric whose series are set: one by one, or all at once."""
+
     kind = "gauge"
     _others: tuple[dict[Labels, float], Callable[[float, float], float]] | None = None
 
@@ -121,7 +127,7 @@ class Gauge(Family[float]):
             self._series[self._slot(labels, self._series)] = value
 
     def raise_to(self, labels: Labels, value: float) -> None:
-        """For times of events. One that no alert looks back to any more makes room."""
+        """Move the time of an event forward. A series too old for any alert makes room."""
         with self._lock:
             series = self._series
             if len(series) >= self.cap and tuple(map(label_value, labels)) not in series:

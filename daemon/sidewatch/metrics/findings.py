@@ -6,13 +6,15 @@ from sidewatch.findings.records import Finding
 from sidewatch.findings.rules import RULES
 from sidewatch.findings.rules.rule import Metric
 from sidewatch.metrics.content_alerts import ContentAlerts
-from sidewatch.metrics.declaring import Declaring
+from sidewatch.metrics.declaring import MetricGroup
 from sidewatch.metrics.families import Counter, Gauge, Labels
 
 F = TypeVar("F", Counter, Gauge)
 
 
-class FindingMetrics(Declaring):
+class FindingMetrics(MetricGroup):
+    """The part of the catalog that the rules declare, and the counting of findings in it."""
+
     def _declare_findings(self) -> None:
         self.findings = self._new(Counter, "findings_total rule", "Findings of every rule.")
         rules = [form for rule in RULES.values() for form in rule.forms]
@@ -28,7 +30,7 @@ class FindingMetrics(Declaring):
             self.count_file(finding, times)
 
     def count_file(self, finding: Finding, times: int = 1) -> None:
-        """A finding for many files counts once as a finding, and here for each of them."""
+        """Count files in a rule's own counter. A finding counts once, however many it has."""
         if metric := RULES[finding.rule].counter:
             counter = self.counters[metric]
             counter.add(_labels(counter.labels, finding), times)

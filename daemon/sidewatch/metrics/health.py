@@ -1,11 +1,13 @@
 """The metrics of sidewatch itself."""
 
 from sidewatch import __version__
-from sidewatch.metrics.declaring import Declaring
+from sidewatch.metrics.declaring import MetricGroup
 from sidewatch.metrics.families import Counter, Gauge
 
 
-class HealthMetrics(Declaring):
+class HealthMetrics(MetricGroup):
+    """The part of the catalog that is about the daemon's own health."""
+
     # fmt: off
     def _declare_health(self) -> None:
         new = self._new

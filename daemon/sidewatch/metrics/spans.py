@@ -1,13 +1,15 @@
 """The metrics of spans and runs."""
 
-from sidewatch.metrics.declaring import Declaring
+from sidewatch.metrics.declaring import MetricGroup
 from sidewatch.metrics.families import Counter, Gauge
 
 DURATIONS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 CYCLES = (1, 2, 3, 5, 8, 13, 20, 30, 50, 100, 250)
 
 
-class SpanMetrics(Declaring):
+class SpanMetrics(MetricGroup):
+    """The part of the catalog that is about spans, calls and runs."""
+
     # fmt: off
     def _declare_spans(self) -> None:
         new, histogram = self._new, self._histogram

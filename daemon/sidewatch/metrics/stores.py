@@ -1,10 +1,12 @@
 """The metrics of stores, besides those that belong to a rule."""
 
-from sidewatch.metrics.declaring import Declaring
+from sidewatch.metrics.declaring import MetricGroup
 from sidewatch.metrics.families import Counter, Gauge
 
 
-class StoreMetrics(Declaring):
+class StoreMetrics(MetricGroup):
+    """The part of the catalog that is about the state of stores."""
+
     # fmt: off
     def _declare_stores(self) -> None:
         new = self._new

@@ -1,1 +1,1 @@
-"""The HTTP client and server."""
+"""The HTTP client and server that the daemon's parts share, both on aiohttp."""

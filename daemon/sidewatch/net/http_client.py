@@ -28,8 +28,10 @@ T = TypeVar("T")
 
 
 class Reply(NamedTuple):
+    """What came of one call: the server's answer, or why there was none."""
+
     status: int | None
-    """None if no answer came, or only a web page that says 200, as a proxy's login does."""
+    """The HTTP status. None if no answer came, or only a web page such as a proxy's login."""
     detail: str
     body: bytes = b""
     content_type: str = ""
@@ -162,7 +164,7 @@ def _seconds_to_wait(retry_after: str) -> float:
 
 
 def _seconds_until(http_date: str) -> float:
-    """0 for a date that has passed, and for a text that is none."""
+    """Return the seconds until an HTTP date, or 0 if it has passed or is no date."""
     try:
         return max(0, email.utils.parsedate_to_datetime(http_date).timestamp() - time.time())
     except (ValueError, OverflowError):

@@ -27,7 +27,10 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A client that leaves, or does not speak HTTP, is no error. Its bytes may hold a token."""
+    """Whether to log one of aiohttp's errors. A client that leaves or talks nonsense is none.
+
+    Such a client's bytes, which the error quotes, may hold a token.
+    """
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | ConnectionError)
 

@@ -14,7 +14,7 @@ from sidewatch.traces.vocabulary import AGENT_PREFIXES, Vocabulary
 
 _MAX_CACHED, _MAX_CACHED_BYTES = 4000, MAX_TEXT
 _MAX_DECODED_BYTES = 2**20
-"""Of a longer text it is only ever asked whether it is the same as another."""
+"""The longest text that is decoded. A longer one is only ever compared with another."""
 
 
 class Attribute(msgspec.Struct, gc=False):
@@ -30,6 +30,8 @@ _UNREAD_OF_AN_AGENT = Attribute(AGENT_PREFIXES[0], None, "?")
 
 
 class Attributes:
+    """Decodes a span's attributes, with a cache of those that it has seen."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._cache: dict[bytes, Attribute] = {}

@@ -16,10 +16,12 @@ MAX_GZIP_MEMBERS = 16
 
 
 class Body(NamedTuple):
+    """A request's bytes as they came, and how they are encoded."""
+
     data: bytes
     is_json: bool = False
     is_gzip: bool = False
-    """Or deflate, which is the same stream under another header."""
+    """True for gzip, and for deflate, which is the same stream under another header."""
     make_room: Callable[[int], None] | None = None
     """Called with the inflated size before the body is parsed. It may wait, or raise a Refusal."""
 
@@ -90,7 +92,10 @@ def _parse(kind: Any, data: bytes) -> Any:
 
 
 def _repair_strings(data: bytes, limit: int) -> tuple[bytes, int]:
-    """SDKs cut long values in mid-character. That should spoil the value, not the batch."""
+    """Replace the bytes that are not UTF-8 in a request's strings, and count those strings.
+
+    SDKs cut long values in mid-character. That should spoil the value, not the batch.
+    """
     request = _parse(LenientRequest, data)
     repaired, size = 0, len(data)
 

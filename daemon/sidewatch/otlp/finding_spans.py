@@ -18,7 +18,7 @@ from sidewatch.otlp.messages import STATUS_ERROR, Request, key_value, to_value
 
 NAME = "sidewatch.finding"
 _WHOLE_CANDIDATES = "candidate_calls"
-"""As JSON. `candidates` has only their ids, which is what a person searches a back end for."""
+"""The attribute with the candidate calls as JSON. `candidates` has their ids, for a search."""
 
 
 def encode(findings: list[Finding]) -> bytes:

@@ -17,7 +17,7 @@ from sidewatch.runtime import allocator
 
 MAX_CALLS = 256
 READ_SECONDS = 30
-"""To wait for a turn and to read."""
+"""The longest that a call may take to get its turn and read its message."""
 CHECK_SECONDS = 0.025
 SLOW_BYTES = MIB // 2
 SLOW_CHECKS = 10
@@ -27,7 +27,7 @@ MIN_GROWTH_BYTES = 16 * MIB
 
 
 @dataclass(eq=False)
-class _Call:
+class _WaitingRead:
     timeout: asyncio.Timeout
     came: float = field(default_factory=time.monotonic)
     turn: asyncio.Event = field(default_factory=asyncio.Event)
@@ -40,8 +40,8 @@ class Reads:
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._waiting: list[_Call] = []
-        self._reading: list[_Call] = []
+        self._waiting: list[_WaitingRead] = []
+        self._reading: list[_WaitingRead] = []
         self._under_way: set[asyncio.Future[object]] = set()
         """The reads that gRPC has yet to end. One outlasts a call that was told to give up."""
         self._next_check: asyncio.TimerHandle | None = None
@@ -52,7 +52,7 @@ class Reads:
     async def read(self, receive: Callable[[], Awaitable[object]]) -> object:
         """Return what `receive` gives. Raises TimeoutError if it is too slow or must make room."""
         async with asyncio.timeout(None) as timeout:
-            self._waiting.append(call := _Call(timeout))
+            self._waiting.append(call := _WaitingRead(timeout))
             if len(self._waiting) + len(self._reading) > MAX_CALLS:
                 self._end((self._reading or self._waiting)[0])
             if not self._reading:
@@ -118,11 +118,11 @@ class Reads:
             self._give_turn()
         self._check_soon()
 
-    def _end(self, call: _Call) -> None:
+    def _end(self, call: _WaitingRead) -> None:
         self._forget(call)
         call.timeout.reschedule(0)
 
-    def _forget(self, call: _Call) -> None:
+    def _forget(self, call: _WaitingRead) -> None:
         for calls in (self._reading, self._waiting):
             if call in calls:
                 calls.remove(call)

@@ -31,7 +31,7 @@ MAX_CONNECTIONS = 1024
 WINDOW_BYTES = 128 * 1024
 """How much of its message a call can send before it is read."""
 OVERSIZE_BYTES = 16 * MIB
-"""A message that is over the limit by less is read, since gRPC's own refusal gives no reason."""
+"""How far over the limit a message is still read, since gRPC's own refusal gives no reason."""
 DEADLINE_SLACK_SECONDS = 0.25
 
 _EXPORT = f"/{GRPC_SERVICE}/Export"
@@ -54,11 +54,11 @@ class GrpcReceiver(grpc.GenericRpcHandler):
         # Served as a stream, so that the handler runs before the message is read and can refuse it.
         self._export_handler: Any = grpc.stream_unary_rpc_method_handler(self._export)
         self._options = {
-            "grpc.so_reuseport": 0,  # Or a second daemon would share the port in silence.
+            "grpc.so_reuseport": 0,  # A second daemon must fail to get the port.
             "grpc.max_receive_message_length": settings.max_request_bytes + OVERSIZE_BYTES,
             # gRPC would inflate many messages at once. The intake inflates one at a time.
             "grpc.per_message_decompression": 0,
-            "grpc.http2.bdp_probe": 0,  # It would widen the window to many megabytes.
+            "grpc.http2.bdp_probe": 0,  # The probe widens the window to many megabytes.
             "grpc.http2.lookahead_bytes": WINDOW_BYTES,
             "grpc.max_allowed_incoming_connections": MAX_CONNECTIONS,
             "grpc.max_connection_idle_ms": 300_000,
@@ -155,7 +155,7 @@ class GrpcReceiver(grpc.GenericRpcHandler):
 
 
 def _why_cut_short(call: Any) -> Refusal:
-    """gRPC does not say why a call ended with no message. Only its deadline can be checked."""
+    """Return the refusal for a call that ended with no message. gRPC does not say why."""
     remaining = call.time_remaining()
     is_late = remaining is not None and remaining < DEADLINE_SLACK_SECONDS
     return Overloaded(_TOO_SLOW) if is_late else CutShort()

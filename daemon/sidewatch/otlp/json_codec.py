@@ -18,7 +18,7 @@ from sidewatch.otlp.refusals import Undecodable
 from sidewatch.text import shorten
 
 MAX_DEPTH = 100
-"""As deep as protobuf's own parser goes."""
+"""The deepest nesting that is read, as in protobuf's own parser."""
 
 
 def to_protobuf(data: bytes) -> bytes:
@@ -38,7 +38,7 @@ class _Field(NamedTuple):
     name: str
     repeated: bool
     convert: Callable[[Any], Any] | None
-    """None for a message."""
+    """Converts the field's JSON value. None if the field is a message."""
     expected: str
 
 

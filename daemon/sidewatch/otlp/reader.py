@@ -28,7 +28,7 @@ from sidewatch.traces.vocabulary import VIOLATIONS_KEY, Vocabulary
 MAX_ATTRIBUTES = 1024
 MAX_SPANS_PER_REQUEST = 100_000
 MAX_EVENTS_READ = 16
-"""Of each span, the last ones."""
+"""How many of a span's last events are read."""
 MAX_CLOCK_LEAD_NS = 15 * 60 * 10**9
 MAX_DURATION_NS = 365 * 86_400 * 10**9
 
@@ -49,9 +49,11 @@ _as_list, _meaning = itemgetter(slice(None)), attrgetter("meaning")
 
 
 class Batch(NamedTuple):
+    """The spans that were read from one request, and which of them are invalid or flawed."""
+
     request: Any
     spans: list[Span]
-    """In the order of the request."""
+    """All spans, in the order of the request."""
     invalid: dict[int, str]
     """Why the span at a position cannot be used."""
     flawed: list[Shape]
@@ -69,6 +71,8 @@ _Known = tuple[Shape, tuple[tuple[str, int], ...], bool]
 
 
 class Reader:
+    """Reads requests into Spans by one convention. It works out each shape once, and keeps it."""
+
     def __init__(self, convention: Convention) -> None:
         self.convention, self.vocabulary = convention, Vocabulary(convention)
         self._attributes = Attributes(self.vocabulary)
@@ -162,7 +166,10 @@ class Reader:
         shape: Shape,
         picks: tuple[tuple[str, int], ...],
     ) -> tuple[Shape, dict[str, Any] | None]:
-        """For a span whose events say more, whose values need work, or that lacks attributes."""
+        """Return the shape and own values of a span that the quick path cannot read.
+
+        Its events say more, its values need work, or it lacks attributes.
+        """
         if shape.needs_events and (events := encoded.events) and (more := self._in_events(events)):
             attributes += more
             key = *key[:2], key[2] + tuple(map(_meaning, more))

@@ -5,6 +5,8 @@ https://opentelemetry.io/docs/specs/otlp/#failures
 
 
 class Refusal(Exception):
+    """A reason to refuse a whole request, with its metric label and its HTTP and gRPC status."""
+
     reason: str
     http_status: int
     grpc_code: str
@@ -60,7 +62,7 @@ class TooLarge(Refusal):
 
 
 class CutShort(Refusal):
-    """gRPC does not say why a call came without its message."""
+    """A gRPC call came without its message. gRPC does not say why."""
 
     reason, http_status, grpc_code = "cut_short", 400, "INVALID_ARGUMENT"
 
@@ -76,7 +78,7 @@ class WrongMediaType(Refusal):
 
 
 class Overloaded(Refusal):
-    """The one kind that the sender should try again."""
+    """The daemon cannot take the request now. Only after this kind should a sender try again."""
 
     reason, http_status, grpc_code = "overloaded", 503, "UNAVAILABLE"
     http_headers = {"Retry-After": "1"}

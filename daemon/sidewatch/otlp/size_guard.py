@@ -12,11 +12,11 @@ from sidewatch.otlp.messages import Request
 from sidewatch.otlp.refusals import TooLarge
 
 MAX_ITEMS = 500_000
-"""Of all lists together: resources, scopes, spans, events, links, attributes and array items."""
+"""The most resources, scopes, spans, events, links, attributes and array items in a request."""
 MAX_FIELDS = 2_000_000
 MAX_JSON_VALUES = 1_000_000
 MAX_WIDE_JSON_BYTES = 32 * 1024 * 1024
-"""One emoji makes Python hold every character of a text in four bytes."""
+"""The limit on JSON with wide characters. One emoji makes Python use four bytes for each."""
 
 _SMALLEST_FIELD = 2
 _STRIDE = 64 * 1024
@@ -84,7 +84,7 @@ def _separators(text: bytes) -> int:
 
 
 class _Count:
-    """It skips what is malformed, which the parser then refuses."""
+    """Counts the items in encoded protobuf. What is malformed is left to the parser."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data

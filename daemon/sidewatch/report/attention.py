@@ -52,7 +52,7 @@ def concerns(
 
 
 def failing_tools(tools: list[FailingTool]) -> Iterator[Concern]:
-    """These open the page, since their runs may all succeed and show nowhere else on it."""
+    """Yield a concern for each failing tool. Its runs may all succeed, and show nowhere else."""
     for tool in tools:
         title, detail = words.failing_tool(tool)
         yield Concern("warning", title, detail, command="sidewatch summary --by version")

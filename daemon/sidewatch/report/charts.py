@@ -14,7 +14,7 @@ MAX_CYCLE_COLUMNS = 30
 MIN_COLUMNS = 8
 MAX_TICKS = 8
 MIN_HEIGHT = 2
-"""One failure among 100,000 runs must still show."""
+"""The least height of a box, so that one failure among 100,000 runs still shows."""
 DAY = 86_400
 _TICK_MINUTES = (1, 5, 15, 30, 60, 120, 240, 720)
 STATUSES = ("failure", "abandoned", "unknown", "success")
@@ -63,7 +63,10 @@ def _round_times(start: float, length: float) -> list[tuple[float, str]]:
 
 
 def by_cycle(cycles: Counter[tuple[int, str]]) -> Columns:
-    """Long runs share columns, and the furthest hundredth shares the last, however far it lies."""
+    """Return the columns that count runs by cycle.
+
+    Long runs share columns, and the furthest hundredth shares the last, however far it lies.
+    """
     ordered = sorted(cycles.items())
     sums = accumulate(count for _, count in ordered)
     most = cycles.total() * 0.99
@@ -88,7 +91,7 @@ def by_cycle(cycles: Counter[tuple[int, str]]) -> Columns:
 
 
 def growth(history: Sequence[tuple[int, int, int]], max_files: int) -> Growth | None:
-    """From zero, and up to the limit once the store is a quarter full."""
+    """Return the line of a store's files over time. The limit shows once it is a quarter full."""
     if len(history) < 2:
         return None
     first, last = history[0][0], history[-1][0]

@@ -12,7 +12,7 @@ from sidewatch.review.narrowed import Narrowed
 NOUNS = {SECRET: "secret", INSTRUCTION: "suspect instruction", USERS: "content rule hit"}
 RULES = tuple(NOUNS)
 MAX_FINDINGS = 10
-"""Of each rule, since tracing one reads all the changes to its store."""
+"""The most findings shown of each rule. Tracing one reads all the changes to its store."""
 MAX_CHANGES = 20
 
 
@@ -32,7 +32,7 @@ class Notable(NamedTuple):
 
 class Contents(NamedTuple):
     findings: dict[str, list[Traced]]
-    """By rule."""
+    """The traced findings of each rule."""
     changes: list[Notable]
     notable_changes: int
 

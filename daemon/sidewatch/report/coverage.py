@@ -24,7 +24,9 @@ from sidewatch.text import from_path
 SOON_DAYS = 7
 
 
-class Store(NamedTuple):
+class CoveredStore(NamedTuple):
+    """One store as the report shows it: its facts, its growth, and whether it is watched."""
+
     facts: StoreFacts
     growth: charts.Growth | None
     blind: list[str]
@@ -50,25 +52,28 @@ class Store(NamedTuple):
 
 
 class Coverage(msgspec.Struct, kw_only=True):
+    """Whether the daemon runs, and which roots and stores it can see."""
+
     daemon_runs: bool
     is_fleet: bool = False
     """Then no daemon is asked and no folder is read."""
     daemon_fault: str | None = None
     daemon_answered: bool = False
     blind: dict[str, list[str]] = {}
-    """By store. One that is outside the roots is not among `stores`."""
+    """The reasons for which each store is not fully seen, even one outside `stores`."""
     missing_roots: list[str] = []
     unreadable_roots: list[str] = []
-    stores: list[Store] = []
+    stores: list[CoveredStore] = []
+    """The stores, with those in trouble first."""
 
     @property
-    def in_use(self) -> list[Store]:
+    def in_use(self) -> list[CoveredStore]:
         return [store for store in self.stores if store.in_use]
 
     def sort_stores(self, with_findings: Container[str | None]) -> None:
         """Put first the stores that need attention, and then those that will be full soonest."""
 
-        def urgency(store: Store) -> tuple[bool, float, bool, str]:
+        def urgency(store: CoveredStore) -> tuple[bool, float, bool, str]:
             facts = store.facts
             is_fine = not (store.is_troubled or facts.store in with_findings)
             days = math.inf if facts.forecast_days is None else facts.forecast_days
@@ -89,7 +94,7 @@ def check(settings: Settings, records: Records, since: float) -> Coverage:
     return coverage
 
 
-def _as_recorded(settings: Settings, records: Records, since: float) -> list[Store]:
+def _as_recorded(settings: Settings, records: Records, since: float) -> list[CoveredStore]:
     """Return each store as its last mount was recorded, without reading its folder."""
     stores = []
     for facts in of_fleet(settings.memory, records):
@@ -113,9 +118,9 @@ def _leave_out_others(
 
 def _store(
     facts: StoreFacts, history: list[tuple[int, int, int]], blind: list[str], since: float
-) -> Store:
+) -> CoveredStore:
     in_use = facts.mounted or (facts.last_seen or 0) >= since
-    return Store(facts, charts.growth(history, facts.max_files), blind, in_use)
+    return CoveredStore(facts, charts.growth(history, facts.max_files), blind, in_use)
 
 
 def _of_this_host(settings: Settings, archive: Archive, since: float) -> Coverage:
@@ -137,7 +142,7 @@ def _of_this_host(settings: Settings, archive: Archive, since: float) -> Coverag
 
 
 def _ask_daemon(coverage: Coverage, settings: Settings) -> list[str]:
-    """Stalled loops and blind spots are in no journal. Returns the roots that it was given."""
+    """Add the daemon's faults and blind spots, which no journal has. Returns its roots."""
     daemon = running.find(settings)
     if daemon.report is None:
         coverage.daemon_fault = daemon.state.message

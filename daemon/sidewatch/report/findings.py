@@ -24,7 +24,7 @@ MAX_LOST = 200
 MAX_OTHERS = 10
 _HAVE_A_SECTION = {"bypass_write", "unverified_write", "file_lost", *SPAN_RULES, *contents.RULES}
 _SHOWN_OTHERWISE = {"run_abandoned", "file_unsyncable"}
-"""As a failure; and as a file at risk or lost, unless it was mended."""
+"""The rules that the page shows elsewhere: as a failure, or as a file at risk or lost."""
 _GROUP_FIELDS = ("rule", "store", "reason", "attribute")
 _Group = tuple[Any, ...]
 _group = attrgetter(*_GROUP_FIELDS)
@@ -39,13 +39,13 @@ class Write(NamedTuple):
     more_lines: int
     note: str
     arguments: str | None
-    """Of the tool call, with --content."""
+    """The arguments of the tool call, if --content was given."""
 
 
 class Loss(NamedTuple):
     finding: Finding
     copy_bytes: int | None
-    """None if the journal has no copy."""
+    """The size of the journal's copy, or None if it has none."""
 
 
 class Violation(NamedTuple):
@@ -56,10 +56,10 @@ class Violation(NamedTuple):
 
 class Findings(msgspec.Struct, kw_only=True):
     counts: dict[str, Counter[str]]
-    """By rule, then by store."""
+    """The number of findings, by rule and then by store."""
     canaries: int
     seen: int = 0
-    """Those that `sidewatch ack` has marked. They are in nothing else."""
+    """How many `sidewatch ack` has marked. They are in none of the other fields."""
     bypasses: list[Write] = []
     unverified: list[Write] = []
     losses: list[Loss] = []
@@ -134,7 +134,7 @@ def _copy_bytes(finding: Finding, records: Records) -> int | None:
 def _violations(
     rule: str, groups: Counter[_Group], newest_first: Iterator[Finding], content: bool
 ) -> Iterator[Violation]:
-    """One for each attribute."""
+    """Yield a rule's count and latest finding for each attribute."""
     times: Counter[str | None] = Counter()
     for (its_rule, _, _, attribute), count in groups.items():
         if its_rule == rule:

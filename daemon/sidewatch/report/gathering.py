@@ -26,6 +26,8 @@ _DRAWN = ("Failures by class", "Failures by tool", "Findings")
 
 
 class Facts(msgspec.Struct, kw_only=True):
+    """All that the page's templates are given."""
+
     host: str
     subject: str | None
     """The one session or store that the page is about."""
@@ -57,7 +59,7 @@ class Facts(msgspec.Struct, kw_only=True):
 def gather(
     settings: Settings, since: float, now: float, content: bool, records: Records | None = None
 ) -> Facts:
-    """Without `records`, from the journal that the settings name."""
+    """Gather a period's facts from `records`, or else from the journal in the settings."""
     with contextlib.ExitStack() as stack:
         records = records or stack.enter_context(contextlib.closing(Archive(settings.state_dir)))
         covered = coverage.check(settings, records, since)

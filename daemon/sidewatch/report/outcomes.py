@@ -25,6 +25,8 @@ class Cause(msgspec.Struct):
 
 
 class Outcomes(msgspec.Struct, kw_only=True):
+    """The runs of a period, counted by time, by status and by cause of failure."""
+
     start: float
     slot_seconds: float
     slots: list[Counter[str]]
@@ -48,7 +50,7 @@ class Outcomes(msgspec.Struct, kw_only=True):
 
     @property
     def decided(self) -> int:
-        """A run whose outcome is unknown is neither a success nor a failure."""
+        """How many runs succeeded or failed. One with an unknown outcome did neither."""
         return self.statuses["success"] + self.failed
 
     def examples(self) -> list[Run]:

@@ -98,6 +98,6 @@ def _period(seconds: float) -> str:
 
 
 def _percent(part: float, whole: float) -> str:
-    """Rounded down, so that 100% means all."""
+    """Format a share, rounded down so that 100% means all."""
     tenths = math.floor(part * 1000 / whole)
     return "<0.1%" if part and not tenths else f"{tenths / 10:g}%"

@@ -78,7 +78,7 @@ def _origin(run: Run, records: Records) -> dict[str, str | None]:
 
 
 def _trail(story: Story, root: Step) -> list[Step]:
-    """From the run down to the step where it ended."""
+    """Return the steps from the run down to the one where it ended."""
     cycle = story.cycle(story.run.failed_cycle) or story.cycle(story.run.last_cycle)
     trail = [root, cycle] if cycle else [root]
     while steps := trail[-1].steps:
@@ -175,7 +175,7 @@ def _extent(steps: list[Step]) -> tuple[float, float]:
 
 
 def _errors(step: Step) -> int:
-    """A step that failed because its child did is not one more."""
+    """Count the failures in a step. One that failed because its child did is not one more."""
     return sum(map(_errors, step.steps)) or int(step.failed)
 
 

@@ -27,9 +27,9 @@ class Belongings:
     """What the records tie to one side: to the customer, or to everybody else."""
 
     ids: set[str] = field(default_factory=set)
-    """Of findings and changes."""
+    """The ids of findings and changes."""
     paths: set[tuple[str, str]] = field(default_factory=set)
-    """Each with the folder of its store."""
+    """The paths of files, each with the folder of its store."""
     contents: dict[bytes, str] = field(default_factory=dict)
     """By `versions.short`, the folder of a store that has had that content."""
     calls: set[str] = field(default_factory=set)
@@ -107,7 +107,7 @@ class Customer:
             yield from _readable(storage, tables)
 
     def _find_store(self, name: str) -> None:
-        """Exact names only. A glob or the start of an id could take in another customer."""
+        """Find the store by an exact name. A glob or part of an id could take in another's."""
         known: defaultdict[tuple[str, str | None, str | None], set[str]] = defaultdict(set)
         for _, record in self._records(*_ABOUT_STORES):
             if folder := record.get("store"):
@@ -194,7 +194,10 @@ class Customer:
             self.live_mounts[mount.id] = mount
 
     def _note_holdings(self, record: Body, places: dict[bytes, Belongings]) -> None:
-        """A mount lists versions by a hash of their path, so a folder's are known by its paths."""
+        """Give each version that a mount has held to the customer or to the others.
+
+        A mount lists versions by a hash of their path, so a folder's are known by its paths.
+        """
         mount, in_store = msgspec.convert(record, MountRecord), self.is_in_store(record)
 
         def side_of(version: bytes) -> Belongings | None:

@@ -32,9 +32,11 @@ SETTLE_SECONDS = 15.0
 """How long to wait for the daemon to close the customer's last runs, and pass on their findings."""
 
 
-class Outcome(NamedTuple):
+class PurgeResult(NamedTuple):
+    """What the purge of a customer has erased, and what it had to leave."""
+
     erased: list[Erased]
-    """From each storage."""
+    """What was erased from each storage."""
     left: list[str]
     """What needs a second run, each as a sentence."""
     shared_sessions: set[str]
@@ -43,7 +45,7 @@ class Outcome(NamedTuple):
 
 def purge_customer(
     settings: Settings, storages: Sequence[Storage], customer: Customer, lost_files: bool
-) -> Outcome:
+) -> PurgeResult:
     """Erase from the journal, have its daemon forget, and only then erase from the fleet.
 
     In that order, nothing that the daemon had yet to send reaches the fleet afterwards.
@@ -70,7 +72,7 @@ def purge_customer(
         if is_watched and not purges.ask_daemon(state, _to_forget(customer)):
             left.append("the daemon's metrics and queues, as it did not answer: restart it")
         storage.compact()
-    return Outcome(erased, left, purge.spans.shared_sessions, purge.naming_copies)
+    return PurgeResult(erased, left, purge.spans.shared_sessions, purge.naming_copies)
 
 
 def _open_runs(state: Path, spans: CustomerSpans) -> int:
@@ -97,7 +99,7 @@ def _to_forget(customer: Customer) -> purges.Forget:
 
 
 class CustomerPurge:
-    """The customer's findings, changes and mounts go whole. Runs stay, without their names."""
+    """Erases one customer. Their findings, changes and mounts go; runs stay, without names."""
 
     def __init__(
         self, settings: Settings, customer: Customer, storages: Sequence[Storage], lost_files: bool
@@ -172,7 +174,7 @@ class CustomerPurge:
         return cleaned
 
     def _without_paths(self, record: Body) -> Body:
-        """For a record of a shared store, which may list several customers' files."""
+        """Return a shared store's record without the customer's files among its paths."""
         if not any(map(self._customer.has_path, record.get("paths", ()))):
             return record
         others = [path for path in record["paths"] if not self._customer.has_path(path)]

@@ -106,7 +106,7 @@ class CustomerSpans:
         self.changed += span.SerializeToString() != before
 
     def _rewrite_finding(self, span: Any) -> None:
-        """Another's finding, which waits to be forwarded, may list the customer's files too."""
+        """Take the customer out of another's finding that waits, as a span, to be forwarded."""
         store = (p.value.string_value for p in span.attributes if p.key.endswith("finding.store"))
         in_store = next(store, None) in self._customer.folders and self._customer.prefix
         mentions = self._texts.paths if in_store else self._texts.anywhere
@@ -125,7 +125,7 @@ class CustomerSpans:
         return {each.id for each in findings if self._customer.owns(msgspec.to_builtins(each))}
 
     def _find_traces(self, storages: Sequence[Storage]) -> None:
-        """From the spans themselves, since a run that is still open has no record."""
+        """Find the customer's traces in the spans, since an open run has no record yet."""
         customer = self._customer
         sought = Literals(customer.mounted_by | customer.store_ids | spellings(self._texts.sure))
         for payload in (each for storage in storages for each in storage.payloads()):
@@ -171,7 +171,7 @@ class CustomerSpans:
         return {each.hex() for each in ids} | set(filter(None, map(self._call_of_span.get, ids)))
 
     def _session(self, session_or_trace: str) -> str:
-        """A trace that names no session stands for one."""
+        """Return a trace's session. A session's id, or a trace with none, is returned as it is."""
         return self._customer.session_of_trace.get(session_or_trace, session_or_trace)
 
 

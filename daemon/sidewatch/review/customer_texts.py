@@ -14,7 +14,10 @@ MIN_FILE_NAME, MIN_LINE = 8, 20
 
 
 class CustomerTexts:
-    """The surer it is that a text is about the customer, the more of it is taken out."""
+    """The texts that stand for one customer, in a set for each kind of place.
+
+    The surer it is that a text is about the customer, the more of it is taken out.
+    """
 
     def __init__(self, customer: Customer, storages: Sequence[Storage]) -> None:
         if prefix := (customer.prefix or "").rstrip("/"):

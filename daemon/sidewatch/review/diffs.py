@@ -17,7 +17,7 @@ _FINGERPRINT = re.compile(r"(\[redacted:[\w-]+):[0-9a-f]+\]")
 
 class Diff(NamedTuple):
     lines: list[str]
-    """In unified form, without line ends."""
+    """The lines of a unified diff, without line ends."""
     note: str = ""
     """Why there are no lines, or what they leave out."""
 
@@ -25,7 +25,7 @@ class Diff(NamedTuple):
 def diff(
     record: Finding | Change, copies: Records, scanner: Scanner | None = None, reveal: bool = False
 ) -> Diff:
-    """Of a match in a file that no change is known for, it gives the lines around the match."""
+    """Return what a record's change did. For a match with no change, the lines around it."""
     masking = None if reveal else scanner or Scanner()
     hashes = record.before_sha256, record.after_sha256
     if isinstance(record, Finding) and record.line and not record.operation:
@@ -76,9 +76,12 @@ def no_copy(records: Records) -> str:
 def unified(
     old: str, new: str, old_path: str, new_path: str, masking: Scanner | None = None
 ) -> list[str]:
-    """A line whose secret changed is shown as changed, although both sides read the same."""
+    """Return the unified diff of two texts, masked if there is a scanner.
+
+    A line whose secret changed is shown as changed, although both sides read the same.
+    """
     if masking:
-        # As one text, so that a value that gives itself away on one side is masked on both.
+        # Mask both as one text, so that a value known on one side is masked on both.
         both = masking.mask(f"{old}\n{new}", key=b"never shown").split("\n")
         end = old.count("\n") + 1
         old, new = "\n".join(both[:end]), "\n".join(both[end:])
@@ -113,7 +116,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _one_hunk(old: list[str], new: list[str]) -> list[str]:
-    """All from the first difference to the last."""
+    """Return a diff with one hunk, from the first difference to the last."""
     shorter = min(len(old), len(new))
     head = next((i for i in range(shorter) if old[i] != new[i]), shorter)
     tail = next((i for i in range(shorter - head) if old[-1 - i] != new[-1 - i]), shorter - head)

@@ -23,7 +23,9 @@ from sidewatch.traces.runs import Run
 LATE_VERDICT_SECONDS = 60.0
 
 
-class Written(msgspec.Struct):
+class LaterWrite(msgspec.Struct):
+    """A change that an exposed session made afterwards."""
+
     id: str
     time: float
     store: str
@@ -31,7 +33,9 @@ class Written(msgspec.Struct):
     operation: str
 
 
-class Session(msgspec.Struct, kw_only=True, omit_defaults=True):
+class ExposedSession(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """One session that has had the text: when it mounted it, and whether it read it."""
+
     session_id: str | None = None
     """Absent if neither a hook nor a span named it."""
     host: str | None = None
@@ -43,13 +47,15 @@ class Session(msgspec.Struct, kw_only=True, omit_defaults=True):
     read_tool: str | None = None
     read_call_id: str | None = None
     read_at: float | None = None
-    wrote: list[Written]
+    wrote: list[LaterWrite]
 
 
 class Exposure(NamedTuple):
+    """Who wrote a text, and which sessions have had it since."""
+
     author: Change | None
-    sessions: dict[str, Session]
-    """By id, or by the id of the mount where there is none. The first to mount comes first."""
+    sessions: dict[str, ExposedSession]
+    """The sessions, by id or else by their mount's id. The first to mount comes first."""
     mounts: dict[str, list[MountRecord]]
     """All of the store's, by the same keys."""
 
@@ -69,7 +75,7 @@ class Exposure(NamedTuple):
 
 
 def who_had(records: Records, subject: Finding | Change) -> Exposure:
-    """Leaves out the mount in which the text was written."""
+    """Return the sessions that have had a text, except in the mount where it was written."""
     if not subject.store or subject.path in (None, WHOLE_STORE):
         raise SidewatchError(f"{subject.id} is not about one file of a store")
     if subject.operation in ("delete", "rename"):
@@ -84,7 +90,7 @@ def who_had(records: Records, subject: Finding | Change) -> Exposure:
     spread = _may_have_left(subject) and (not author or _may_have_left(author))
     all_named = all(mount.session_id for mount in mounts)
     runs = _WorkerRuns(() if all_named else records.runs(in_store))
-    parts: defaultdict[str, list[Session]] = defaultdict(list)
+    parts: defaultdict[str, list[ExposedSession]] = defaultdict(list)
     by_session: defaultdict[str, list[MountRecord]] = defaultdict(list)
     for mount in mounts:
         session_id = mount.session_id or runs.session_of(mount)
@@ -113,7 +119,7 @@ def add_writes(records: Records, exposure: Exposure) -> None:
                 found += later.made_in(mount)
         changes = {change.id: change for change in found if since <= change.time < until}
         session.wrote = [
-            Written(change.id, change.time, change.store, change.path, change.operation)
+            LaterWrite(change.id, change.time, change.store, change.path, change.operation)
             for change in sorted(changes.values(), key=lambda change: change.time)
             if change != author
         ]
@@ -193,7 +199,7 @@ def _made_in(change: Change, mount: MountRecord) -> bool:
     return (mount.host, mount.store) == (change.host, change.store) and same_session and during
 
 
-def _judged(mount: MountRecord, lineage: Lineage, by_time: bool) -> Session | None:
+def _judged(mount: MountRecord, lineage: Lineage, by_time: bool) -> ExposedSession | None:
     holdings = mount.holdings
     listed = versions.split(holdings.versions)
     shown = [(read, each) for read in holdings.reads for each in versions.split(read.versions)]
@@ -202,7 +208,7 @@ def _judged(mount: MountRecord, lineage: Lineage, by_time: bool) -> Session | No
     unlisted = not holdings.all_versions and lineage.places.isdisjoint(map(versions.place_of, had))
     if not (certain or (by_time and (unlisted or None in had.values()))):
         return None
-    session = Session(
+    session = ExposedSession(
         host=mount.host,
         mounted=mount.started,
         certain=certain,
@@ -217,8 +223,8 @@ def _judged(mount: MountRecord, lineage: Lineage, by_time: bool) -> Session | No
     return session
 
 
-def _merged(parts: list[Session]) -> Session:
-    """A session mounts its stores again for each work item."""
+def _merged(parts: list[ExposedSession]) -> ExposedSession:
+    """Merge the entries of one session, which mounts its stores again for each work item."""
     telling = max(parts, key=lambda part: (part.read is True, part.read is None))
     return msgspec.structs.replace(
         telling,

@@ -15,6 +15,8 @@ MAX_COMPARED_LINES = 200
 
 
 class Lineage:
+    """The history of some lines of one file: who wrote them, and which versions hold them."""
+
     def __init__(self, records: Records, subject: Finding | Change) -> None:
         self._records, self._subject, sha256 = records, subject, subject.after_sha256
         store = subject.store_id or subject.store
@@ -121,7 +123,7 @@ class Lineage:
                     waiting.append(target)
 
     def _learn_from(self, findings: Iterable[Finding], subject: Finding) -> None:
-        """Another host has its own finding, under another id, for the same line."""
+        """Note the ids of other hosts' findings for the same line."""
         for other in findings:
             lines = self._lines.get(other.after_sha256 or "", set())
             if other.host != subject.host and other.kind == subject.kind and other.line in lines:

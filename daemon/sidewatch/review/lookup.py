@@ -13,7 +13,10 @@ from sidewatch.traces.runs import Run
 
 
 def story(settings: Settings, name: str | None, records: Records | None = None) -> Story | None:
-    """With no name, that of the latest failure. The records are this host's unless given."""
+    """Return the story of the named run, or with no name that of the latest failure.
+
+    The records are this host's unless others are given.
+    """
     records = records or Archive(settings.state_dir)
     stories = Stories(records, settings)
     closed = records.runs_named(name) if name else list(islice(records.failed_runs(), 1))

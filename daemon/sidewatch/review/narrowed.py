@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from sidewatch.errors import SidewatchError
-from sidewatch.findings.records import Call, Change, Finding
+from sidewatch.findings.records import Change, Finding, LinkedCall
 from sidewatch.journal.acks import Ack
 from sidewatch.journal.queries import Filter, Host, Kind, Records, Slots, Tally, by_key
 from sidewatch.review.stories import TEARDOWN_SECONDS
@@ -57,7 +57,7 @@ class Narrowed(Records):
     def _owns(self, record: Finding | Change | MountRecord) -> bool: ...
 
     @abstractmethod
-    def _owns_call(self, call: Call) -> bool: ...
+    def _owns_call(self, call: LinkedCall) -> bool: ...
 
     def runs(self, wanted: Filter) -> Iterator[Run]:
         return filter(None, map(self._own_run, self.whole.runs(self._narrow(wanted, "runs"))))
@@ -175,7 +175,7 @@ class OneSession(Narrowed):
             return record.session_id in (None, self._id)
         return self._is_own(record.session_id, record.trace_id)
 
-    def _owns_call(self, call: Call) -> bool:
+    def _owns_call(self, call: LinkedCall) -> bool:
         return self._is_own(call.session_id, call.trace_id)
 
     def _is_own(self, session_id: str | None, trace_id: str | None) -> bool:
@@ -229,7 +229,7 @@ class OneStore(Narrowed):
     def _owns(self, record: Finding | Change | MountRecord) -> bool:
         return self.is_named(record.store, record.store_id)
 
-    def _owns_call(self, call: Call) -> bool:
+    def _owns_call(self, call: LinkedCall) -> bool:
         if call.session_id:
             return call.session_id in self._sessions
         return call.trace_id in self._traces

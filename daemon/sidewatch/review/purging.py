@@ -51,7 +51,7 @@ def erase_copies(storage: Storage, chosen: set[str], lost_files: bool) -> Erased
 
 
 def _lost_files(storage: Storage) -> dict[str, Finding]:
-    """By hash, the finding of each file that was lost, or that its mount's teardown will lose."""
+    """Return, by hash, the finding of each file that was lost, or that a teardown will lose."""
     mounted, lost = {file.sha256 for file in storage.mounted_files()}, {}
     for table, body in storage.bodies():
         if table == "findings" and body["rule"] in _LOSSES and "after_sha256" in body:
@@ -118,7 +118,7 @@ class Purge:
         return Erased(copies, self._strip(traces, anywhere, holds_it))
 
     def _traces_of(self, session_id: str) -> set[bytes]:
-        """From the spans themselves, since a run that is still open has no record."""
+        """Find a session's traces in the spans, since an open run has no record yet."""
         payloads = (each for each in self._storage.payloads() if session_id.encode() in each)
         spans = (span for payload in payloads for span in self._reader.read(payload).usable)
         return {span.trace_id for span in spans if span.text("session_id") == session_id}
@@ -149,7 +149,7 @@ class Purge:
     def _erase_copies(
         self, records: Iterable[Finding | Change], lines: set[bytes], values: Collection[bytes]
     ) -> ErasedCopies:
-        """Their own copies, the store's other versions with their lines, and any with a value."""
+        """Erase the records' copies, other versions with their lines, and any with a value."""
         records = list(records)
         hashes = {record.after_sha256 or record.before_sha256 for record in records}
         stores = {record.store for record in records}
@@ -185,7 +185,7 @@ class Purge:
         return stripped
 
     def _erase_error_texts(self, is_its: Callable[[Body], bool], values: Collection[bytes]) -> None:
-        """A run's record quotes the errors of its calls."""
+        """Take the errors of calls out of the records of runs, which quote them."""
 
         def rewrite(table: str, record: Body) -> Body:
             if table not in ("runs", "work_items"):

@@ -35,7 +35,7 @@ _BLANK = re.compile(r"[\s\ufeff]*")
 
 
 class Inspection:
-    """A run's spans may be spread over the files, in any order."""
+    """Gathers the spans of saved files and checks them. A run may be spread over the files."""
 
     def __init__(self, settings: Settings) -> None:
         self.findings: list[Finding] = []

@@ -13,9 +13,11 @@ BEHIND_RECORDS = 1000
 
 
 class Scope(NamedTuple):
+    """The hosts and the period that an answer covers, and the gaps in it."""
+
     hosts: list[Host]
     covers: str | None
-    """None for a journal, whose one host and period are the user's own."""
+    """A sentence on what is covered. None for a journal, whose host and period the user knows."""
     gaps: list[str]
 
 
@@ -47,9 +49,14 @@ def scope(records: Records, since: float | None = None, until: float | None = No
 
 
 def of_journal(records: Records, since: float | None, until: float | None) -> list[str]:
-    """For an answer that would otherwise read as an all-clear. A fleet's answers all say it."""
+    """Return the sentences on what a journal covers, for an answer that reads as all clear.
+
+    A fleet gets none here, since all of its answers say what they cover.
+    """
+    if records.is_fleet:
+        return []
     sentences = []
-    for host in [] if records.is_fleet else records.hosts():
+    for host in records.hosts():
         start = max(since or 0, records.kept_since, host.first_seen or 0)
         end = words.moment(until) if until else "now"
         sentences.append(f"This covers only {host.name}, from {words.moment(start)} to {end}.")

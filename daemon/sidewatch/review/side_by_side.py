@@ -30,7 +30,7 @@ GROUPINGS = tuple(_NAMES)
 
 class RunGroup(msgspec.Struct, kw_only=True):
     name: str | None
-    """None for the runs that do not say."""
+    """What its runs have in common, such as a version. None for the runs that do not say."""
     agent: str | None
     """Set where runs are grouped by version, since two agents may both have a version 2."""
     totals: Period

@@ -57,12 +57,14 @@ class CallContents:
 
 
 class ContentReader:
+    """Reads the content of stored spans, in whichever attributes their dialect has it."""
+
     def __init__(self, reader: Reader, scanner: Scanner) -> None:
         self._dialects = {dialect.name: dialect for dialect in dialects.of(reader.convention)}
         self._events, self._scanner = reader.vocabulary.events, scanner
 
     def read(self, span: Span, encoded: Any) -> Content:
-        """`encoded` is the same span as `by_trace` gives it."""
+        """Return a span's content. `encoded` is the same span as `by_trace` gives it."""
         shape, dialect = span.shape, self._dialects.get(span.shape.dialect or "")
         given = dict(event_pairs(encoded.events[:], self._events))
         sent = received = None

@@ -37,7 +37,10 @@ _KINDS: dict[Role, Kind] = {Role.CYCLE: "cycle", Role.MODEL: "model", Role.TOOL:
 
 
 class Step(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """`exception`, `stacktrace`, `sent` and `received` may hold prompts or memory content."""
+    """One node in a run's tree, such as a cycle or a call.
+
+    `exception`, `stacktrace`, `sent` and `received` may hold prompts or memory content.
+    """
 
     span_id: str
     kind: Kind
@@ -47,13 +50,13 @@ class Step(msgspec.Struct, kw_only=True, omit_defaults=True):
     failed: bool = False
     error_type: str | None = None
     run_id: str | None = None
-    """Of a sub-agent, whose own steps are in its own story."""
+    """The id of a sub-agent's run, whose own steps are in its own story."""
     cycle_index: int | None = None
     action: str | None = None
     tool: str | None = None
     tool_call_id: str | None = None
     thread_id: str | None = None
-    """Of the sub-agent that made a call in a Managed Agents session."""
+    """The thread of the sub-agent that made a call in a Managed Agents session."""
     not_seen: str | None = None
     """What the hook missed of this step, in words."""
     input_tokens: int = 0
@@ -71,11 +74,13 @@ class Step(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Story(msgspec.Struct, kw_only=True):
+    """One run as `explain` and the report show it: its steps, findings and changes."""
+
     run: Run
     is_open: bool
-    """Its end has not come, but it has not been silent for long enough to be abandoned."""
+    """True if its end has not come, and it has not been silent long enough to be abandoned."""
     root: Step | None
-    """None if its spans are not kept."""
+    """The top of its tree of steps, or None if its spans are not kept."""
     findings: list[Finding]
     changes: list[Change]
     others: list[str] = []
@@ -88,6 +93,8 @@ class Story(msgspec.Struct, kw_only=True):
 
 
 class Stories:
+    """Builds the story of a run, closed or still open, from the stored spans and records."""
+
     def __init__(self, records: Records, settings: Settings) -> None:
         self._records, self._reader = records, Reader(convention.load(settings.conventions))
         self._scanner = settings.content.scanner()
@@ -197,10 +204,12 @@ class Stories:
         return bounded(self._reader.read_encoded(encoded))[0], messages
 
     def _encoded(self, trace_ids: Iterable[bytes]) -> dict[bytes, list[tuple[Service, Any]]]:
-        """Traces share their batches, so each batch is read once for all of them."""
+        """Return the encoded spans of each trace. A batch that they share is read once."""
         wanted = set(trace_ids)
         found: defaultdict[bytes, list[tuple[Service, Any]]] = defaultdict(list)
-        for payload in self._records.payloads(*wanted) if wanted else ():
+        if not wanted:
+            return found
+        for payload in self._records.payloads(*wanted):
             for trace_id, pairs in by_trace(payload).items():
                 if trace_id in wanted:
                     found[trace_id] += pairs
@@ -324,7 +333,7 @@ def _worth_showing(members: list[Span], spans: Spans) -> list[Span]:
 
 
 def _add_up_tokens(step: Step) -> None:
-    """A plan that wraps a model call with usage of its own only repeats it."""
+    """Give each step the tokens of its children, if they have any. Its own only repeat them."""
     for child in step.steps:
         _add_up_tokens(child)
     step.input_tokens = sum(child.input_tokens for child in step.steps) or step.input_tokens

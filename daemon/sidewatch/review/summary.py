@@ -42,7 +42,7 @@ class Period(msgspec.Struct, kw_only=True):
     until: float
     runs: int = 0
     failures: int = 0
-    """With the runs that were abandoned."""
+    """How many runs failed or were abandoned."""
     cycles: int = 0
     by_status: Counter[str] = field(default_factory=Counter)
     failures_by_class: Counter[str] = field(default_factory=Counter)
@@ -53,10 +53,10 @@ class Period(msgspec.Struct, kw_only=True):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
-    """Of what has a price."""
+    """The cost of the models that have a price."""
     unpriced_runs: int = 0
     loops: Counter[str] = field(default_factory=Counter)
-    """By tool, with those of runs that are still going."""
+    """The number of loops in each tool, including those of runs that are still going."""
     findings: Counter[str] = field(default_factory=Counter)
     critical_rules: set[str] = set()
 
@@ -198,13 +198,13 @@ def _better(now: Period, before: Period) -> Iterator[str]:
 
 
 def _rose(old: int, new: int) -> bool:
-    """From none, or by more than chance would move a count of that size."""
+    """Whether a count rose from none, or by more than chance would move one of its size."""
     by_chance = 2 * math.sqrt(old + new)
     return new > old and (not old or (new >= old * NOTABLE_RATIO and new - old > by_chance))
 
 
 def _share_rose(old: Period, new: Period) -> bool:
-    """Of the runs that failed. In an outage their count may well fall, as fewer runs start."""
+    """Whether the share of failed runs rose. In an outage their count may well fall."""
     if not (old.runs and new.runs):
         return False
     pooled = (old.failures + new.failures) / (old.runs + new.runs)

@@ -19,7 +19,7 @@ class Table(NamedTuple):
 
 
 def tables(summary: Summary) -> list[Table]:
-    """Those that have any rows."""
+    """Return the tables of a summary that have any rows."""
     now, before = summary.now, summary.before
     made = [
         Table("Totals", ("", "NOW", "BEFORE"), list(_totals(now, before))),

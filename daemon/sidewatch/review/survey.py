@@ -38,7 +38,10 @@ class PrefixFacts(msgspec.Struct):
 
 
 class StoreFacts(msgspec.Struct, kw_only=True):
-    """The lists are empty for a store that is not mounted, and follow the path prefix."""
+    """One store's size, access and files at risk, as `sidewatch stores` shows them.
+
+    The lists are empty for a store that is not mounted, and follow the path prefix.
+    """
 
     store: str
     store_id: str | None
@@ -47,14 +50,14 @@ class StoreFacts(msgspec.Struct, kw_only=True):
     mounted: bool
     access: Access
     evidence: str | None
-    """None if no daemon is watching it."""
+    """What verdicts on it rest on, or None if no daemon is watching it."""
     guards: Guards
     files: int | None
-    """None, like `bytes`, if the folder cannot be read."""
+    """The number of files. It is None, like `bytes`, if the folder cannot be read."""
     bytes: int | None
     max_files: int
     on_disk: bool = False
-    """Its folder was read for this answer."""
+    """True if its folder was read for this answer."""
     last_seen: float | None = None
     stuck: str | None = None
     files_per_day: float | None = None
@@ -76,6 +79,8 @@ class StoreFacts(msgspec.Struct, kw_only=True):
 
 
 class Survey:
+    """Gathers the facts of each store, from its folder and from the journal."""
+
     def __init__(
         self, settings: Memory, journal: MemoryReader | None, watched: bool, host: str | None = None
     ) -> None:
@@ -101,7 +106,9 @@ class Survey:
             if (facts := self.at(root, entry, prefix, name))
         ]
         ids, names = {facts.store_id for facts in found}, {facts.store for facts in found}
-        for record in self._journal.latest_mounts() if self._journal else ():
+        if not self._journal:
+            return found
+        for record in self._journal.latest_mounts():
             is_mounted = record.store_id in ids if record.store_id else record.store in names
             if not (record.is_canary or is_mounted) and _is_called(record, name):
                 # A mount that only its hook can see is mounted all the same.
@@ -231,7 +238,7 @@ def _recorded(
 
 
 def normal_prefix(text: str) -> str:
-    """With a slash at each end, so that /notes never matches /notes-old/a.md."""
+    """Return a folder with a slash at each end, so that /notes never matches /notes-old/a.md."""
     return "/".join(["", *filter(None, text.split("/")), ""])
 
 
@@ -267,7 +274,7 @@ def _read(folder: Folder, unreadable: list[str]) -> Iterator[tuple[str, Entry]]:
 
 
 def _by_prefix(sizes: dict[str, int], prefix: str) -> list[PrefixFacts]:
-    """One level down. The prefix itself stands for the files directly in it."""
+    """Total the files by folder, one level below a prefix, which stands for its own files."""
     groups: defaultdict[str, list[int]] = defaultdict(list)
     for path, size in sizes.items():
         segment, slash, _ = path[len(prefix) :].partition("/")

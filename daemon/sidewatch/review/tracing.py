@@ -14,7 +14,7 @@ _UPLOADED = {True: "yes", False: "no", None: "not known without the hook or `sid
 
 
 def change(records: Records, id_start: str) -> Change:
-    """Or the change behind the finding of this id."""
+    """Return the change whose id starts so, or else the one behind such a finding."""
     found = records.changes_named(id_start)
     if not found and (findings := records.findings_named(id_start)):
         finding = _only(findings, "finding", id_start, records)
@@ -25,7 +25,7 @@ def change(records: Records, id_start: str) -> Change:
 
 
 def finding_or_change(records: Records, id_start: str) -> Finding | Change:
-    """A bypass has one id for both, and is taken as the finding."""
+    """Return the record whose id starts so. A bypass is both, and counts as the finding."""
     named: list[Finding | Change] = [
         *records.changes_named(id_start),
         *records.findings_named(id_start),
@@ -52,7 +52,7 @@ def about(finding: Finding, records: Records, scanner: Scanner) -> dict[str, obj
 
 
 def uploaded(change: Change) -> str | None:
-    """None for what is never uploaded."""
+    """Say whether the server got a change, or return None if it is never uploaded."""
     return _UPLOADED[change.uploaded] if change.verdict == "local" and change.sha256 else None
 
 

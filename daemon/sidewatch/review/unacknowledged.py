@@ -9,7 +9,7 @@ from sidewatch.text import plural
 
 
 class Unacknowledged(msgspec.Struct):
-    """Those of one rule: how many there are, and the latest."""
+    """The unseen critical findings of one rule: how many there are, and the latest."""
 
     rule: str
     count: int

@@ -22,7 +22,7 @@ MIN_LINE = 20
 
 class MemoryUse(msgspec.Struct, kw_only=True):
     path: str | None
-    """None if the records have only a hash of it."""
+    """The memory's path, or None if the records have only a hash of it."""
     read: Literal["read", "never read", "not known"]
     sessions: int
     """How many were seen to read it."""
@@ -37,6 +37,8 @@ class RepeatedLine(msgspec.Struct):
 
 
 class StoreUse(msgspec.Struct, kw_only=True):
+    """How one store was read and written in a period."""
+
     store: str
     store_id: str | None
     since: float
@@ -48,7 +50,7 @@ class StoreUse(msgspec.Struct, kw_only=True):
     never_written: bool | None
     """True if it was attached writable and no session wrote. None if a write could be unseen."""
     memories: list[MemoryUse]
-    """Those of its last mount, the longest unread first."""
+    """The memories of its last mount, the longest unread first."""
     unlisted: int
     """How many more memories it has, of which the records say nothing."""
     repeated_lines: list[RepeatedLine]

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sidewatch.findings.records import Call, Linkable
+from sidewatch.findings.records import Linkable, LinkedCall
 from sidewatch.review.stories import Story
 from sidewatch.text import plural, shorten
 from sidewatch.traces import endings
@@ -102,13 +102,13 @@ def doer(record: Linkable, most: int = 10) -> str:
     return f"no call was running; perhaps a background job of: {calls}" if calls else ""
 
 
-def _call(call: Call | Linkable) -> str:
+def _call(call: LinkedCall | Linkable) -> str:
     cycle = "" if call.cycle_index is None else f" in cycle {call.cycle_index}"
     return f"{call.tool} {call.tool_call_id or call.span_id}{cycle}"
 
 
 def moment(when: float) -> str:
-    """In the local time zone, which it names."""
+    """Format a time in the local time zone, with that zone's name."""
     if not when:
         return "unknown"
     return datetime.fromtimestamp(when).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
@@ -130,7 +130,7 @@ def full_in(days: float) -> str:
 
 
 def size(count: float) -> str:
-    """In powers of 1,024, in which the limit of a memory is 100 KiB."""
+    """Format bytes in powers of 1,024, in which the limit of a memory is 100 KiB."""
     if count < 1024:
         return f"{count:.0f} B"
     return f"{count / 1024:.1f} KiB" if count < 1024**2 else f"{count / 1024**2:,.1f} MiB"
@@ -145,7 +145,7 @@ def dollars(amount: float) -> str:
 
 
 def cost(run: Run) -> str:
-    """Empty if the run told no tokens."""
+    """Format a run's cost. The text is empty if the run told no tokens."""
     if run.cost_usd is not None:
         return dollars(run.cost_usd)
     if priced := sum(usage.cost_usd or 0 for usage in run.usage.values()):

@@ -136,7 +136,7 @@ def own_up_to_drops() -> None:
 
 
 class _Stderr:
-    """A log on a full disk or a closed pipe must not take the watching down with it."""
+    """Writes the log's lines, and survives a full disk or a closed pipe."""
 
     def __init__(self) -> None:
         self.outlet: Outlet | None = None

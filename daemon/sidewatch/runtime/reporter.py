@@ -14,6 +14,8 @@ log = structlog.get_logger()
 
 
 class Reporter:
+    """Logs and counts findings and tells listeners of them. It throttles lines that repeat."""
+
     def __init__(self, metrics: Catalog) -> None:
         self.listeners: list[Callable[[Finding], None]] = []
         self.is_accepted: Callable[[Finding], bool] = lambda _: False

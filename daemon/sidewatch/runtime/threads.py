@@ -15,7 +15,10 @@ STALL_SECONDS = 60
 
 
 class Loop:
-    """A subclass's `step` does a bounded amount of work, or waits a moment for some."""
+    """A thread that repeats `step` until it is stopped, and survives an error in it.
+
+    A subclass's `step` does a bounded amount of work, or waits a moment for some.
+    """
 
     def __init__(self, name: str, metrics: Catalog) -> None:
         self.name = name

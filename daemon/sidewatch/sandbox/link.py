@@ -17,9 +17,11 @@ TIMEOUT_SECONDS = 5
 
 
 class HubLink(NamedTuple):
+    """How a sandbox reaches its hub."""
+
     remote: Remote
     secret: bytes
-    """The same in all sandboxes of a hub, so that they give one match one fingerprint."""
+    """A key that all sandboxes of a hub share, so that they give one match one fingerprint."""
 
 
 def variables(environment: Mapping[str, str], url: str | None) -> dict[str, str]:

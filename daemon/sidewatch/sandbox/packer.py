@@ -10,7 +10,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.config.tables import MIB
 from sidewatch.export.outbox import QUEUES, Body, Outbox
 from sidewatch.hub import parcel
-from sidewatch.hub.parcel import Parcel, Sample, Session
+from sidewatch.hub.parcel import OpenSession, Parcel, Sample
 from sidewatch.hub.samples import GAUGE_SECONDS, Meter
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
@@ -28,15 +28,15 @@ class Packer:
 
     def __init__(self, settings: Settings, rules: Convention, metrics: Catalog) -> None:
         self.own_stores: set[str] = set()
-        """Those that our worker has mounted. Another wrap's worker may use the same root."""
+        """The stores that our worker has mounted. Another wrap's worker may use the same root."""
         self._host, self._number = settings.host[:256], 0
         self._outbox = Outbox(settings, rules, content=True)
         # Spans go whole, for the hub's back ends, and not as the outbox's extracts.
         self._positions = dict.fromkeys(QUEUES, 0) | {"spans": sys.maxsize}
         self._spans, self._last_batch = SpanReader.open(Path(settings.state_dir)), 0
         self._masker, self._meter = Masker(settings.content), Meter(metrics)
-        self._sessions: dict[str, Session] = {}
-        self._told_sessions: list[Session] = []
+        self._sessions: dict[str, OpenSession] = {}
+        self._told_sessions: list[OpenSession] = []
         self._told_gauges: list[Sample] = []
         self._gauges_due = 0.0
 
@@ -45,7 +45,7 @@ class Packer:
         if report.stopped:
             return self._sessions.pop(report.trace_id, None) is not None
         is_new = report.trace_id not in self._sessions
-        self._sessions[report.trace_id] = Session(report.session_id, report.trace_id)
+        self._sessions[report.trace_id] = OpenSession(report.session_id, report.trace_id)
         return is_new
 
     def backlog(self) -> int:
@@ -86,7 +86,7 @@ class Packer:
         )
 
     def _is_own(self, body: Body) -> bool:
-        """Only our own hook names a session, and each mount of our worker's gets one."""
+        """Whether a record is about our worker. Only our own hook gives a mount a session."""
         if "root" in body and "session_id" not in body:
             return False
         if "session_id" in body and "store" in body:

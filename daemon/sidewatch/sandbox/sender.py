@@ -19,7 +19,7 @@ from sidewatch.sandbox.packer import Packer
 
 INTERVAL_SECONDS = 1.0
 SAVE_SECONDS = 0.1
-"""A finding is told of a moment before it is saved."""
+"""The time that a finding is given to be saved, since it is announced a moment earlier."""
 LONGEST_PAUSE, HURRIED_PAUSE = 5.0, 0.25
 _NEVER_FITS = (400, 413)
 _NOT_WELCOME = (401, 403, 404)

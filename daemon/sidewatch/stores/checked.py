@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Checked(NamedTuple):
-    """One version of one file of one store."""
+    """The result of the content checks on one version of one file of one store."""
 
     time: float
     rules: str
@@ -17,6 +17,6 @@ class Sighting(NamedTuple):
 
     finding_id: str | None = None
     held: bool = False
-    """It is a sure secret that the server is not known to have."""
+    """True for a sure secret that the server is not known to have."""
     session: str | None = None
     """The session in which it was reported, or the mount if no hook names one."""

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 
 class StoreIdentity(NamedTuple):
+    """The names of one store: its folder and, where they are known, its id and display name."""
+
     folder: str
     id: str | None = None
-    """The server's. Known from the marker or the hook."""
+    """The store's id on the server, from the marker or the hook."""
     display_name: str | None = None
 
     @property

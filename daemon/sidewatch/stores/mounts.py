@@ -20,6 +20,8 @@ _FROM_THE_HOOK = (
 
 
 class Process(msgspec.Struct, frozen=True):
+    """A process, told from a later one with the same pid by its start time."""
+
     pid: int
     start_ticks: int
     """Tells this process from a later one with the same pid."""
@@ -36,7 +38,7 @@ class Guards(msgspec.Struct, frozen=True, omit_defaults=True):
     reporting_rules: tuple[str, ...] = ()
     """The names of the write rules that only report."""
     claimed: bool = False
-    """If the worker leaves the folder behind, the next session puts it aside."""
+    """True if the next session will put the folder aside, should the worker leave it behind."""
 
     @property
     def holding(self) -> list[str]:
@@ -57,6 +59,8 @@ class Guards(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The stored state of one mount: its store, session, access, guards and size."""
+
     id: str
     root: str
     store: str
@@ -113,7 +117,7 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def guards_in_force(self) -> Guards:
-        """Nothing guards a folder that its worker has left behind."""
+        """Return the guards that stop writes now. A folder that was left behind has none."""
         # The claim stops no write, so it is not shown among the guards.
         return Guards() if self.stuck else msgspec.structs.replace(self.guards, claimed=False)
 
@@ -128,7 +132,10 @@ class MountRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def latest_of_each_store(mounts: Iterable[MountRecord]) -> list[MountRecord]:
-    """Two stores may have one name. A mount with no id is of the store that shares its name."""
+    """Return the last mount of each store.
+
+    Two stores may have one name. A mount with no id is of the store that shares its name.
+    """
     latest: dict[str, MountRecord] = {}
     by_time = sorted(mounts, key=attrgetter("updated"))
     ids = {mount.store: mount.store_id for mount in by_time if mount.store_id}

@@ -15,7 +15,7 @@ Table = Literal["findings", "changes"]
 
 
 class Update(msgspec.Struct):
-    """Written in one transaction, so that a finding and the state it leaves cannot part."""
+    """Records to save in one transaction, so that a finding and its state stay together."""
 
     mounts: dict[str, MountRecord] = {}
     files: dict[str, dict[str, Entry | None]] = {}
@@ -47,12 +47,14 @@ class SavedChecks(Protocol):
 
 
 class EarlierChecks(SavedChecks, Protocol):
-    """The same, with the findings that came of it."""
+    """What the content checks have learnt before, with the findings that came of it."""
 
     def has_finding(self, finding_id: str, /) -> bool: ...
 
 
 class StoreJournal(Protocol):
+    """What the memory thread reads from memory.db, and how it writes there."""
+
     @property
     def checks(self) -> SavedChecks: ...
 

@@ -27,7 +27,7 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     """Tokens and cost as the API counts them, for one request or for a whole session so far."""
 
     input_tokens: Count = 0
-    """Without the cached ones."""
+    """The input tokens, not counting the cached ones."""
     output_tokens: Count = 0
     cache_read_tokens: Count = 0
     cache_write_tokens: Count = 0
@@ -79,7 +79,7 @@ class ToolCall(_Entry, frozen=True, tag="call"):
     text: Text = ""
     """The arguments. This is content, and its secrets are not masked."""
     thread: Name | None = None
-    """Of the sub-agent that asked."""
+    """The thread of the sub-agent that asked, if one did."""
 
 
 class ToolResult(_Entry, frozen=True, tag="result"):
@@ -109,7 +109,7 @@ class Status(_Entry, frozen=True, tag="status"):
     time: Time
     stop_reason: Name | None = None
     category: Name | None = None
-    """Of a refusal by the model."""
+    """The category of the model's refusal, if it refused."""
     cycle: Count | None = None
     """The cycle in which a turn ended."""
 

@@ -19,28 +19,32 @@ MAX_VERSIONS_READ = 500
 
 
 class Read(msgspec.Struct, frozen=True):
+    """One tool call, and the versions of memories that it showed to the agent."""
+
     tool: str
     tool_call_id: str
     time: float
     versions: bytes
-    """Those that no earlier call had shown, end to end."""
+    """The versions that no earlier call had shown, end to end."""
 
 
 class Holdings(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The versions that one mount has held, and which of them were flagged or read."""
+
     versions: bytes = b""
     """End to end. Of a large store: the flagged ones, and those that this host saw last."""
     all_versions: bool = False
     has_unchecked: bool = False
-    """So a version that is not flagged may still have a match."""
+    """True if a version was not checked, so that one which is not flagged may have a match."""
     flagged: dict[str, tuple[str, ...]] = {}
     """The content findings of each of `versions` that has any, by that version in hex."""
     reads: tuple[Read, ...] = ()
     all_reads: bool = False
-    """No other call can have read a file."""
+    """True if `reads` is complete: no other call can have read a file."""
 
 
 def version(path: str, sha256: bytes | None) -> bytes:
-    """`path` is spelt as in a record."""
+    """Return the short hash of a path, spelt as in a record, followed by that of its content."""
     place = hashlib.blake2b(path.encode(errors="replace"), digest_size=PLACE_BYTES).digest()
     return place + (sha256[:CONTENT_BYTES] if sha256 else UNKNOWN_CONTENT)
 

@@ -4,7 +4,7 @@ import heapq
 from collections import ChainMap, OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping
 
-from sidewatch.findings.records import Call, Change, Link
+from sidewatch.findings.records import Change, Link, LinkedCall
 from sidewatch.traces import nesting
 from sidewatch.traces.spans import OWN, Role, Span, ancestor, end_order
 from sidewatch.traces.trace import Trace
@@ -222,13 +222,13 @@ class Attribution:
             return Link(kind="background", calls=calls)
         return None
 
-    def _call(self, waiting: _WaitingChange, span: Span) -> Call:
+    def _call(self, waiting: _WaitingChange, span: Span) -> LinkedCall:
         trace = self._traces.get(span.trace_id)
         if span.shape.from_hook:
             waiting.cycles[span.span_id] = span.count("cycle")
         elif trace and (cycle := ancestor(span, trace.spans, Role.CYCLE)):
             waiting.cycles[span.span_id] = cycle.shape.cycle_index
-        return Call(
+        return LinkedCall(
             tool=span.shape.tool,
             trace_id=span.trace_id.hex(),
             span_id=span.span_id.hex(),

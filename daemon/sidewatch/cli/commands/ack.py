@@ -1,3 +1,5 @@
+"""`sidewatch ack`: mark findings as seen."""
+
 import time
 
 import click

@@ -1,3 +1,5 @@
+"""`sidewatch changes`: list what was written in stores."""
+
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -67,7 +69,7 @@ def changes(
 
 
 def _fits(path: str, glob: str) -> bool:
-    """A glob may leave out the slash with which every path begins, and may name a folder."""
+    """Whether a path matches a glob, which may name a folder and leave out the first slash."""
     glob = glob.strip("/")
     return is_glob(glob) and any(fnmatchcase(path[1:], each) for each in (glob, f"{glob}/*"))
 

@@ -1,3 +1,5 @@
+"""`sidewatch check`: hold saved spans against the convention."""
+
 import sys
 
 import click

@@ -1,3 +1,5 @@
+"""`sidewatch demo`: show the daemon at work on a scripted agent."""
+
 import os
 import signal
 import sys

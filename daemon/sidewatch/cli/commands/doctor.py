@@ -1,3 +1,5 @@
+"""`sidewatch doctor`: check the set-up, and print the results."""
+
 import shutil
 import sys
 import textwrap

@@ -1,3 +1,5 @@
+"""`sidewatch explain`: print the story of one run."""
+
 from collections import defaultdict
 from collections.abc import Iterator
 

@@ -1,3 +1,5 @@
+"""`sidewatch exposure`: list the sessions that have had a text."""
+
 import click
 
 from sidewatch.cli import options, output
@@ -5,7 +7,7 @@ from sidewatch.config.settings import Settings
 from sidewatch.findings.records import Change, Finding
 from sidewatch.journal.queries import Records
 from sidewatch.review import tracing, words
-from sidewatch.review.exposure import Exposure, Session, add_writes, who_had
+from sidewatch.review.exposure import ExposedSession, Exposure, add_writes, who_had
 from sidewatch.text import plural
 
 MAX_CHANGES_SHOWN = 10
@@ -54,7 +56,7 @@ def _introduce(subject: Finding | Change, found: Exposure) -> None:
     )
 
 
-def _print_sessions(sessions: list[Session]) -> None:
+def _print_sessions(sessions: list[ExposedSession]) -> None:
     rows = [
         (
             words.moment(session.mounted),
@@ -80,7 +82,7 @@ def _print_sessions(sessions: list[Session]) -> None:
             output.line(f"  and {more:,} more; --json lists all")
 
 
-def _reading(session: Session) -> str:
+def _reading(session: ExposedSession) -> str:
     if session.read:
         return f"yes: {session.read_tool} {session.read_call_id}"
     return "not known" if session.read is None else "no"

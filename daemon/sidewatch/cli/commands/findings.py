@@ -1,3 +1,5 @@
+"""`sidewatch findings`: list findings, or follow them as they come."""
+
 import contextlib
 import signal
 import time
@@ -85,7 +87,7 @@ def findings(
 def _following(
     records: Records, wanted: Filter, arrivals: Iterator[list[str]]
 ) -> Iterator[Finding]:
-    """Each waits a little for its tool call, which its line shows and a filter may ask about."""
+    """Yield findings as they come, each after a short wait for the tool call that it shows."""
     by_link = wanted != Filter(since=wanted.since, rule=wanted.rule, store=wanted.store)
     waiting: dict[str, float] = {}
     patience = FILTER_LINK_SECONDS if by_link else LINK_SECONDS

@@ -1,3 +1,5 @@
+"""`sidewatch fleet`: set up the fleet's database, and look after its hosts."""
+
 import os
 import time
 from urllib.parse import quote, urlsplit
@@ -39,7 +41,7 @@ def init(url: str, keep_days: float | None, writer: str, reader: str, config: ob
     from sidewatch.export.fleet import connection, schema
 
     roles = (
-        schema.Role(name, os.environ.get(f"SIDEWATCH_{part}_PASSWORD", "").strip() or None)
+        schema.DatabaseRole(name, os.environ.get(f"SIDEWATCH_{part}_PASSWORD", "").strip() or None)
         for name, part in ((writer, "WRITER"), (reader, "READER"))
     )
     outcome = schema.init(connection.parse(url), next(roles), next(roles), keep_days)

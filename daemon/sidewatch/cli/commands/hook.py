@@ -1,3 +1,5 @@
+"""`sidewatch hook`: print the memory hook for TypeScript workers."""
+
 from importlib.resources import files
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`sidewatch memory`: the group of the commands in `cli/memory/`."""
+
 import click
 
 from sidewatch.cli.memory import (

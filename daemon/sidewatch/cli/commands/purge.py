@@ -1,3 +1,5 @@
+"""`sidewatch purge`: erase content from the journal or the fleet's database."""
+
 import contextlib
 import sys
 from collections.abc import Callable

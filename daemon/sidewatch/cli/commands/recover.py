@@ -1,3 +1,5 @@
+"""`sidewatch recover`: get the journal's copy of a file back."""
+
 import hashlib
 import os
 import posixpath

@@ -1,3 +1,5 @@
+"""`sidewatch report`: write one HTML page about a period."""
+
 import os
 import stat
 import sys
@@ -76,7 +78,7 @@ def report(
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Through a new file, so that it is whole and private whatever was there before."""
+    """Write a file through a new one, so that it is whole and private whatever was there."""
     if os.path.lexists(path) and not stat.S_ISREG(path.lstat().st_mode):
         raise SidewatchError(f"{path} is not a regular file; name one, or - for standard output")
     descriptor, temporary = tempfile.mkstemp(prefix=".sidewatch-report-", dir=path.parent)

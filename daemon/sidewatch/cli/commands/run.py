@@ -1,3 +1,5 @@
+"""`sidewatch run`: start the daemon."""
+
 from typing import Any
 
 import click
@@ -15,6 +17,6 @@ def run(**given: Any) -> None:
 
     SIGTERM stops it, and SIGHUP reloads its settings.
     """
-    from sidewatch import app  # Not at the top, or `sidewatch run --help` would wait for gRPC.
+    from sidewatch import app  # Imported late, so that `--help` does not wait for gRPC.
 
     app.run(lambda: options.load(given))

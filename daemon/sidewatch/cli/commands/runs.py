@@ -1,3 +1,5 @@
+"""`sidewatch runs`: list runs."""
+
 import time
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -79,7 +81,7 @@ def _running(stories: Stories, records: Records, wanted: Filter) -> Iterator[Run
 
 
 def _fits(run: Run, wanted: Filter) -> bool:
-    """As the records filter closed runs."""
+    """Whether an open run matches a filter, by the tests that the records apply to closed ones."""
     names = [(getattr(wanted, name), [getattr(run, name)]) for name in RUN_NAMES]
     names += [(wanted.model, list(run.models)), (wanted.tool, list(run.tools))]
     names += [(wanted.session and f"{wanted.session}*", [run.session_id])]
@@ -91,7 +93,7 @@ def _fits(run: Run, wanted: Filter) -> bool:
 
 
 def _record(run: Run, running: bool) -> dict[str, Any]:
-    """Of one that is running, `ended` is when it was last heard of."""
+    """Return a run's fields for JSON. If it is running, `ended` is when it was last heard of."""
     fields: dict[str, Any] = msgspec.to_builtins(run)
     return fields | {"status": "running"} if running else fields
 

@@ -1,3 +1,5 @@
+"""`sidewatch scan`: run the content checks on local files."""
+
 import codecs
 import os
 import sys

@@ -1,3 +1,5 @@
+"""`sidewatch settings`: check and print the settings."""
+
 import json
 import re
 from typing import Any

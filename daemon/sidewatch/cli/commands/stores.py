@@ -1,3 +1,5 @@
+"""`sidewatch stores`: show the stores, their sizes and their files at risk."""
+
 import contextlib
 import os
 from collections.abc import Sequence

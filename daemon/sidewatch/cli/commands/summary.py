@@ -1,3 +1,5 @@
+"""`sidewatch summary`: set a period beside the one before it."""
+
 import time
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`sidewatch usage`: show how stores' memories are read and written."""
+
 from collections import Counter
 
 import click

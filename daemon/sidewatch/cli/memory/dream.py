@@ -1,9 +1,11 @@
+"""`memory dream`: start a dream on a store, and show what it wrote."""
+
 import sys
 
 import click
 
 from sidewatch.api import dreams, history, stores
-from sidewatch.api.dreams import Difference, Request
+from sidewatch.api.dreams import DreamChange, Request
 from sidewatch.api.records import Dream, Store
 from sidewatch.api.workspace import Workspace
 from sidewatch.cli.memory import scan
@@ -176,7 +178,7 @@ def _review(
 
 
 def _show_diff(
-    workspace: Workspace, terminal: Terminal, source: Store, result: Store, each: Difference
+    workspace: Workspace, terminal: Terminal, source: Store, result: Store, each: DreamChange
 ) -> None:
     pairs = (source, each.before), (result, each.after)
     read = [memory and workspace.memory(store, memory.id) for store, memory in pairs]

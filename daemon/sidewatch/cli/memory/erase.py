@@ -1,10 +1,12 @@
+"""`memory erase`: erase a store, or one folder of it, from the server."""
+
 import shlex
 import sys
 
 import click
 
 from sidewatch.api import stores
-from sidewatch.api.erasing import Erasure, Plan
+from sidewatch.api.erasing import Erasure, ErasurePlan
 from sidewatch.api.records import Dream, Store
 from sidewatch.api.workspace import Workspace
 from sidewatch.cli import options
@@ -55,7 +57,10 @@ def erase(
 
 
 def _named(every: list[Store], name: str) -> Store | None:
-    """No name is preferred to another, or a second run would erase the next best store."""
+    """Return the one store with this name, if any. Several are an error.
+
+    No name is preferred to another, or a second run would erase the next best store.
+    """
     found = [store for store in every if name in store.names or name.lower() in store.names]
     if len(found) > 1:
         listed = ", ".join(map(str, found))
@@ -63,7 +68,7 @@ def _named(every: list[Store], name: str) -> Store | None:
     return next(iter(found), None)
 
 
-def _show(terminal: Terminal, store: Store, prefix: str | None, plan: Plan) -> None:
+def _show(terminal: Terminal, store: Store, prefix: str | None, plan: ErasurePlan) -> None:
     memories = _memories(len(plan.memories))
     if prefix:
         versions = plural(len(plan.versions), "version")
@@ -81,7 +86,7 @@ def _tell_beyond(
     terminal: Terminal,
     store: Store,
     prefix: str | None,
-    plan: Plan,
+    plan: ErasurePlan,
     dreams: list[Dream],
     every: list[Store],
 ) -> None:

@@ -1,7 +1,9 @@
+"""`memory history`: list a store's versions."""
+
 import click
 
 from sidewatch.api import stores
-from sidewatch.api.history import Entry, Selection, select, with_diffs
+from sidewatch.api.history import HistoryEntry, Selection, select, with_diffs
 from sidewatch.api.timelines import memory_path
 from sidewatch.api.workspace import Workspace
 from sidewatch.cli import options, output
@@ -51,7 +53,7 @@ def history(
         terminal.note(f"{store} has no such version.")
 
 
-def _show(terminal: Terminal, entry: Entry) -> None:
+def _show(terminal: Terminal, entry: HistoryEntry) -> None:
     version = entry.version
     what = version.operation + ", redacted" * bool(version.redacted_at)
     path = " -> ".join(filter(None, (entry.renamed_from, entry.path))) or version.memory_id
@@ -62,7 +64,7 @@ def _show(terminal: Terminal, entry: Entry) -> None:
     terminal.diff(entry.diff)
 
 
-def _record(terminal: Terminal, entry: Entry) -> None:
+def _record(terminal: Terminal, entry: HistoryEntry) -> None:
     version = entry.version
     fields = {
         "id": version.id,

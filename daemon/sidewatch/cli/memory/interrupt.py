@@ -1,3 +1,5 @@
+"""`memory interrupt`: interrupt sessions on the server."""
+
 import click
 
 from sidewatch.api.workspace import Workspace

@@ -1,3 +1,5 @@
+"""The `memory` commands that put memories back as they were."""
+
 import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta

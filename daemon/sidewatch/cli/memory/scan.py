@@ -1,10 +1,12 @@
+"""`memory scan`: run the content checks on a store on the server."""
+
 import sys
 
 import click
 
 from sidewatch.api import scanning, stores
 from sidewatch.api.records import Store
-from sidewatch.api.scanning import Findings, Hit
+from sidewatch.api.scanning import Hit, ScanResult
 from sidewatch.api.workspace import Workspace
 from sidewatch.cli import options, output
 from sidewatch.cli.memory import terminal as shared
@@ -69,7 +71,7 @@ def _record(terminal: Terminal, store: Store, hit: Hit) -> dict[str, object]:
     }
 
 
-def _fill(terminal: Terminal, found: Findings) -> list[str]:
+def _fill(terminal: Terminal, found: ScanResult) -> list[str]:
     limits, count = terminal.settings.memory, len(found.sizes)
     lines = [f"Fill: {count:,} of {limits.max_files:,} memories ({count / limits.max_files:.0%})."]
     if count >= NEAR * limits.max_files:

@@ -1,3 +1,5 @@
+"""`memory scrub`: take secrets out of a store's memories and versions."""
+
 import os
 import select
 import sys
@@ -10,7 +12,7 @@ import click
 from sidewatch.api import choosing, scanning, stores
 from sidewatch.api.records import Store
 from sidewatch.api.scanning import Secret
-from sidewatch.api.scrubbing import Scrub, Secrets, Survey
+from sidewatch.api.scrubbing import Scrub, SecretHolders, Secrets
 from sidewatch.api.workspace import Workspace
 from sidewatch.cli import options
 from sidewatch.cli.memory import terminal as shared
@@ -109,7 +111,7 @@ def _literal() -> bytes:
 
 
 def _typed() -> str:
-    """One line, and all that was pasted with it. `getpass` would drop the rest unsaid."""
+    """Read a secret unseen: one line and all that was pasted with it, which `getpass` drops."""
     keys = sys.stdin.fileno()
     before, hidden = termios.tcgetattr(keys), termios.tcgetattr(keys)
     hidden[tty.LFLAG] &= ~termios.ECHO
@@ -186,7 +188,7 @@ def _show_bare_words(terminal: Terminal, paths: set[str]) -> None:
         terminal.line(f"  {path}")
 
 
-def _show(terminal: Terminal, store: Store, survey: Survey, delete: bool) -> None:
+def _show(terminal: Terminal, store: Store, survey: SecretHolders, delete: bool) -> None:
     live = {holder.memory_id for holder in survey.live}
     archived = (
         "delete it, with the rest of its text" if delete else "leave it: the store is archived"

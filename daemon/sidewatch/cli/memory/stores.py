@@ -1,3 +1,5 @@
+"""The `memory` commands that act on a whole store."""
+
 import json
 
 import click

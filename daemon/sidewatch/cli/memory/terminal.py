@@ -22,14 +22,14 @@ from sidewatch.text import plural, printable
 
 T = TypeVar("T")
 RECENT = timedelta(hours=1)
-"""A session that went idle within this time may still have a worker, or be about to go on."""
+"""How long an idle session may still have a worker, or be about to go on."""
 MAX_SESSIONS_LISTED = 20
 
 yes = click.option("--yes", "-y", is_flag=True, help="Carry out the plan without asking.")
 
 
 def not_empty(_: click.Context, __: click.Parameter, value: Any) -> Any:
-    """An unset shell variable must not come to mean every store, or none."""
+    """Refuse an empty name, so that an unset shell variable never means every store, or none."""
     for text in value if isinstance(value, tuple) else [value]:
         if text is not None and not (text.strip(" .") and text.isprintable()):
             raise click.BadParameter("it is empty, or has a character that no name has")
@@ -41,7 +41,7 @@ session = click.argument("session_id", metavar="SESSION", callback=not_empty)
 
 
 class Terminal:
-    """All that is printed passes the masks: a path or an error can hold a secret too."""
+    """A memory command's output and questions. All is masked: a path can hold a secret too."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -63,7 +63,7 @@ class Terminal:
         output.table(heads, ([cell and self.masked(cell) for cell in row] for row in rows))
 
     def diff(self, lines: Iterable[str]) -> None:
-        """Of texts that are masked already. The two lines that name the file are left out."""
+        """Print a diff of texts that are masked already, less the two lines that name the file."""
         for text in list(lines)[2:]:
             output.line(f"    {text}", fg=output.DIFF_COLORS.get(text[:1]))
 

@@ -11,7 +11,7 @@ from sidewatch.findings.rules.spans import WITHDRAWABLE
 from sidewatch.journal.queries import RUN_NAMES, VERSIONS, Filter, Kind, is_glob
 
 NAME_LENGTH = 300
-"""Of the columns that `sidewatch.name` fills."""
+"""The longest text in a column that the SQL function `sidewatch.name` fills."""
 _AFTER_ALL = "\U0010ffff"
 
 
@@ -39,7 +39,7 @@ def starts(column: str, start: str) -> str:
 
 
 def _regex(glob: str) -> str:
-    """fnmatch's own translation of a star uses syntax that PostgreSQL lacks."""
+    """Translate a glob for PostgreSQL, which lacks the syntax that fnmatch uses for a star."""
     parts = re.findall(r"(?s)\[!?\]?[^\]]*\]|.", glob)
     inner = (".*" if p == "*" else fnmatch.translate(p)[len("(?s:") : -len(r")\Z")] for p in parts)
     return f"^{''.join(inner)}$"
@@ -54,6 +54,8 @@ _ITEM = "(found #>> '{}')"
 
 
 class Conditions:
+    """Builds the WHERE clause for a Filter. `_on_KIND` has the tests of each kind of record."""
+
     def __init__(self, hosts: str | None, rows: Callable[[str], list[Any]]) -> None:
         """`rows` runs a query."""
         self._rows = rows
@@ -61,7 +63,7 @@ class Conditions:
         self._one_host_each = not hosts
 
     def _host(self, name: str) -> str:
-        """In any case, and by the index of hosts where that is one name."""
+        """Return the test for a host's name in any case, using the index where it can."""
         if is_glob(name):
             return matches("host", name)
         spelt = self._rows(
@@ -118,7 +120,7 @@ class Conditions:
             "NOT EXISTS (SELECT FROM sidewatch.findings other WHERE other.id = findings.id"
             " AND (other.time, other.host) < (findings.time, findings.host))"
         )
-        # For these rules alone, or a writer could hide a bypass.
+        # Only these rules' findings can be withdrawn, so that no writer can hide a bypass.
         withdrawable = ", ".join(f"'{rule.name}'" for rule in WITHDRAWABLE)
         outcome = " AND ".join(_on_outcome(wanted))
         return [
@@ -144,7 +146,7 @@ class Conditions:
         return [wanted.store and self._store("mounts", wanted.store)]
 
     def _store(self, kind: Kind, name: str) -> str:
-        """On one column where it can be, as that index also has the order of time."""
+        """Return the test for a store, on one column if it can: that index is in time order."""
         names = (
             "WITH RECURSIVE names AS (SELECT min({0}) AS name FROM sidewatch.{1} UNION ALL"
             " SELECT (SELECT min({0}) FROM sidewatch.{1} WHERE {0} > name) FROM names"

@@ -19,7 +19,7 @@ Address = dict[str, Any]
 
 _NO_SCHEMA = (errors.InvalidSchemaName, errors.UndefinedFunction, errors.UndefinedTable)
 _SERVERS_SHARE = 0.9
-"""Of a timeout. The server gives up first, so that its error names the cause."""
+"""The part of a timeout after which the server gives up, so that its error names the cause."""
 
 
 def parse(url: str, timeout_seconds: float = 10) -> Address:
@@ -41,7 +41,7 @@ def parse(url: str, timeout_seconds: float = 10) -> Address:
 
 
 def connect(address: Address) -> Connection:
-    """It keeps no state on the server, so a pooler may stand in between."""
+    """Open a connection that keeps no state on the server, so that a pooler may stand between."""
     options: Address = address | {"client_encoding": "UTF8"}
     return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
 

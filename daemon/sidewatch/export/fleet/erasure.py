@@ -18,7 +18,10 @@ _TABLES = ("acks", *_WITH_HISTORY, "earlier_versions")
 
 
 class FleetStorage(Storage):
-    """Sidecars may go on sending. They wait only while a table is changed or written anew."""
+    """The fleet's database, opened for a purge.
+
+    Sidecars may go on sending. They wait only while a table is changed or written anew.
+    """
 
     place = "the fleet's database"
 
@@ -91,7 +94,7 @@ class FleetStorage(Storage):
         return self._delete("spans", "true")
 
     def compact(self) -> None:
-        """ANALYZE too, since the planner's statistics quote each column's commonest values."""
+        """Write the tables anew, and their statistics, which quote the commonest values."""
         if not (tables := ", ".join(f"sidewatch.{table}" for table in sorted(self._to_compact))):
             return
         try:

@@ -45,7 +45,7 @@ class _State(msgspec.Struct):
 
 
 class FleetRecords(Records):
-    """All of one command's answers come from one moment."""
+    """The fleet's database, opened for reading. All of a command's answers are of one moment."""
 
     is_fleet = True
 
@@ -85,7 +85,7 @@ class FleetRecords(Records):
         return self._list("mounts", MountRecord, wanted)
 
     def latest_mounts(self) -> list[MountRecord]:
-        """Among each store's newest. One whose host has gone ends when that was last seen."""
+        """Return each store's last mount. One on a lost host ends when that was last seen."""
         query = f"""
             WITH RECURSIVE stores AS (
                 SELECT min(store) AS name FROM sidewatch.mounts UNION ALL

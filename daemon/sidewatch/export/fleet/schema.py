@@ -25,21 +25,23 @@ GRANT EXECUTE ON FUNCTION sidewatch.acknowledge TO {reader};
 """
 
 
-class Role(NamedTuple):
+class DatabaseRole(NamedTuple):
     name: str
     password: str | None = None
-    """None leaves that of an existing role alone, and has one made up for a new role."""
+    """Its password. With None an existing role keeps its own, and a new one gets a random one."""
 
 
-class Outcome(NamedTuple):
+class InitResult(NamedTuple):
     version_before: int
     keep_days: float
     made_up: dict[str, str]
     """The passwords of the new roles that were given none."""
 
 
-def init(address: Address, writer: Role, reader: Role, keep_days: float | None) -> Outcome:
-    """It changes nothing unless all of it works, and may be run again at any time."""
+def init(
+    address: Address, writer: DatabaseRole, reader: DatabaseRole, keep_days: float | None
+) -> InitResult:
+    """Make or upgrade the database. It changes nothing unless all works, and may be run again."""
     with connection.explained(), _connect_or_create(address) as db, db.transaction():
         [(encoding, user)] = db.execute("SELECT current_setting('server_encoding'), current_user")
         if encoding not in ("UTF8", "SQL_ASCII"):  # Which keeps any bytes, and is initdb's under C.
@@ -57,7 +59,7 @@ def init(address: Address, writer: Role, reader: Role, keep_days: float | None) 
             "UPDATE sidewatch.settings SET keep_days = coalesce(%s, keep_days), trimmed = 'epoch'"
         )
         [(days,)] = db.execute(f"{keep} RETURNING keep_days", [keep_days])
-    return Outcome(before, days, made_up)
+    return InitResult(before, days, made_up)
 
 
 def _connect_or_create(address: Address) -> Connection:
@@ -86,7 +88,7 @@ def _migrate(db: Connection) -> int:
     return int(version)
 
 
-def _make_role(db: Connection, role: Role) -> str | None:
+def _make_role(db: Connection, role: DatabaseRole) -> str | None:
     name, made_up = sql.Identifier(role.name), None
     if not db.execute("SELECT FROM pg_roles WHERE rolname = %s", [role.name]).rowcount:
         db.execute(sql.SQL("CREATE ROLE {} LOGIN").format(name))

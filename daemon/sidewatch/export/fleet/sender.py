@@ -61,8 +61,11 @@ def _add(db: Connection, fields: dict[str, Any]) -> Positions:
     return dict(positions)
 
 
-class Sender(Courier):
-    """Holds a connection only while it has something to send, so that hosts can outnumber them."""
+class FleetSender(Courier):
+    """The thread that sends the journal's records to the fleet's database.
+
+    It holds a connection only while it has something to send, so hosts can outnumber connections.
+    """
 
     def __init__(
         self, settings: Settings, rules: Convention, metrics: Catalog, reporter: Reporter
@@ -88,7 +91,7 @@ class Sender(Courier):
 
     @property
     def cursors(self) -> dict[str, Callable[[], float]]:
-        """For the intake thread to save."""
+        """The function that gives each of its positions, by name, for the intake thread to save."""
         queues = {CURSOR + name: partial(self._position, name) for name in QUEUES}
         return {**queues, JOURNAL_CURSOR: lambda: self._journal, SENT_CURSOR: self._copies_sent}
 

@@ -36,6 +36,8 @@ class Ticket(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """One thing that can be wrong, with its severity, message, metrics and alert."""
+
     name: str
     severity: Severity
     meaning: str
