@@ -123,8 +123,8 @@ class GrpcReceiver(grpc.GenericRpcHandler):
             answer = refusal
         except Exception:
             self._metrics.loop_errors.add((self.name,))
-            message = "A gRPC request hit an unexpected error. Its sender was told to try again"
-            log.exception("loop_failed", message=message, loop=self.name)
+            said = "A gRPC request hit an unexpected error. Its sender was told to try again"
+            log.exception("loop_failed", message=said, loop=self.name)
             answer = Overloaded("sidewatch failed on this request and logged why; try again")
         if not isinstance(answer, Refusal):
             return answer.SerializeToString()
