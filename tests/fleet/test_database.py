@@ -213,7 +213,7 @@ def test_follow_outlasts_a_lost_connection(fleet, monkeypatch):
     done = follow(fleet, monkeypatch, steps)
 
     assert len(done.stdout.splitlines()) == 1
-    assert "cannot be read" in done.stderr and "answer again" in done.stderr
+    assert "cannot be read" in done.stderr and "can be read again" in done.stderr
 
 
 def test_an_old_record_does_not_make_a_host_cover_its_time(fleet):

@@ -18,7 +18,7 @@ from sidewatch.traces.grouping import Group
 from sidewatch.traces.runs import Parts, Run
 from sidewatch.traces.spans import MAX_CLIMB, OWN, Problem, Role, Span, Spans, end_order
 
-_TIME_FAULTS = {"future": "is dated in the future", "start": "has no start time to believe"}
+_TIME_FAULTS = {"future": "is dated in the future", "start": "has no plausible start time"}
 
 
 class Outcome(msgspec.Struct):
