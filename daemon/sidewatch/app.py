@@ -229,7 +229,9 @@ class Daemon:
             self._gate.token = credentials.receiver_token(settings.otlp)
         except SidewatchError as error:
             self._metrics.reload_ok.set((), 0)
-            logger.error("reload_failed", message=f"{error}. The old settings stay")
+            logger.error(
+                "reload_failed", message=f"{error}. The old settings stay; correct this and reload"
+            )
             return
         self._settings = self._inbox.settings = settings
         log.configure(settings.log)
@@ -240,7 +242,10 @@ class Daemon:
         self._metrics.reload_ok.set((), 1)
         self._metrics.restart_pending.replace(((name,), 1) for name in fixed)
         if fixed:
-            logger.warning("restart_needed", message=f"a reload does not change {', '.join(fixed)}")
+            logger.warning(
+                "restart_needed",
+                message=f"a reload does not change {', '.join(fixed)}; restart sidewatch",
+            )
         self._warn_if_open()
         logger.info("reloaded")
 
@@ -259,7 +264,11 @@ class Daemon:
         if patience := self._settings.metrics.last_scrape_seconds:
             service_manager.notify(f"EXTEND_TIMEOUT_USEC={int((patience + 5) * 1e6)}")
             if not await until(lambda: self._scraped > final, patience):
-                logger.warning("no_last_scrape", message=f"nothing scraped within {patience:g} s")
+                logger.warning(
+                    "no_last_scrape",
+                    message=f"nothing scraped within {patience:g} s of the stop, so Prometheus"
+                    " may lack the last findings; see `sidewatch findings`",
+                )
         for loop in self._loops:
             loop.stop()
         await until(lambda: self._intake.ended, STAGE_SECONDS)
@@ -338,7 +347,10 @@ class Daemon:
     def _warn_if_open(self) -> None:
         for name, address in self._receivers().items():
             if not (address.is_loopback or self._tls or self._gate.token):
-                message = f"otlp.{name} takes spans from the network with no TLS and no token"
+                message = (
+                    f"otlp.{name} takes spans from the network with no TLS and no token."
+                    " Set otlp.token_file and otlp.cert_file, or listen on loopback"
+                )
                 logger.warning("receiver_open", message=message, address=str(address))
 
     def _announce(self) -> None:

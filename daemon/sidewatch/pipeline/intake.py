@@ -276,7 +276,12 @@ class Intake(Loop):
                 dropped = journal.trim_by_size(limits, in_flight)
             for forwarder in self._forwarders:
                 if lost := sum(spans for batch, spans in dropped if batch > forwarder.taken):
-                    forwarder.dropped(lost, "retention", "the journal reached journal.max_bytes")
+                    forwarder.dropped(
+                        lost,
+                        "retention",
+                        "the journal reached journal.max_bytes before they were sent; raise that"
+                        " setting",
+                    )
         if now >= self._next_aging:
             self._next_aging = now + AGING_SECONDS
             forwarded = min((f.position for f in self._forwarders), default=journal.last_batch)
@@ -306,7 +311,10 @@ class Intake(Loop):
     def _failed(self, error: sqlite3.Error) -> None:
         self.writable = False
         self._metrics.journal_writable.set(("spans",), 0)
-        message = f"spans.db cannot be written, so spans are refused until it can: {error}"
+        message = (
+            f"spans.db cannot be written, so spans are refused until it can: {error}. Free"
+            " space in state_dir"
+        )
         self._reporter.notice("journal_failed", message, "spans")
 
 

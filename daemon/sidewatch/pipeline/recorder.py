@@ -306,7 +306,10 @@ class Recorder:
             metrics.spans_repaired.add((), admission.repaired)
         for reason, count in (+admission.rejected).items():
             metrics.spans_rejected.add((reason,), count)
-            message = f"spans were refused through partial_success ({reason})"
+            message = (
+                f"spans were refused through partial_success ({reason}), so no back end"
+                " gets them. Check the sender's instrumentation"
+            )
             self._reporter.notice("spans_rejected", message, reason, count=count)
         metrics.spans_received.add((), admission.accepted.count + admission.held.count)
 
