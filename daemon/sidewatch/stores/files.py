@@ -77,3 +77,5 @@ class PathHistory(msgspec.Struct):
     """By hash, the latest last."""
     standing: bytes | None = None
     """The hash that the path holds now, unless it holds what the server gave."""
+    forgotten: int = 0
+    """How many contents were dropped for room. It keeps one that returns from reusing its id."""

@@ -7,7 +7,7 @@ from sidewatch.findings.records import stable_id
 from sidewatch.stores.files import PathHistory, Problem, Written
 
 MAX_HASHES = 32
-"""The most contents that are remembered for one path. One that is forgotten counts from 1 again."""
+"""The most contents that are remembered for one path."""
 
 
 class Ledger:
@@ -36,7 +36,8 @@ class Ledger:
 
         `again` means that this observer has only looked again at what it had found before.
         """
-        contents = self.paths.setdefault(path, PathHistory()).contents
+        history = self.paths.setdefault(path, PathHistory())
+        contents = history.contents
         written = contents[sha256] = contents.pop(sha256, Written(sha256))
         known = max(written.by_hook, written.by_folder)
         if by_hook:
@@ -45,9 +46,10 @@ class Ledger:
             written.by_folder += 1
         times = max(written.by_hook, written.by_folder)
         if times > known:
-            written.change_id = stable_id(self._mount_id, path, sha256, times)
+            written.change_id = stable_id(self._mount_id, path, sha256, times, history.forgotten)
         if len(contents) > MAX_HASHES:
-            del contents[next(each for each in contents if each != self.paths[path].standing)]
+            del contents[next(each for each in contents if each != history.standing)]
+            history.forgotten += 1
         self.unsaved.add(path)
         return written, times > known
 
