@@ -19,7 +19,7 @@ class LocalChange(NamedTuple):
 
     path: str
     text: str | None
-    """None for a deletion."""
+    """The file's new text, or None for a deletion."""
     pulled_as: str | None
     """The path that it had at the pull. None for a new file."""
 

@@ -104,7 +104,7 @@ class Excerpts:
         return is_new
 
     def _may_keep_arguments(self, worker_uid: int | None) -> bool:
-        """Arguments quote notes, which a later session's shell must not find in the journal."""
+        """Whether arguments may be stored. They quote notes, which no later shell may find."""
         if self._settings.journal.keep_notes:
             return True
         uids = [] if worker_uid is None else [worker_uid]

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from sidewatch.journal.work_items import Row, WorkItemTable
+from sidewatch.journal.work_items import WorkItemRow, WorkItemTable
 from sidewatch.otlp import new_spans
 from sidewatch.pipeline.excerpts import Excerpts
 from sidewatch.stores.sessions import SessionReport
@@ -19,9 +19,9 @@ class Assembled(NamedTuple):
 
     reports: list[SessionReport]
     payload: bytes
-    rows: list[Row]
+    rows: list[WorkItemRow]
     lost: int
-    """Entries that a hook, or this queue, had to let go."""
+    """How many entries a hook, or this queue, had to drop."""
     unreadable: int
 
 
@@ -48,7 +48,7 @@ class HookReports:
     def assemble(self, host: str) -> Assembled:
         """Work through the oldest reports. They stay in the queue until `done` is called."""
         taken = [self._waiting[at] for at in range(min(len(self._waiting), REPORTS_PER_COMMIT))]
-        rows: dict[str, Row] = {}
+        rows: dict[str, WorkItemRow] = {}
         spans = self._excerpts.begin()
         lost = unreadable = 0
         for report, worker_uid in taken:
@@ -67,7 +67,7 @@ class HookReports:
             self._waiting.popleft()
         self._excerpts.saved()
 
-    def _row(self, report: SessionReport, unsaved: dict[str, Row]) -> Row:
+    def _row(self, report: SessionReport, unsaved: dict[str, WorkItemRow]) -> WorkItemRow:
         """Return a work item's row: its own, the one that its poller's span made, or a new one."""
         if own := self._table.of_hook(report.trace_id):
             return own
@@ -78,9 +78,9 @@ class HookReports:
                 same_time = item.overlaps(report.began, report.time)
                 if item.work_id == report.work_id or (same_time and not item.work_id):
                     return row
-        return Row(WorkItem(session_id=report.session_id))
+        return WorkItemRow(WorkItem(session_id=report.session_id))
 
-    def _begin(self, report: SessionReport, unsaved: dict[str, Row]) -> Assembly:
+    def _begin(self, report: SessionReport, unsaved: dict[str, WorkItemRow]) -> Assembly:
         rows = (*unsaved.values(), *self._table.of_session(report.session_id))
         of_session = (row.item.assembly for row in rows if row.item.session_id == report.session_id)
         settlements = (

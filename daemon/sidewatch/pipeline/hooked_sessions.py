@@ -65,7 +65,10 @@ class HookedSessions:
         return [call for call in calls if not self._is_reported(call)] if self._periods else calls
 
     def _is_reported(self, call: Span) -> bool:
-        """An instrumented tool has a span of its own inside the worker's, with no session id."""
+        """Whether a hook reports this call, judged by its span or by the worker's around it.
+
+        An instrumented tool has a span of its own inside the worker's, with no session id.
+        """
         trace = self._traces.get(call.trace_id)
         for span in (call, *(nesting.outer_spans(call, trace.spans)[0] if trace else ())):
             period = self._periods.get(span.text("session_id") or "")

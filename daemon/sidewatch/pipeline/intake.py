@@ -32,12 +32,12 @@ if TYPE_CHECKING:  # It would bring gRPC into a sandbox.
 
 TICK_SECONDS = 0.25
 IDLE_SECONDS = 2.0
-"""Between ticks, while nothing arrives and nothing is due."""
+"""The time between ticks while nothing arrives and nothing is due."""
 UPKEEP_SECONDS = 1.0
 AGING_SECONDS = 30.0
 GROUP_BYTES, MAX_GROUP = 512 * 1024, 256
 LINGER_SECONDS = 0.01
-"""A commit costs as much as a hundred spans, so senders that came together are waited for."""
+"""How long a request waits for others to share its commit, which costs as much as 100 spans."""
 MAX_WAITING = 4096
 FLEET_SPANS_CURSOR = "fleet spans"
 
@@ -58,6 +58,12 @@ class ParcelInbox(Protocol):
 
 
 class Intake(Loop):
+    """The thread that writes spans.db.
+
+    It commits the requests that receivers `submit`, and answers each once it is on disk. Between
+    requests it closes runs, saves cursors and trims the journal.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -74,7 +80,7 @@ class Intake(Loop):
         self.inbox: ParcelInbox | None = None
         self._for_good = False
         self._cursors = cursors | {linking.CURSOR: lambda: recorder.linking.findings_sent}
-        """Positions to save, by name."""
+        """The function that gives each cursor's position, by the cursor's name."""
         self._cursors[note_eraser.CURSOR] = eraser.position
         self._eraser = eraser
         self._recorder, self._journal, self._reporter = recorder, journal, reporter
@@ -91,12 +97,13 @@ class Intake(Loop):
         self._configure(settings)
         self._place_forwarders()
         try:
-            self._save_cursors()  # Before any span, or a crash would move a new back end past it.
+            # Cursors are saved before any span is, so that no crash moves a new back end past it.
+            self._save_cursors()
         except sqlite3.Error as error:
             self._failed(error)
 
     def submit(self, body: Body, deliver: Deliver) -> None:
-        """From any thread."""
+        """Queue a request, whose answer goes to `deliver`. Any thread may call this."""
         waiting = self._queue.qsize()
         if self.stopping.is_set() or waiting >= MAX_WAITING:
             deliver(Overloaded("sidewatch is stopping or behind on earlier requests; try again"))
@@ -120,13 +127,13 @@ class Intake(Loop):
         return decoding.decode(Body(payload), limit, self._redacted, self._masker).payload
 
     def wind_down(self, for_good: bool = False) -> None:
-        """No more spans will come, so stop waiting for them. `for_good` closes every run."""
+        """Stop waiting for spans, since no more will come. `for_good` closes every run."""
         self._for_good = for_good
         self._last_call.set()
         self.wake()
 
     def wake(self) -> None:
-        if self._queue.empty():  # Or a burst of these would count as waiting requests.
+        if self._queue.empty():  # One is enough, and more would count as waiting requests.
             self._queue.put(None)
 
     def step(self) -> None:
@@ -165,7 +172,10 @@ class Intake(Loop):
         self._metrics.journal_limit.set((), settings.journal.max_bytes)
 
     def _place_forwarders(self) -> None:
-        """A new back end starts at the end, unless it takes the place of one that was behind."""
+        """Give each forwarder its position in the journal.
+
+        A new back end starts at the end, unless it takes the place of one that was behind.
+        """
         names = {forwarder.name for forwarder in self._forwarders}
         saved = {n: int(p) for n, p in self._saved_cursors.items() if n.startswith("forward ")}
         start = min(
@@ -247,7 +257,7 @@ class Intake(Loop):
         return self._eraser.advance(min(positions), self._settings.journal.keep_notes)
 
     def _is_idle(self) -> bool:
-        """The gauges and the forwarders' cursors are up to date, and will stay so."""
+        """Whether the gauges and the forwarders' cursors are up to date, and will stay so."""
         last = self._journal.last_batch
         behind = any(self._saved_cursors.get(each.name) != last for each in self._forwarders)
         return self.writable and not behind and self._published == last
@@ -287,7 +297,7 @@ class Intake(Loop):
             forwarded = min((f.position for f in self._forwarders), default=journal.last_batch)
             with journal.transaction():
                 journal.trim_by_age(limits, forwarded)
-            # Or spans that nobody will read again would slowly fill the cache, and stay resident.
+            # Empty SQLite's cache, which slowly fills with spans that nobody will read again.
             journal.db.execute("PRAGMA shrink_memory")
 
     def _save_cursors(self) -> None:
@@ -319,5 +329,5 @@ class Intake(Loop):
 
 
 def _weight(body: Body) -> int:
-    """A compressed request may turn out to have any size."""
+    """Return the bytes that a request counts for in a commit. A compressed one may fill it."""
     return GROUP_BYTES if body.is_gzip else max(len(body.data), GROUP_BYTES // MAX_GROUP)

@@ -21,7 +21,7 @@ from sidewatch.traces.convention import Convention
 CURSOR = "notes erased"
 SLICE_SECONDS = 0.05
 MARGIN_SECONDS = 60.0
-"""A span that begins this soon after a mount has ended may still be its session's."""
+"""How long after a mount has ended a span may begin, and still be its session's."""
 _PADDING_TAG, _LENGTH_BYTES = b"\x7a", 5
 """Field 15 of a request, as bytes. OTLP does not use it, so every reader skips it."""
 
@@ -64,7 +64,7 @@ class NoteEraser:
                 while done < len(self._due) and time.monotonic() < deadline:
                     self._erase(self._due[done])
                     done += 1
-            for _ in range(done):  # Only now, since a commit that fails erases nothing.
+            for _ in range(done):  # Batches stay due until the commit has succeeded.
                 self._due.popleft()
         if self._log_has_notes:
             self._log_has_notes = not privacy.empty_log(self._spans.db)

@@ -15,7 +15,7 @@ from sidewatch.findings.rules.spans import TOOL_LOOP
 from sidewatch.journal import tables
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SavedRuns, SpanJournal
-from sidewatch.journal.work_items import Row, WorkItemTable
+from sidewatch.journal.work_items import WorkItemRow, WorkItemTable
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import decoding, finding_spans
 from sidewatch.otlp.reader import Reader, by_trace
@@ -99,7 +99,7 @@ class Recorder:
     def admission(self) -> Admission:
         return Admission(self._reader, self._mode, self.traces.known, self._journal.span_ids)
 
-    def commit(self, admission: Admission, rows: Sequence[Row] = ()) -> None:
+    def commit(self, admission: Admission, rows: Sequence[WorkItemRow] = ()) -> None:
         """Save the admitted spans, and with them the work items that they were made from."""
         journal, now, wall = self._journal, time.monotonic(), time.time()
         groups = by_shape(chain.from_iterable(map(dict.values, admission.fresh.values())))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from sidewatch.findings.records import Finding
 from sidewatch.findings.rules.spans import RUN_ABANDONED, TOOL_LOOP
-from sidewatch.journal.work_items import Row, WorkItemTable
+from sidewatch.journal.work_items import WorkItemRow, WorkItemTable
 from sidewatch.traces import runs, usage
 from sidewatch.traces.dialects import anthropic
 from sidewatch.traces.run_rules import Outcome
@@ -36,10 +36,10 @@ def merge(
     `patience` is how many seconds apart two calls may be, and still be of one work item.
     """
     work_spans = {run_id for outcome in outcomes for run_id in outcome.work_items}
-    touched: dict[int, Row] = {}
+    touched: dict[int, WorkItemRow] = {}
     others = []
 
-    def keep(row: Row) -> None:
+    def keep(row: WorkItemRow) -> None:
         table.save(row, now)
         touched[row.seq] = row
 
@@ -61,7 +61,7 @@ def merge(
     for session_id, calls in _calls_by_trace(outcomes):
         times, rows = runs.times(calls), table.of_session(session_id)
         fitting = (r for r in rows if r.item.overlaps(times["started"], times["ended"], patience))
-        row = next(fitting, None) or Row(WorkItem(session_id=session_id))
+        row = next(fitting, None) or WorkItemRow(WorkItem(session_id=session_id))
         row.item.add_calls(calls)
         keep(row)
     for row in touched.values():
@@ -75,7 +75,7 @@ def merge(
     return Merged(others, [f for f in findings if (f.run_id, f.rule) not in moot])
 
 
-def _row_of_run(rows: list[Row], run: Run, patience: float) -> Row:
+def _row_of_run(rows: list[WorkItemRow], run: Run, patience: float) -> WorkItemRow:
     """Return the row that the run of a worker's or a poller's span belongs in, or a new one."""
     for row in rows:
         known = row.item.from_spans
@@ -89,7 +89,7 @@ def _row_of_run(rows: list[Row], run: Run, patience: float) -> Row:
             return next((r for r in named if r.item.overlaps(run.started, run.ended)), named[0])
         free = [row for row in free if not row.item.work_id]
     fitting = (row for row in free if row.item.overlaps(run.started, run.ended, patience))
-    return next(fitting, None) or Row(WorkItem(session_id=run.session_id or ""))
+    return next(fitting, None) or WorkItemRow(WorkItem(session_id=run.session_id or ""))
 
 
 def _calls_by_trace(outcomes: list[Outcome]) -> list[tuple[str, list[Span]]]:

@@ -31,7 +31,7 @@ class _WaitingChange:
     def __init__(self, change: Change, link: Link | None, now: float, horizon: float) -> None:
         self.change, self.link, self.since = change, link, now
         self.horizon_ns = (horizon + CLOCK_SLACK) * 1e9
-        """A call that starts later made neither this change nor one that has waited longer."""
+        """The latest start of a call that may have made this change, or one queued before it."""
         self.running: dict[bytes, Span] = {}
         self.earlier: list[Span] = []
         self.cycles: dict[bytes, int | None] = {}

@@ -56,7 +56,7 @@ class Provider(msgspec.Struct):
     pattern: str | None
     """Matches the names of the models that are its own."""
     models: list[tuple[str, Tiers]]
-    """Each with a pattern for its names. The first that matches is the one."""
+    """Each model's pattern of names, and its prices. The first match counts."""
 
 
 class PriceTable(msgspec.Struct):
@@ -66,7 +66,7 @@ class PriceTable(msgspec.Struct):
     date: str
     providers: list[Provider]
     openrouter: dict[str, Tiers]
-    """By OpenRouter's name for the model, such as `meta-llama/llama-3.3-70b-instruct`."""
+    """The prices by OpenRouter's name for a model, such as `meta-llama/llama-3.3-70b-instruct`."""
 
 
 class PriceList:

@@ -103,7 +103,7 @@ class Shape(msgspec.Struct, eq=False, kw_only=True):
     from_hook: bool = False
     """sidewatch made the span from a hook's log."""
     tool_kind: str = ""
-    """Of a call in a hook's log: `file`, `worker` or `service`."""
+    """The kind of a call in a hook's log: `file`, `worker` or `service`."""
     not_seen: str = ""
     """What a hook missed of the span's subject, in words."""
     action: str = ""

@@ -22,9 +22,9 @@ class TimedEvent(NamedTuple):
     event: Json
     kind: str
     at: float
-    """On the service's clock, which orders events."""
+    """Its time on the service's clock, which orders events."""
     time: float
-    """On this host's clock, as far as that is known."""
+    """Its time on this host's clock, as far as that is known."""
     is_live: bool
 
 

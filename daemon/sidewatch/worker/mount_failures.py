@@ -21,6 +21,6 @@ def diagnose(folder: str) -> Message | None:
 
 
 def _is_full(folder: Path) -> bool:
-    """A filesystem that does not count its blocks or inodes gives 0 for their total."""
+    """Whether a filesystem has no free block or inode. One that counts none has a total of 0."""
     room = os.statvfs(folder)
     return bool((room.f_blocks and not room.f_bavail) or (room.f_files and not room.f_favail))

@@ -70,7 +70,8 @@ class _Queue:
     def deliver(self) -> None:
         with self._lock:
             for number, mask, *_ in self._inotify.drain():
-                for each in self._owners if mask & IN.IN_Q_OVERFLOW else [number]:
+                touched = self._owners if mask & IN.IN_Q_OVERFLOW else [number]
+                for each in touched:
                     for owner in self._owners.get(each, ()):
                         owner.is_touched = owner.has_had_event = True
 

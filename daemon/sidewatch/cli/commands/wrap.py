@@ -1,3 +1,5 @@
+"""`sidewatch wrap`: run a worker with the hook and the guards around it."""
+
 import asyncio
 import logging
 import os
@@ -111,7 +113,10 @@ def _own_daemon(settings: Settings, hub_variables: dict[str, str]) -> DaemonThre
 
 
 def _settings(config: Path | None) -> Settings:
-    """They only say where the daemon is, so a fault in the daemon's file stops no worker."""
+    """Load the settings, or use the defaults if a file that nobody named is faulty.
+
+    They only say where the daemon is, so a fault in the daemon's file stops no worker.
+    """
     try:
         return sources.load(config)
     except SidewatchError as error:

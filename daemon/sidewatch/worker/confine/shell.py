@@ -87,7 +87,8 @@ def probe(
     absent = [marker for marker in markers if not os.path.lexists(marker)]
     held: list[Confinement] = []
     reasons = []
-    for mechanism in enter.MECHANISMS if folders else _free_mechanisms(to_hide):
+    mechanisms = enter.MECHANISMS if folders else _free_mechanisms(to_hide)
+    for mechanism in mechanisms:
         if held and os.geteuid() == 0:
             break  # In a user namespace root can install no package: too much for hiding alone.
         try:
