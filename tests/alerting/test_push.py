@@ -75,6 +75,7 @@ def test_with_both_ways_on_a_bypass_pages_once_and_names_its_tool_call(
     }
     assert alert["annotations"] == {
         "summary": "Bypass write to the read_only store policy",
+        "hosts": socket.gethostname(),
         "description": finding["message"],
         "path": "/refunds.md",
         "session_id": session.id,

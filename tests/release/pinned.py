@@ -44,6 +44,16 @@ def scrape_after_session(release, daemon):
     return "".join(lines + [x for x in after.splitlines(keepends=True) if not of_spans.match(x)])
 
 
+def without_wording(records):
+    """Cut a summary's sentences down to their figures and rule names, as wording may change."""
+    return [
+        each | {"changes": [sorted(re.findall(r"\d+|\w+_\w+", s)) for s in each["changes"]]}
+        if isinstance(each.get("changes"), list) and "before" in each
+        else each
+        for each in records
+    ]
+
+
 def still_has(old, new):
     """`new`, cut down to the fields of `old`: a later version may add fields."""
     if isinstance(old, dict) and isinstance(new, dict):

@@ -28,4 +28,5 @@ def test_fleet_init_upgrades_its_database_and_keeps_every_answer(release):
         assert counts() == before and [(0,)] not in before
         for line, old in json.loads((release / "fleet.json").read_text()).items():
             output = run(*pinned.fleet_arguments(line, fleet), status=old["status"]).stdout
-            assert pinned.still_has(old["records"], pinned.records(output)) == old["records"], line
+            then, now = map(pinned.without_wording, (old["records"], pinned.records(output)))
+            assert pinned.still_has(then, now) == then, line

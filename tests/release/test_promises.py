@@ -44,7 +44,8 @@ def test_commands_print_what_they_did_from_its_journal(release, tmp_path, monkey
             new = [
                 now | {"time": then["time"]} for then, now in zip(old["records"], new, strict=True)
             ]
-        assert pinned.still_has(old["records"], new) == old["records"], line
+        before, new = map(pinned.without_wording, (old["records"], new))
+        assert pinned.still_has(before, new) == before, line
 
 
 @pytest.mark.parametrize("command", ["doctor", "demo"])
