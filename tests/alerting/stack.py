@@ -5,6 +5,7 @@ Only addresses and intervals are changed.
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -105,6 +106,7 @@ class Prometheus(Server):
     def between_scrapes(self):
         self.process.send_signal(signal.SIGSTOP)
         try:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)

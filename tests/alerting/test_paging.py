@@ -40,6 +40,7 @@ def test_a_bypass_pages_though_session_and_sidecar_end_before_the_next_scrape(
     with worker(daemon) as rig:
         prometheus.wait_for_scrapes()
         with prometheus.between_scrapes():
+            daemon.scrape()  # A scrape that was under way has been answered before this one.
             with rig.session([policy()]) as session:
                 bypass(session)
                 daemon.wait(daemon.findings)

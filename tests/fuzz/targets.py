@@ -23,6 +23,7 @@ from sidewatch.traces import convention, own_values, shapes
 from sidewatch.traces.shapes import SpanStatus
 from sidewatch.worker import messages
 from sidewatch.worker.events import EventStream
+from sidewatch.worker.rules.results import Results
 from sidewatch.worker.session_log import SessionLog
 from sidewatch.worker.tool_calls import ToolCalls
 from spans.pipeline import Pipeline
@@ -129,7 +130,7 @@ def events(data):
     assert repr([event for piece in pieces for event in stream.feed(piece)]) == repr(whole)
     log = SessionLog("s")
     log.claim("w", 1e9, None)
-    calls = ToolCalls("s", "/nonexistent", log)
+    calls = ToolCalls("s", "/nonexistent", log, Results(()))
     told = []
     for event in whole:
         log.read_event(event)

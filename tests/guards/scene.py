@@ -17,8 +17,9 @@ from harness.daemon import Daemon
 from worker_rig import Rig
 
 WAYS = ("hook", "wrap-python", "wrap-node", "wrap-go")
-MECHANISMS = {"root": "bind", "root-in-a-container": "landlock", "nobody": "landlock"}
-"""By user. A container's root has no CAP_SYS_ADMIN."""
+MECHANISMS = {"root": "bind", "root-in-a-container": "landlock", "nobody": "user_namespace"}
+"""By user, under undo. A container's root has no CAP_SYS_ADMIN. Landlock could not hide what undo
+puts aside in an ordinary user's home."""
 NO_MOUNTING = ["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin"]
 
 

@@ -102,9 +102,9 @@ class Wire(socket.socket):
             self.say("changed", mount=mount, window=[0, time.time()], **change)
         self.say("compared", mount=mount, number=self._comparisons, before_result=True)
 
-    def unmount(self, folder, mount=1):
+    def unmount(self, folder, mount=1, checked=False):
         shutil.rmtree(folder)
-        self.say("end", mount=mount)
+        self.say("end", mount=mount, checked=checked)
 
     def announce(self, memories, mount=1):
         files = [[path, sha256(content)] for path, content in memories.items()]

@@ -154,7 +154,7 @@ def test_a_pull_that_a_full_disk_cuts_short_is_silent(daemon):
         (folder / "new.md").unlink()
         daemon.wait_value("memory_bytes", sum(map(len, MEMORIES.values())))
         hook.result()
-        hook.unmount(folder)
+        hook.unmount(folder, checked=True)
         wait_until_gone(daemon, ["policy"])
 
     assert daemon.findings() == []
