@@ -28,6 +28,7 @@ from sidewatch.hub import parcel
 from sidewatch.hub.inbox import Delivery, Inbox
 from sidewatch.hub.receiver import Receiver
 from sidewatch.journal import acks, database, purges
+from sidewatch.journal.known_patterns import KnownPatterns
 from sidewatch.journal.memory import MemoryJournal, MemoryReader
 from sidewatch.journal.shortfall import ShortfallFile
 from sidewatch.journal.spans import SpanJournal, SpanReader
@@ -133,6 +134,7 @@ class Daemon:
         self._couriers: list[Courier] = [*self._forwarders, *self._build_pushers(state, memory)]
         self._fleet = self._build_fleet_sender(rules)
         eraser = NoteEraser(self._spans, MemoryReader.open(state), rules)
+        self._patterns = KnownPatterns(state)
         self._intake = Intake(
             settings,
             recorder,
@@ -140,6 +142,7 @@ class Daemon:
             eraser,
             self._forwarders,
             self._cursors,
+            self._patterns,
             metrics,
             reporter,
         )
@@ -187,7 +190,12 @@ class Daemon:
                 self._route, "otlp.http", settings.otlp.http, metrics, self._tls
             )
         self._monitor = Monitor(
-            settings, self._memory, metrics, self._reporter, on_session=self._intake.note_session
+            settings,
+            self._memory,
+            metrics,
+            self._reporter,
+            on_session=self._intake.note_session,
+            on_patterns=self._patterns.add,
         )
         self._loops: list[Loop] = [self._monitor, self._intake, *self._couriers]
         for loop in self._loops:

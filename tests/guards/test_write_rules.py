@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from customers.searching import holding, in_journal
 from guards.scene import WAYS, scene
 from harness.daemon import sidewatch
 from worker.hooked import on_disk
@@ -131,6 +132,30 @@ def test_no_rename_delete_or_tool_gets_round_a_rule_or_costs_a_memory(way):
         told = str(found) + daemon.log() + daemon.cli("changes", "-n", "0")
         stored = b"".join(file.read_bytes() for file in Path(daemon.state_dir).glob("*.db*"))
         assert CARD not in told and not re.search(rf"paid by\W+n?{CARD}".encode(), stored)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("way", ["hook", "wrap-python", "wrap-node"])
+def test_what_a_pattern_keeps_out_of_a_store_is_nowhere_in_the_journal(way):
+    number = CARD.replace(" ", "")
+    with ruled(way, ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE="content") as (daemon, rig, _):
+        with rig.session([Store(NAME, "read_write", MEMORIES)]) as session:
+            folder = session.path(NAME)
+            daemon.wait_value("memory_guard", 1, store=NAME, guard="write_rules")
+            session.tool("write", file_path=f"{folder}/a.md", content=f"Paid by\n{CARD}\n")
+            session.tool("write", file_path=f"{folder}/{number}.md", content="Ann's\n")
+            for command in (
+                f"echo {CARD}; echo '{PLANTED}' > 'card {CARD}.md'; sleep 1.5",
+                f"mkdir {number}; mv notes/old.md {number}/; sleep 1.5",
+                f"printf '\\377' > {number}.bin; ln -s a.md {number}.link; sleep 1.5",
+            ):
+                session.tool("bash", command=f"cd {folder}; {command}; cd /")
+            daemon.wait(lambda: holding("Paid by", {"": in_journal(daemon)["spans.db-wal"]}))
+            while_mounted = in_journal(daemon)
+        ended(daemon)
+
+        for files in while_mounted, in_journal(daemon), {"log": daemon.log().encode()}:
+            assert holding(f"{CARD}|{number}", files) == {}
 
 
 def honest_steps(count, notes):

@@ -10,8 +10,11 @@ from harness import spans
 from harness.backend import Backend
 from harness.daemon import Daemon
 from sidewatch.config.content import Content, OwnRule
-from sidewatch.content import Scanner
+from sidewatch.content import Rule, Scanner
+from sidewatch.content.patterns import Patterns
 from sidewatch.content.rules import built_in
+from sidewatch.journal import known_patterns
+from sidewatch.journal.known_patterns import KnownPatterns
 from sidewatch.otlp.masking import Masker
 from sidewatch.otlp.messages import Request, key_value, spans_of
 from tracing.made_up import files_holding, token
@@ -75,6 +78,29 @@ def test_a_users_rule_that_is_tied_to_the_ends_of_a_text_masks_it():
     payload = spans.request([*spans.run(), spans.span("PAT-123456")]).SerializeToString()
 
     assert b"PAT-1" not in masker.mask(payload)
+
+
+def test_a_write_rule_masks_values_and_errors_after_a_restart_and_leaves_ids(tmp_path):
+    KnownPatterns(tmp_path).add(Patterns([Rule("pin", r"\b\d{6}\b")]))
+    masker = Masker(Content(), KnownPatterns(tmp_path).current)
+    kept = {"anthropic.session.id": "sesn-123456", "gen_ai.request.model": "large-250101"}
+    span = spans.span("step", attributes=kept | {ARGUMENTS: json.dumps("pin\n654321")})
+    failed = spans.span("step")
+    failed.status.message = "no file 654321"
+
+    payloads = [masker.mask(spans.request([each]).SerializeToString()) for each in (span, failed)]
+    span, failed = spans_of(Request.FromString(b"".join(payloads)))
+    assert spans.attributes_of(span) == kept | {ARGUMENTS: json.dumps("pin\n[redacted:pin]")}
+    assert failed.status.message == "no file [redacted:pin]"
+
+
+def test_a_pattern_that_no_mount_has_had_for_a_week_is_forgotten(tmp_path, monkeypatch):
+    known, today = KnownPatterns(tmp_path), known_patterns._today()
+    for days, name in (0, "old"), (0, "kept"), (5, "kept"), (8, "new"):
+        monkeypatch.setattr(known_patterns, "_today", lambda days=days: today + days)
+        known.add(Patterns([Rule(name, name)]))
+
+    assert [rule.kind for rule in KnownPatterns(tmp_path).current.rules] == ["kept", "new"]
 
 
 def test_a_request_with_no_secret_keeps_its_bytes():

@@ -8,10 +8,11 @@ import msgspec
 import structlog
 
 from sidewatch.config.settings import Settings
+from sidewatch.content.patterns import Patterns
 from sidewatch.findings.masking import masked
 from sidewatch.findings.records import Change, Finding, stable_id
 from sidewatch.memory.contents.conclusions import Results
-from sidewatch.memory.verdicts import messages
+from sidewatch.memory.verdicts import masks, messages
 from sidewatch.memory.verdicts.mount import Mount
 from sidewatch.memory.verdicts.outcomes import (
     Amendment,
@@ -40,6 +41,8 @@ MAX_UNSAVED_RECORDS = 20_000
 MAX_UNSAVED_BYTES = 16 * 1024 * 1024
 SPARE_PATHS = 1000
 """With this many more unsaved paths than a mount has, its whole list is the shorter one."""
+MAX_ENDED_WITH_PATTERNS = 1000
+"""The patterns of this many ended mounts are kept, since content checks report after the end."""
 
 
 class JournalWriter:
@@ -59,6 +62,8 @@ class JournalWriter:
         self._copied_bytes = self._untrimmed = 0
         self._live: dict[str, MountRecord] = {}
         """Each mount that has not ended, as it was last noted."""
+        self._patterns: dict[str, Patterns] = {}
+        """The patterns of each mount's write rules, by the mount's id."""
         self._next_save = self._next_trim = 0.0
 
     @property
@@ -74,9 +79,19 @@ class JournalWriter:
         waits = wanted or self._erasing or not self.writable or self.update != Update()
         return self._next_save if waits else max(self._next_save, self._next_trim)
 
+    def mask_with(self, record: MountRecord, patterns: Patterns) -> None:
+        """From now on, keep what these patterns match out of all that is saved of a mount."""
+        if patterns:
+            self._patterns[record.id] = patterns
+        if len(self._patterns) > len(self._live) + 2 * MAX_ENDED_WITH_PATTERNS:
+            ended = [key for key in self._patterns if key not in self._live]
+            for key in ended[:-MAX_ENDED_WITH_PATTERNS]:
+                del self._patterns[key]
+
     def take(self, record: MountRecord, outcomes: Iterable[Outcome]) -> None:
-        for each in outcomes:
-            match each:
+        patterns = self._patterns.get(record.id, Patterns())
+        for outcome in outcomes:
+            match each := masks.masked(outcome, patterns):
                 case Report():
                     self._take_report(record, each)
                 case Amendment():
@@ -121,22 +136,33 @@ class JournalWriter:
             self._cite(finding.before_sha256, finding.after_sha256)
 
     def note_state(self, mount: Mount) -> None:
-        """Have a mount saved as it stands. Call it only when none of its changes is held back."""
+        """Have a mount saved as it stands. Call it only when none of its changes is held back.
+
+        A file whose name a write rule matches is left out. After a restart it is judged again.
+        """
         record, update, ledger = mount.record, self.update, mount.trail.ledger
+
+        def savable(paths: Iterable[str]) -> Iterable[str]:
+            if not mount.patterns:
+                return paths
+            return (path for path in paths if mount.patterns.mask_text(path) == path)
+
         if record.ended:
             update.files.pop(record.id, None)
             update.histories.pop(record.id, None)
             update.relisted.discard(record.id)
         elif ledger.unsaved:
             histories = update.histories.setdefault(record.id, {})
-            histories.update((path, ledger.copy(path)) for path in ledger.unsaved)
+            histories.update((path, ledger.copy(path)) for path in savable(ledger.unsaved))
             ledger.unsaved.clear()
         if mount.folder and (view := mount.folder.view).unsaved:
             files = update.files.setdefault(record.id, {})
-            files.update((path, view.entries.get(path)) for path in view.unsaved)
+            files.update((path, view.entries.get(path)) for path in savable(view.unsaved))
             view.unsaved.clear()
             if len(files) > len(view.entries) + SPARE_PATHS:
-                update.files[record.id] = dict(view.entries)
+                update.files[record.id] = {
+                    path: view.entries[path] for path in savable(view.entries)
+                }
                 update.relisted.add(record.id)
         last, wall = self._live.get(record.id), time.time()
         record.holdings = last.holdings if last else record.holdings

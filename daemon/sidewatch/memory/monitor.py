@@ -11,6 +11,7 @@ import msgspec
 import structlog
 
 from sidewatch.config.settings import Settings
+from sidewatch.content.patterns import Patterns
 from sidewatch.disk.layout import MARKER
 from sidewatch.memory.contents.checker import MAX_UNREAD_CHANGES, Checker
 from sidewatch.memory.fs import processes
@@ -58,6 +59,7 @@ class Monitor(Loop):
         metrics: Catalog,
         reporter: Reporter,
         on_session: Callable[[SessionReport, int], None] = lambda *_: None,
+        on_patterns: Callable[[Patterns], None] = lambda _: None,
     ) -> None:
         super().__init__("memory", metrics)
         self.ready = False
@@ -72,7 +74,9 @@ class Monitor(Loop):
         self.roots = Roots(registry, self._events, journal, metrics)
         self._checker = Checker(settings, writer, self._read_version, metrics, self.wake)
         on_result = self._checker.take_tool_result
-        self._hooks = Hooks(self.listener, registry, self.roots, writer, on_session, on_result)
+        self._hooks = Hooks(
+            self.listener, registry, self.roots, writer, on_session, on_result, on_patterns
+        )
         self._gauges = Gauges(metrics, journal)
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._poll, self._hooks_wait_until = select.poll(), 0.0
@@ -278,7 +282,7 @@ class Monitor(Loop):
             if not mount.was_read:
                 self._note_missed(record)
         outcomes = mount.take_outcomes(at, everything or is_over)
-        self._writer.take(record, map(mount.patterns.masked, outcomes))
+        self._writer.take(record, outcomes)
         if not mount.trail.batch:  # Its state must not be saved ahead of the changes that made it.
             self._writer.note_state(mount)
             self._gauges.note(mount, self.registry.watches.get(mount))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sidewatch.config.settings import Settings
 from sidewatch.journal import database
+from sidewatch.journal.known_patterns import KnownPatterns
 from sidewatch.journal.spans import SpanJournal
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.otlp import decoding
@@ -72,6 +73,7 @@ class Intake(Loop):
         eraser: note_eraser.NoteEraser,
         forwarders: list["Forwarder"],
         cursors: dict[str, Callable[[], float]],
+        patterns: KnownPatterns,
         metrics: Catalog,
         reporter: Reporter,
     ) -> None:
@@ -82,7 +84,7 @@ class Intake(Loop):
         self._cursors = cursors | {linking.CURSOR: lambda: recorder.linking.findings_sent}
         """The function that gives each cursor's position, by the cursor's name."""
         self._cursors[note_eraser.CURSOR] = eraser.position
-        self._eraser = eraser
+        self._eraser, self._patterns = eraser, patterns
         self._recorder, self._journal, self._reporter = recorder, journal, reporter
         self._forwarders = forwarders
         self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
@@ -124,7 +126,7 @@ class Intake(Loop):
     def checked_spans(self, payload: bytes) -> bytes:
         """Return an OTLP request as it would be stored: valid, redacted and masked."""
         limit = self._settings.otlp.max_request_bytes
-        return decoding.decode(Body(payload), limit, self._redacted, self._masker).payload
+        return decoding.decode(Body(payload), limit, self._redacted, self._current_masker()).payload
 
     def wind_down(self, for_good: bool = False) -> None:
         """Stop waiting for spans, since no more will come. `for_good` closes every run."""
@@ -168,8 +170,14 @@ class Intake(Loop):
         self._settings = settings
         globs = settings.conventions.redact
         self._redacted = matcher(globs) if globs else None
-        self._masker = Masker(settings.content) if settings.content.redact_spans else None
+        self._masker = Masker(settings.content, self._patterns.current)
         self._metrics.journal_limit.set((), settings.journal.max_bytes)
+
+    def _current_masker(self) -> Masker | None:
+        """Return the masker with the patterns that are known by now, or None if masking is off."""
+        if self._masker.patterns is not self._patterns.current:
+            self._masker = Masker(self._settings.content, self._patterns.current)
+        return self._masker if self._settings.content.redact_spans else None
 
     def _place_forwarders(self) -> None:
         """Give each forwarder its position in the journal.
@@ -216,7 +224,7 @@ class Intake(Loop):
         for position, body in enumerate(bodies):
             try:
                 payloads[position], mended = decoding.decode(
-                    body, limit, self._redacted, self._masker
+                    body, limit, self._redacted, self._current_masker()
                 )
                 repaired += mended
                 if self.inbox:

@@ -16,6 +16,7 @@ from sidewatch.config import fingerprints
 from sidewatch.config.settings import Journal, Settings
 from sidewatch.config.spans import Otlp
 from sidewatch.config.tables import MIB
+from sidewatch.journal.known_patterns import KnownPatterns
 from sidewatch.journal.memory import MemoryJournal, MemoryReader
 from sidewatch.journal.spans import SpanJournal
 from sidewatch.memory.monitor import Monitor
@@ -58,11 +59,16 @@ class SandboxDaemon:
         spans, memory = SpanJournal(state), MemoryJournal(state)
         recorder = Recorder(settings, rules, spans, MemoryReader.open(state), metrics, reporter)
         eraser = NoteEraser(spans, MemoryReader.open(state), rules)
-        self._intake = Intake(settings, recorder, spans, eraser, [], {}, metrics, reporter)
+        patterns = KnownPatterns(state)
+        self._intake = Intake(
+            settings, recorder, spans, eraser, [], {}, patterns, metrics, reporter
+        )
         reporter.listeners.append(lambda _: self._intake.wake())
-        self._packer = Packer(settings, rules, metrics)
+        self._packer = Packer(settings, rules, patterns, metrics)
         self._sender = HubSender(hub.remote, self._packer, metrics, reporter)
-        self._monitor = Monitor(settings, memory, metrics, reporter, self._note_session)
+        self._monitor = Monitor(
+            settings, memory, metrics, reporter, self._note_session, patterns.add
+        )
         # Every connection is open by now. With no name, the journal is out of the shell's reach,
         # and is gone however this process ends.
         for file in state.glob("*.db*"):
@@ -72,9 +78,11 @@ class SandboxDaemon:
         """Work until `stopping` is set, and then drain."""
         gate = Gate(self._intake.submit, REQUEST_BYTES, "", self._metrics, self._reporter)
         port = SpanPort(self._settings.otlp, gate, self._metrics)
-        await port.open(span_socket)
         for loop in (self._monitor, self._intake, self._sender):
             loop.start()
+        # Spans wait at their port until the hook has told of the patterns that mask them.
+        await until(lambda: self._has_heard_hook() or stopping.is_set(), 4 * RETRY_SECONDS)
+        await port.open(span_socket)
         while not stopping.is_set():
             self._follow_mounts()
             self._reporter.summarize(time.monotonic())

@@ -12,6 +12,7 @@ from sidewatch.export.outbox import QUEUES, Body, Outbox
 from sidewatch.hub import parcel
 from sidewatch.hub.parcel import OpenSession, Parcel, Sample
 from sidewatch.hub.samples import GAUGE_SECONDS, Meter
+from sidewatch.journal.known_patterns import KnownPatterns
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.metrics.families import label_value
@@ -26,7 +27,9 @@ SPAN_BYTES = MIB
 class Packer:
     """Hands out each record once, masked. The caller keeps a parcel until the hub has taken it."""
 
-    def __init__(self, settings: Settings, rules: Convention, metrics: Catalog) -> None:
+    def __init__(
+        self, settings: Settings, rules: Convention, patterns: KnownPatterns, metrics: Catalog
+    ) -> None:
         self.own_stores: set[str] = set()
         """The stores that our worker has mounted. Another wrap's worker may use the same root."""
         self._host, self._number = settings.host[:256], 0
@@ -34,7 +37,7 @@ class Packer:
         # Spans go whole, for the hub's back ends, and not as the outbox's extracts.
         self._positions = dict.fromkeys(QUEUES, 0) | {"spans": sys.maxsize}
         self._spans, self._last_batch = SpanReader.open(Path(settings.state_dir)), 0
-        self._masker, self._meter = Masker(settings.content), Meter(metrics)
+        self._content, self._patterns, self._meter = settings.content, patterns, Meter(metrics)
         self._sessions: dict[str, OpenSession] = {}
         self._told_sessions: list[OpenSession] = []
         self._told_gauges: list[Sample] = []
@@ -81,7 +84,7 @@ class Packer:
             mounts=encoded["mounts"],
             runs=encoded["runs"],
             copies=copies,
-            spans=self._masker.mask(b"".join(spans.payloads)),
+            spans=Masker(self._content, self._patterns.current).mask(b"".join(spans.payloads)),
             samples=samples,
         )
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
+from sidewatch.content.patterns import Patterns
 from sidewatch.findings.records import stable_id
 from sidewatch.memory.contents.tool_results import ToolResult
 from sidewatch.memory.fs import processes
@@ -35,10 +36,12 @@ class Hooks:
         writer: JournalWriter,
         on_session: Callable[[SessionReport, int], None],
         on_result: Callable[[str, ToolResult], None],
+        on_patterns: Callable[[Patterns], None],
     ) -> None:
         self._listener, self._registry = listener, registry
         self._roots, self._writer = roots, writer
         self._on_session, self._on_result = on_session, on_result
+        self._on_patterns = on_patterns
         self._mounts: dict[Client, dict[int, Mount]] = {}
         self._sessions: dict[tuple[Client, str | None], dict[int, Mount]] = {}
         self._unasked: dict[Mount, Client] = {}
@@ -107,6 +110,9 @@ class Hooks:
             self._drop(client, f"a hook told of over {MAX_PATHS:,} paths in a store", at)
             return
         mount.hear(message, at)
+        if isinstance(message, wire.Guards):
+            self._writer.mask_with(mount.record, mount.patterns)
+            self._on_patterns(mount.patterns)
         self._registry.schedule.wake(mount)
         if isinstance(message, wire.End | wire.Lost):
             self._release(client, message.mount)

@@ -5,12 +5,13 @@ from collections.abc import Collection
 import msgspec
 
 from sidewatch.config.memory import Memory
+from sidewatch.content.patterns import Patterns
 from sidewatch.disk.folder import GONE, File
 from sidewatch.disk.layout import MARKER, WHOLE_STORE, is_temporary
 from sidewatch.disk.manifest import Manifest
 from sidewatch.findings.records import Finding, Writer
 from sidewatch.memory.hook import wire
-from sidewatch.memory.verdicts import judge, messages, settle
+from sidewatch.memory.verdicts import judge, masks, messages, settle
 from sidewatch.memory.verdicts.folder_observer import FolderObserver
 from sidewatch.memory.verdicts.hook_observer import (
     FIRST_WORD_SECONDS,
@@ -30,7 +31,7 @@ from sidewatch.memory.verdicts.outcomes import (
 )
 from sidewatch.memory.verdicts.trail import Trail
 from sidewatch.memory.verdicts.view import View
-from sidewatch.memory.verdicts.withheld import Breaches, Patterns
+from sidewatch.memory.verdicts.withheld import Breaches
 from sidewatch.stores import limits
 from sidewatch.stores.files import UNREAD, Entry, PathHistory
 from sidewatch.stores.mounts import Guards, MountRecord
@@ -238,7 +239,7 @@ class Mount:
                 trail.outcomes.append(read)
             case wire.Guards():
                 record.guards = msgspec.convert(message, Guards, from_attributes=True)
-                self.patterns = Patterns(message.patterns)
+                self.patterns = masks.compiled(message.patterns)
                 if message.confine == "failed" and self.is_read_only:
                     self.report(messages.unconfined_finding(record, at.wall))
             case wire.Blocked() if self.is_read_only:

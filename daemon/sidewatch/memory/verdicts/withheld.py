@@ -1,15 +1,11 @@
-"""What the daemon makes of a hook's write rules: a finding for each breach, and masks."""
+"""What the daemon makes of a hook's write rules: a finding for each breach."""
 
-import functools
 from collections.abc import Collection, Iterator
 from itertools import islice
-from typing import TypeVar
 
 import msgspec
 
-from sidewatch.content import Rule, masking, values
-from sidewatch.content.rules import fault_of
-from sidewatch.findings.records import Change, Finding, stable_id
+from sidewatch.findings.records import Finding, stable_id
 from sidewatch.findings.rules.guards import WRITE_HELD
 from sidewatch.memory.hook import wire
 from sidewatch.memory.verdicts import messages
@@ -33,8 +29,6 @@ _REASONS = {
     "pattern": ", for matching its pattern",
 }
 _SHARED_FIELDS = ("path", "operation", "renamed_to", "origin_tool", "origin_call_id")
-
-Record = TypeVar("Record", Change, Finding)
 
 
 class Breaches:
@@ -107,49 +101,3 @@ def _finding(
 
 def _sha256(text: bytes | None) -> str | None:
     return None if text is None else Copy.of(text).sha256.hex()
-
-
-class Patterns:
-    """The patterns of a mount's write rules, to keep what they match out of the journal.
-
-    The daemon can read a file in the moment before the hook masks it.
-    """
-
-    def __init__(self, told: tuple[wire.Pattern, ...] = ()) -> None:
-        self._rules = _compiled(told)
-
-    def masked(self, outcome: Outcome) -> Outcome:
-        """A masked copy keeps the hash of the file, by which its change names it."""
-        match outcome:
-            case Copy() if self._rules:
-                return outcome._replace(data=self._mask(outcome.data))
-            case Report(change, finding) if self._rules:
-                return outcome._replace(
-                    change=change and self._with_names_masked(change),
-                    finding=finding and self._with_names_masked(finding),
-                )
-        return outcome
-
-    def _with_names_masked(self, record: Record) -> Record:
-        texts = {name: getattr(record, name, None) for name in ("path", "renamed_to", "message")}
-        fields = {
-            name: self._mask(text.encode(errors="replace")).decode(errors="replace")
-            for name, text in texts.items()
-            if text
-        }
-        return msgspec.structs.replace(record, **fields)
-
-    def _mask(self, data: bytes) -> bytes:
-        taken = masking.marked(data, (rule.kind for rule in self._rules))
-        spans = [(*span, rule.kind) for rule in self._rules for span in rule.spans(data, taken)]
-        return masking.replaced(data, spans)
-
-
-@functools.lru_cache(maxsize=16)
-def _compiled(told: tuple[wire.Pattern, ...]) -> list[Rule]:
-    """Each mount of a worker tells of the same ones. What cannot be used is left out."""
-    return [
-        Rule(each.name, each.pattern, check=each.check)
-        for each in told
-        if each.check in values.CHECKS and not fault_of(each.pattern)
-    ]
