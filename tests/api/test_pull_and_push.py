@@ -264,10 +264,11 @@ def test_a_deleted_store_is_restored_into_one_new_store(api, folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     del api.stores[api.notes]
 
-    assert "has been deleted" in run("memory", "push", folder, status=1).output and not api.stores
+    assert "has been deleted" in run("memory", "push", folder, "--restore", status=1).output
+    assert not api.stores
     api.at_write(1, 500, "after")
     for each in (folder, folder, copy):
-        push(each)
+        push(each, "--restore")
     [new] = api.stores.values()
     assert (new["name"], new["description"], new["metadata"]["team"]) == (
         "notes",
@@ -283,7 +284,7 @@ def test_a_folder_goes_to_another_store_only_once_its_own_is_deleted(api, folder
     del api.stores[api.notes]
 
     pull(folder, store="other")
-    push(folder)
+    push(folder, "--restore")
     assert api.contents(other) == TEXTS
 
 
@@ -304,3 +305,31 @@ def test_a_pull_takes_a_request_a_page_and_a_push_of_one_edit_a_handful(api, tmp
     (folder / "7.md").write_text("edited")
     push(folder)
     assert len(api.requests) == 5 and api.texts()["/7.md"] == "edited"
+
+
+@pytest.mark.parametrize("made_again", [False, True])
+def test_an_old_folder_does_not_bring_an_erased_store_back(api, folder, made_again):
+    run("memory", "erase", "notes", "--yes")
+    if made_again:  # As an application does for a customer whom it does not know.
+        api.add_store("notes")
+        pull(folder)
+
+    assert "--restore" in push(folder, status=2)
+    assert [api.contents(each) for each in api.stores] == [{}] * made_again
+
+
+def test_files_are_on_disk_before_the_state_file_says_so(api, tmp_path, monkeypatch):
+    """After a power cut, a noted file that is empty or missing would be pushed as a change."""
+    api.write("/sub/deep/a.md", "alpha\n")
+    folder, steps, replace = tmp_path / "pulled", [], os.replace
+    monkeypatch.setattr(os, "fsync", lambda descriptor: steps.append(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(os, "replace", lambda old, new: (steps.append(str(new)), replace(old, new)))
+    pull(folder)
+
+    def inodes(*names):
+        return {(folder / name).stat().st_ino for name in names}
+
+    written = steps.index(str(folder / "sub/deep/a.md"))
+    assert inodes("sub/deep/a.md") <= {*steps[:written]}
+    assert inodes(".", "sub", "sub/deep", STATE_FILE) <= {*steps[written:-2]}
+    assert steps[-2:] == [str(folder / STATE_FILE), *inodes(".")]

@@ -131,6 +131,8 @@ class PulledFolder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._unsynced: set[Path] = set()
+        """The folders in which a file was made, replaced or removed since the last `save`."""
 
     @contextlib.contextmanager
     def locked(self, create: bool = False) -> Iterator[None]:
@@ -165,9 +167,16 @@ class PulledFolder:
             ) from error
 
     def save(self, state: PullState) -> None:
-        """Write the state file, sorted and indented, so that git can compare and merge it."""
+        """Write the state file, sorted and indented, so that git can compare and merge it.
+
+        The files reach the disk first. One that a power cut took would be pushed as a deletion.
+        """
+        while self._unsynced:
+            with contextlib.suppress(FileNotFoundError):  # It went with its last file.
+                _sync_folder(self._unsynced.pop())
         data = msgspec.json.format(msgspec.json.encode(state, order="deterministic"))
         _write_whole(self.root / STATE_FILE, data + b"\n")
+        _sync_folder(self.root)
 
     def listing(self) -> Listing:
         """Read the folder. A name in another Unicode form, as macOS makes, stands for its NFC."""
@@ -207,18 +216,21 @@ class PulledFolder:
             folder.mkdir(exist_ok=True)
         if os.path.lexists(location):
             raise FileExistsError
+        self._unsynced.update([self.root, *folders])
         _write_whole(location, data)
 
     def change(self, file: File, data: bytes | None) -> bool:
         """Replace a file, or with None remove it. False if it was edited since it was listed."""
         if _sha256(file.location) != file.sha256:
             return False
+        above = file.location.relative_to(self.root).parents
+        self._unsynced.update(self.root / folder for folder in above)
         if data is not None:
             _write_whole(file.location, data)
             return True
         file.location.unlink()
         with contextlib.suppress(OSError):  # The first folder that is not empty ends this.
-            for folder in file.location.relative_to(self.root).parents[:-1]:
+            for folder in above[:-1]:
                 (self.root / folder).rmdir()
         return True
 
@@ -226,6 +238,14 @@ class PulledFolder:
 def _sha256(location: Path) -> str:
     with location.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _sync_folder(location: Path) -> None:
+    descriptor = os.open(location, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _write_whole(location: Path, data: bytes) -> None:
@@ -236,6 +256,8 @@ def _write_whole(location: Path, data: bytes) -> None:
             with contextlib.suppress(FileNotFoundError):
                 temporary.chmod(location.stat().st_mode)
             file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
         temporary.replace(location)
     finally:
         temporary.unlink(missing_ok=True)

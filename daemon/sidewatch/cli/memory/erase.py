@@ -102,7 +102,7 @@ def _tell_beyond(
             for each in every
             if each.id == earlier or _rotated_from(each) == store.id
         ),
-        "folders made by `memory pull`, from which `memory push` could bring it back",
+        "folders made by `memory pull`, and their history in git",
         "what other memories say about this customer",
         f"sidewatch's journals. On each host, once the sessions have ended, run: {purge}",
         "a fleet's database. On the last host, add: --fleet OWNER_URL",

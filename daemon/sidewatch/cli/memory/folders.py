@@ -59,16 +59,24 @@ def pull(workspace: Workspace, terminal: Terminal, store_name: str, folder: Pull
     is_flag=True,
     help="Also send what looks like a mistake, such as a secret, or only new line ends.",
 )
+@click.option(
+    "--restore", is_flag=True, help="Bring back the memories of a store that has been deleted."
+)
 @shared.yes
 @shared.connected
 def push(
-    workspace: Workspace, terminal: Terminal, folder: PulledFolder, as_is: bool, yes: bool
+    workspace: Workspace,
+    terminal: Terminal,
+    folder: PulledFolder,
+    as_is: bool,
+    restore: bool,
+    yes: bool,
 ) -> None:
     """Send what changed in a folder since it was pulled.
 
     That is edits, new files, renames and deletions. A memory that someone else changed meanwhile
-    is left, and so is a file that the server would refuse. If the store has been deleted, this
-    makes a new one from the folder.
+    is left, and so is a file that the server would refuse. If the store has been deleted,
+    --restore makes a new one from the folder.
     """
     with folder.locked():
         state, store_exists = _target(workspace, folder)
@@ -80,6 +88,14 @@ def push(
             as_is=as_is,
             store_exists=store_exists,
         )
+        brings_back = any(each.change.path in state.to_restore for each in plan.uploads)
+        if (brings_back or not store_exists) and not restore:
+            # The server does not tell a store that was erased from one deleted by mistake.
+            raise SidewatchError(
+                f"{folder.root} was pulled from a store that has been deleted, or is not in the"
+                " workspace of this key. If it was erased, delete this folder too. To bring its"
+                " memories back, add --restore"
+            )
         if not store_exists:
             terminal.line(
                 f"{state.store} has been deleted, or is not in the workspace of this key."
