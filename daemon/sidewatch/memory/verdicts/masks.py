@@ -79,5 +79,5 @@ def _masked_fields(fields: Mapping[str, object], patterns: Patterns) -> dict[str
             case str(text):
                 result[name] = patterns.mask_text(text)
             case [*texts]:
-                result[name] = tuple(map(patterns.mask_text, texts))
+                result[name] = tuple(patterns.mask_text(str(text)) for text in texts)
     return result
