@@ -93,3 +93,12 @@ def test_a_store_that_a_dream_reads_is_refused_and_its_output_is_named(shared):
     while dream["status"] != "completed":
         shared.route("GET", ["dreams", dream["id"]], {}, {}, {})
     assert "notes (dreamt)" in run(*FOLDER, "-y").output
+
+
+def test_a_folder_in_another_letter_case_is_named_and_never_taken_for_erased(shared):
+    said = run("memory", "erase", "notes", "--path-prefix", "/ACME", "--yes", status=2).output
+    assert "/acme/" in said and "letter case" in said and not shared.writes()
+
+    shared.write("/Acme/c.md", "An agent's other spelling")
+    assert "/Acme/, which differs only in letter case" in run(*FOLDER, "--yes").output
+    assert "/Acme/c.md" in shared.texts()

@@ -21,6 +21,8 @@ class ErasurePlan(NamedTuple):
     """The versions to redact, in order. A whole store takes its own along, so it has none."""
     moved_out: list[Memory]
     """Memories that were once in the folder and now are somebody else's, so they stay."""
+    other_spellings: list[str]
+    """Folders whose names differ from the given one only in letter case. They stay too."""
 
 
 class Erasure:
@@ -52,7 +54,7 @@ class Erasure:
         live = {memory.id: memory for memory in self._workspace.memories(self._store)}
         inside = sorted((m for m in live.values() if self._has(m.path)), key=lambda m: m.path)
         if not self._prefix:
-            return ErasurePlan(inside, [], [])
+            return ErasurePlan(inside, [], [], [])
         histories: defaultdict[str, list[Version]] = defaultdict(list)
         for version in self._workspace.versions(self._store):
             if not version.redacted_at:
@@ -68,7 +70,11 @@ class Erasure:
             elif once_inside := [version for version in history if self._has(version.path)]:
                 doomed += once_inside
                 moved_out += filter(None, [live.get(memory_id)])
-        return ErasurePlan(inside, doomed, moved_out)
+        paths = [each.path for history in histories.values() for each in history]
+        paths += [memory.path for memory in live.values()]
+        starts = {f"{path}/"[: len(self._prefix)] for path in paths} - {self._prefix}
+        spellings = sorted(each for each in starts if each.lower() == self._prefix.lower())
+        return ErasurePlan(inside, doomed, moved_out, spellings)
 
     def run(self, plan: ErasurePlan) -> list[Left]:
         """Carry out a plan and read back. Returns what is still there."""

@@ -39,6 +39,11 @@ def erase(
     erasure = Erasure(workspace, store, path_prefix)
     dreams, plan, left = erasure.dreams(), erasure.plan(), []
     if path_prefix and not (plan.memories or plan.versions):
+        if plan.other_spellings:
+            raise SidewatchError(
+                f"{store} has nothing under {path_prefix}, but has"
+                f" {' and '.join(plan.other_spellings)}. Give the folder in its own letter case"
+            )
         terminal.line(f"Nothing to do. {store} has no memory or version under {path_prefix}.")
     else:
         _show(terminal, store, path_prefix, plan)
@@ -96,6 +101,7 @@ def _tell_beyond(
     beyond = [
         "the transcripts of the sessions that had the store, and your back ends and backups",
         *(f"{memory.path}, which was moved out of the folder" for memory in plan.moved_out),
+        *(f"{each}, which differs only in letter case" for each in plan.other_spellings),
         *(f"{each}, which a dream made from it" for each in every if each.id in outputs),
         *(
             f"{each}, which it was rotated from or to"
