@@ -128,6 +128,9 @@ class Pusher(Courier):
         with self._lock:
             self._purged |= finding_ids
             self._offered = {s: f for s, f in self._offered.items() if f.id not in finding_ids}
+            # At once, or a push that is under way would bring the store's series back.
+            left = {f.store for _, f in self._waiting if f.id not in self._purged}
+            self._latest = {s: at for s, at in self._latest.items() if s in left}
         self._news.set()
 
     def wake(self) -> None:
@@ -168,7 +171,6 @@ class Pusher(Courier):
             purged, self._purged = self._purged, set()
             self._waiting = [(since, f) for since, f in self._waiting if f.id not in purged]
             self._per_store = Counter(finding.store or "" for _, finding in self._waiting)
-            self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}
         kept = (each for each in self._firing if each[0].id not in purged)
         self._firing = deque(kept, MAX_RESENT)
 
@@ -258,7 +260,8 @@ class Pusher(Courier):
                     self._metrics.push_covers.raise_to((store,), latest)
                 elif label_value(store) not in paged:  # A cover could end the rule's page unsent.
                     self._cover(store, latest)
-            self.position = findings[-1].time if self._waiting else max(self._latest.values())
+            pushed = findings[-1].time
+            self.position = pushed if self._waiting else max([pushed, *self._latest.values()])
             self._latest = {s: at for s, at in self._latest.items() if s in self._per_store}
             self._backoff.reset()
 
