@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait on other processes, so more workers than cores pays.
 PYTEST := $(BIN)/pytest -n 6 --dist loadgroup
+QUICK := not (slow or long or system)
 # Or each process of a test run would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo check test test-system lint generate bench faults guards verdicts soak fuzz node-packages go-worker
+.PHONY: run demo check test test-slow test-system lint generate bench faults guards verdicts soak fuzz node-packages go-worker
 
 run: .venv/installed
 	@exec $(BIN)/sidewatch run $(ARGS)
@@ -15,11 +16,14 @@ demo: .venv/installed
 
 # Lint, and the tests that start no process. Their files are in memory; `test` uses the disk.
 check: lint
-	TMPDIR=/dev/shm $(BIN)/pytest -q -n 3 --dist loadgroup --in-process \
+	TMPDIR=/dev/shm $(BIN)/pytest -q -n 3 --dist loadgroup -m '$(QUICK)' --in-process \
 		-o tmp_path_retention_policy=failed $(ARGS)
 
 test: .venv/installed-dev
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m '$(QUICK)' $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m 'slow and not long' $(ARGS)
 
 # As root: the unit, Docker, gVisor and a Kubernetes API server, each in namespaces of its own.
 test-system: .venv/installed-dev go-worker

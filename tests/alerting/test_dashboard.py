@@ -4,6 +4,8 @@ import runpy
 import subprocess
 from string import Template
 
+import pytest
+
 from harness import needs
 from harness.daemon import PROGRAM, environment
 
@@ -38,6 +40,7 @@ def test_each_panel_has_a_unit_a_description_and_a_place_of_its_own():
     assert len(cells) == len(set(cells))
 
 
+@pytest.mark.slow
 def test_every_query_gets_data_from_the_demo(prometheus, stack):
     needs.program("prometheus")  # Skip before the demo has been paid for.
     command = [*PROGRAM, "demo", "--keep", "--json"]

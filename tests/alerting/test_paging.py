@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from harness.workers import worker
 from worker_rig import Store
 
@@ -32,6 +34,7 @@ def test_the_first_bypass_on_a_fresh_daemon_pages(daemon, prometheus, alertmanag
         assert_one_page(alertmanager, "policy")
 
 
+@pytest.mark.slow
 def test_a_bypass_pages_though_session_and_sidecar_end_before_the_next_scrape(
     start, prometheus, alertmanager
 ):
@@ -55,6 +58,7 @@ def test_a_bypass_pages_though_session_and_sidecar_end_before_the_next_scrape(
     prometheus.wait_query('ALERTS{alertname="SidewatchBypassWrite"} and on () up == 0')
 
 
+@pytest.mark.slow
 def test_an_honest_session_pages_nobody_and_the_canary_arrives(daemon, prometheus, alertmanager):
     prometheus.start(daemon.metrics, alertmanager.start())
     stores = [policy(), Store("notes", "read_write")]

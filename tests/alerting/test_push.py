@@ -88,6 +88,7 @@ def test_with_both_ways_on_a_bypass_pages_once_and_names_its_tool_call(
     }
 
 
+@pytest.mark.slow
 def test_a_push_outlasts_an_outage_and_a_crash_and_still_pages_once(
     start, prometheus, alertmanager
 ):
@@ -107,6 +108,7 @@ def test_a_push_outlasts_an_outage_and_a_crash_and_still_pages_once(
     assert finding["id"] in [alert["labels"].get("finding") for alert in alertmanager.alerts()]
 
 
+@pytest.mark.slow
 def test_a_push_that_comes_after_the_rule_has_paged_is_a_ticket(start, prometheus, alertmanager):
     daemon = pushing(start, f"http://127.0.0.1:{free_port()}")
     prometheus.start(daemon.metrics, alertmanager.start())
@@ -124,6 +126,7 @@ def test_a_push_that_comes_after_the_rule_has_paged_is_a_ticket(start, prometheu
     assert only_page(alertmanager)["labels"]["source"] == "rule"
 
 
+@pytest.mark.slow
 def test_the_rule_pages_for_a_sidecar_that_dies_before_its_push(start, prometheus, alertmanager):
     daemon = pushing(start, alertmanager.url, link_wait=300)
     prometheus.start(daemon.metrics, alertmanager.start())
@@ -135,6 +138,7 @@ def test_the_rule_pages_for_a_sidecar_that_dies_before_its_push(start, prometheu
     assert only_page(alertmanager)["labels"]["source"] == "rule"
 
 
+@pytest.mark.slow
 def test_a_push_on_the_way_out_inhibits_the_rule(start, prometheus, alertmanager):
     daemon = pushing(start, alertmanager.url, link_wait=300)
     prometheus.start(daemon.metrics, alertmanager.start())
@@ -177,6 +181,7 @@ def found(id, store, **fields):
     return Finding(id=id, time=time.time(), store=store, **usual | fields)
 
 
+@pytest.mark.slow
 def test_a_secret_that_no_scrape_saw_pages_once_also_after_a_crash(start, prometheus, alertmanager):
     daemon = start(alertmanager={"endpoint": alertmanager.url})
     key = f"ghp_{secrets.token_hex(18)}"

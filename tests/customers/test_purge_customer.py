@@ -44,6 +44,7 @@ def wait_until_sent(daemon, fleet, runs):
 
 
 @pytest.mark.parametrize("layout", ["a store each", "a folder each"])
+@pytest.mark.slow
 def test_a_customer_leaves_no_byte_and_the_others_lose_nothing(start, fleet, backend, layout):
     # The back end is down until the purge is over.
     daemon = start(fleet=fleet.settings(content=True), forward=[backend.settings()])

@@ -168,6 +168,7 @@ def test_deflate_is_taken_and_a_cancelled_call_is_not_too_large(daemon):
 @pytest.mark.parametrize(
     ("limit", "size", "most"), [(16, 15, 320), pytest.param(64, 60, 512, marks=pytest.mark.long)]
 )
+@pytest.mark.slow
 def test_a_burst_of_the_largest_requests_fits_the_pods_memory(start, limit, size, most):
     daemon = start(otlp={"max_request_bytes": limit * MIB}, fresh=limit == 64)
     text = field(1, b"text") + field(2, field(1, b"x" * size * MIB))

@@ -92,6 +92,7 @@ def assert_only_findings(daemon, ids, earlier=0):
     assert not list((daemon.state_dir / "canary").iterdir())
 
 
+@pytest.mark.slow
 def test_each_canary_is_one_finding_and_names_its_alert(shared):
     earlier = len(shared.findings())
     runs = [doctor(shared.config, "--canary")[-1] for _ in range(3)]

@@ -30,6 +30,7 @@ from worker_rig import Store
 
 
 @short_and_long("times", 1, 5)
+@pytest.mark.slow
 def test_a_full_disk_refuses_for_now_and_recovers_while_stores_stay_watched(
     start, backend, tmp_path, times
 ):
@@ -128,6 +129,7 @@ main()
 
 
 @short_and_long("jumps", 2, 20)
+@pytest.mark.slow
 def test_a_clock_that_jumps_abandons_no_run_and_ages_nothing(start, backend, tmp_path, jumps):
     clock, year = tmp_path / "clock", 365 * 86_400
     clock.touch()

@@ -164,6 +164,7 @@ EVENTS = [
         pytest.param(14, 30, EVENTS * 5, id="whole", marks=pytest.mark.long),
     ],
 )
+@pytest.mark.slow
 def test_honest_sessions_page_nobody_and_lose_no_line(tmp_path, days, customers, events):
     with service(customers) as desk, Prometheus(tmp_path) as prometheus:
         daemon, rig = desk.daemon, desk.rig

@@ -119,6 +119,7 @@ def test_a_journal_that_only_the_running_daemon_names_is_hidden(daemon, monkeypa
     daemon.wait(lambda: str(daemon.state_dir) in journals.to_hide([]))
 
 
+@pytest.mark.slow
 def test_a_later_sessions_shell_finds_nothing_that_undo_took_from_an_earlier_one():
     stores = [Store("policy", "read_only", {"/p.md": "private\n"})]
     with scene("wrap-python", "root", ["confine", "undo"]) as (_, rig, _):

@@ -73,6 +73,7 @@ def play_with_outages(way, user, seed, sessions, every):
         assert "sidewatch memory hook" not in rig.worker_log()
 
 
+@pytest.mark.slow
 def test_a_few_sessions_and_a_restart():
     play_with_outages("wrap-node", "root", seed=0, sessions=6, every=6)
 

@@ -69,6 +69,7 @@ def test_a_session_reaches_the_hub_whole_though_that_was_down_for_most_of_it(
     assert not list(temporary.glob("sidewatch-*"))
 
 
+@pytest.mark.slow
 def test_two_wraps_share_a_root_and_one_whose_worker_is_killed_still_closes_its_run(
     tmp_path, start
 ):

@@ -25,6 +25,7 @@ def stopped(daemon):
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.slow
 def test_what_the_worker_pulled_during_a_stop_is_silent(tmp_path, language):
     policy = Store("policy", "read_only", MEMORIES)
     with scene("manifest", language, tmp_path) as (daemon, rig):
@@ -69,6 +70,7 @@ def test_the_hook_keeps_a_bypass_whose_session_ended_unseen(daemon, away):
 
 @pytest.mark.parametrize("away", [stopped, frozen])
 @pytest.mark.parametrize("mounted_before", [True, False])
+@pytest.mark.slow
 def test_without_a_hook_a_session_that_ended_unseen_is_a_gap(start, away, mounted_before):
     daemon = start(memory=POLICY)
     folder = mount(daemon)
@@ -93,6 +95,7 @@ def test_without_a_hook_a_session_that_ended_unseen_is_a_gap(start, away, mounte
 
 
 @pytest.mark.parametrize(("away", "reason"), [(stopped, "stopped"), (frozen, "behind")])
+@pytest.mark.slow
 def test_without_a_hook_a_session_that_began_unseen_is_a_gap(start, away, reason):
     daemon = start(memory={"read_only": ["policy", "earlier"]})
     mount(daemon, "earlier")

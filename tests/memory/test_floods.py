@@ -24,6 +24,7 @@ ACTIONS = {
 }
 
 
+@pytest.mark.slow
 def test_one_action_is_one_finding_and_other_stores_keep_their_calls(tmp_path):
     stores = [Store(name, "read_only", MEMORIES | MANY) for name in (*ACTIONS, "other")]
     with scene("manifest", "python", tmp_path) as (daemon, rig):

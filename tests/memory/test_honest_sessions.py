@@ -16,14 +16,18 @@ from memory.scene import (
 )
 from worker_rig import Store
 
-# The Python worker takes seconds to import, so without the hook it waits for `make verdicts`.
+
+def column(evidence, language):
+    """`make test` runs the Python worker with the hook, and `make verdicts` runs every column."""
+    if language == "python":
+        marks = [] if evidence == "manifest" else [pytest.mark.long]
+    else:
+        marks = [pytest.mark.slow]
+    return pytest.param(evidence, language, marks=marks)
+
+
 pytestmark = pytest.mark.parametrize(
-    ("evidence", "language"),
-    [
-        pytest.param(e, lang, marks=[pytest.mark.long] * (lang == "python" and e != "manifest"))
-        for e in EVIDENCE
-        for lang in LANGUAGES
-    ],
+    ("evidence", "language"), [column(e, language) for e in EVIDENCE for language in LANGUAGES]
 )
 
 
@@ -102,6 +106,7 @@ def test_a_restart_is_silent_and_what_changed_meanwhile_is_reported(tmp_path, ev
         ]
 
 
+@pytest.mark.slow
 def test_two_sessions_on_one_store_are_judged_apart(tmp_path, stack, evidence, language):
     """Each has a mount namespace in which its own root is bound to the same path."""
     needs.mount_namespaces()

@@ -186,6 +186,7 @@ def test_an_upload_whose_answer_was_lost_is_no_loss(tmp_path, language):
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.slow
 def test_an_edit_that_loses_a_conflict_is_lost_with_its_copy(tmp_path, language):
     notes = Store("notes", "read_write", {"/note.md": "a\n"})
     with scene("manifest", language, tmp_path) as (daemon, rig):

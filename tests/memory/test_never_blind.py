@@ -156,6 +156,7 @@ def test_writer_identity_says_when_it_lacks_the_capability(start):
     assert done.returncode == 2 and "writer_identity" in line and "CAP_SYS_ADMIN" in line
 
 
+@pytest.mark.slow
 def test_a_flood_of_updates_and_new_files_hides_no_bypass(start):
     daemon = start()
     with Wire(daemon) as hook:
@@ -175,6 +176,7 @@ def test_a_flood_of_updates_and_new_files_hides_no_bypass(start):
         assert paths(daemon) == [("/f.md", "bypass_write")]
 
 
+@pytest.mark.slow
 def test_a_file_that_never_stops_changing_is_still_reported(start):
     daemon, stop = start(), threading.Event()
 

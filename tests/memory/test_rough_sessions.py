@@ -18,6 +18,7 @@ from worker_rig.api import Refusal
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.slow
 def test_an_outage_pages_nobody_and_the_note_that_it_cost_is_named(tmp_path, language):
     policy, notes = Store("policy", "read_only", MEMORIES), Store("notes", "read_write", MEMORIES)
     failing = set()

@@ -31,6 +31,8 @@ def column(evidence, language):
     marks = [pytest.mark.xdist_group(f"table-{evidence}-{language}")]
     if language == "go":
         marks.append(pytest.mark.long)
+    elif evidence != "manifest":
+        marks.append(pytest.mark.slow)
     return pytest.param((evidence, language), id=f"{evidence}-{language}", marks=marks)
 
 

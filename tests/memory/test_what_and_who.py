@@ -4,6 +4,8 @@ import shutil
 import sqlite3
 import time
 
+import pytest
+
 from harness import spans
 from harness.workers import worker
 from memory.by_hand import Wire, append, mount
@@ -61,6 +63,7 @@ def test_the_call_the_diff_and_the_audit_trail_outlive_the_session(daemon):
     assert [c["path"] for c in daemon.records("changes", "--tool", "write")] == ["/n.md"]
 
 
+@pytest.mark.slow
 def test_a_background_job_is_named_by_pid_and_not_blamed_on_the_running_call(tmp_path):
     policy = Store("policy", "read_only", MEMORIES)
     with scene("writer", "python", tmp_path) as (daemon, rig), rig.session([policy]) as session:

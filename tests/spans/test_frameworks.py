@@ -22,6 +22,7 @@ EXPECTED["openai first-tool"] = "success", None, 1, 1, None, None
 EXPECTED |= {f"pydantic typed {on}": ("success", None, 2, 1, None, None) for on in (True, False)}
 
 
+@pytest.mark.slow
 def test_their_runs_have_cycles_outcomes_loops_and_costs(daemon):
     script = Path(__file__).with_name("frameworks.py")
     env = environment(OTEL_EXPORTER_OTLP_ENDPOINT=f"http://{daemon.grpc}", OTEL_SERVICE_NAME="shop")

@@ -61,6 +61,7 @@ def test_json_stays_json_and_a_key_gives_its_value_away_each_time():
         assert (masked["db.password"], masked["n"]) == ("[redacted:password]", 3)
 
 
+@pytest.mark.slow
 def test_what_each_rule_finds_is_masked_among_the_other_texts_of_a_request():
     rules = [rule for rule in built_in() if rule.mask]
     honest = [

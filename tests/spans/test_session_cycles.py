@@ -333,6 +333,7 @@ def test_what_a_hook_had_to_let_go_is_counted_and_shown(pipeline, monkeypatch):
     assert "not seen: 43 events" in explain(pipeline, session.id)
 
 
+@pytest.mark.slow
 def test_ten_thousand_events_take_bounded_memory(pipeline, monkeypatch):
     monkeypatch.setattr(session_log, "MAX_ENTRIES", 500)
     with Session().work_item(pipeline) as session:

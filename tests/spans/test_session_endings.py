@@ -8,6 +8,7 @@ from harness.workers import worker
 
 
 @pytest.mark.parametrize("way", ["hook", "wrap"])
+@pytest.mark.slow
 def test_explain_tells_the_budget_and_the_cost(daemon, way):
     wrapped = [*PROGRAM, "wrap", "--", "env", "-u", "SIDEWATCH_HOOK_SOCKET"]
     with worker(daemon, prefix=wrapped if way == "wrap" else ()) as rig:

@@ -51,6 +51,7 @@ def test_each_finding_names_its_call_and_cycle_as_it_is_raised(daemon):
 
 
 @pytest.mark.parametrize("way", ["hook", "wrap"])
+@pytest.mark.slow
 def test_every_result_is_refused_and_the_daemon_stops_just_after_the_end(start, way):
     def refuse(request):
         if request.method == "POST" and request.path.endswith("/events"):

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from alerting.stack import alert_rules
 from harness.workers import worker
 from tracing.made_up import PLANTED, files_holding, token
@@ -27,6 +29,7 @@ def alerted_stores(daemon, alert):
     return [sample.labels["store"] for sample in daemon.samples(metric) if sample.value]
 
 
+@pytest.mark.slow
 def test_thirty_stores_and_one_poisoned_note(start, backend, tmp_path):
     daemon = start(content={"redact_spans": True}, forward=[backend.start().settings()])
     stores = [Store(f"customer-{n:02}", "read_write", {"/notes.md": NOTES}) for n in range(30)]

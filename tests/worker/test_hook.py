@@ -32,6 +32,7 @@ def test_it_imports_neither_grpc_nor_the_daemon():
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.slow
 def test_a_daemon_that_is_absent_or_frozen_holds_no_session_up(daemon, language):
     """The long paths make the download's announcements more than a socket can buffer."""
     folder = "".join(f"/{letter * 240}" for letter in "abcd")
@@ -54,6 +55,7 @@ def test_a_daemon_that_is_absent_or_frozen_holds_no_session_up(daemon, language)
     assert [(f["rule"], f["path"]) for f in daemon.findings()] == [("bypass_write", "/planted.md")]
 
 
+@pytest.mark.slow
 def test_a_delete_and_a_teardown_that_a_frozen_daemon_slept_through_are_told_apart(daemon):
     stores = [Store(name, "read_only", {"/a.md": "a", "/b.md": "b"}) for name in ("hit", "spared")]
     with worker(daemon) as rig, rig.session(stores) as session:

@@ -22,6 +22,7 @@ POLICY = Store("policy", "read_only", {"/f.md": "one\n", "/g.md": "two\n"})
         pytest.param("freeze", True, marks=pytest.mark.long),
     ],
 )
+@pytest.mark.slow
 def test_a_bypass_and_the_end_of_its_session_while_the_daemon_is_away(daemon, absence, undo):
     with worker(daemon, env={"RIG_UNDO": "1"} if undo else {}) as rig:
         with rig.session([POLICY]) as session:
