@@ -3,6 +3,7 @@ BIN := .venv/bin
 # Most tests wait on other processes, so more workers than cores pays.
 PYTEST := $(BIN)/pytest -n 6 --dist loadgroup
 QUICK := not (slow or long or system)
+UNDER_LOAD := tests/memory/under_load.sh $(BIN)/pytest -q --dist loadgroup -m 'long or not long'
 # Or each process of a test run would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -31,12 +32,12 @@ test-system: .venv/installed-dev go-worker
 	$(BIN)/pytest -m system $(ARGS)
 
 faults: .venv/installed-dev
-	$(BIN)/pytest -m long tests/faults tests/delivery tests/fleet tests/api $(ARGS)
+	$(BIN)/pytest -m long $(addprefix tests/,faults delivery fleet api customers hub spans) $(ARGS)
 
 # The table of verdicts, 20 times in a row with every core kept busy.
 verdicts: .venv/installed-dev
-	VERDICT_ROUNDS=20 tests/memory/under_load.sh $(BIN)/pytest -q -n 6 --dist loadgroup --timeout 3600 tests/memory/test_verdict_table.py
-	tests/memory/under_load.sh $(BIN)/pytest -n 3 -m 'long or not long' tests/memory/test_honest_sessions.py
+	VERDICT_ROUNDS=20 $(UNDER_LOAD) -n 6 --timeout 3600 tests/memory/test_verdict_table.py
+	$(UNDER_LOAD) -n 3 tests/memory/test_honest_sessions.py tests/memory/test_shared_store.py
 	AWAY_EXAMPLES=500 $(BIN)/pytest -q --timeout 3600 tests/memory/test_away_model.py
 
 # Every way to change a store under each guarded worker, as root, and honest sessions.
