@@ -36,6 +36,10 @@ LOOPS = {
         [("get", '{"a":1,"b":2}', "x"), ("get", '{"b": 2, "a": 1}', "x")] * 4,
     ),
     "in LangChain's envelope": ("repeats", [("get", "a", enveloped(n)) for n in range(15)]),
+    "between tries of one call that fails": (
+        "repeats",
+        [("get", "b", None), ("get", "a", "x")] * 8,
+    ),
     "failing": ("fails", [("get", str(n), None) for n in range(15)]),
 }
 HONEST = {
@@ -45,6 +49,9 @@ HONEST = {
     "a long result that changes at its end": [("log", "a", "x" * 999 + str(n)) for n in range(20)],
     "a test after each edit": [
         c for n in range(20) for c in (("edit", str(n), "ok"), ("test", "-", "ok"))
+    ],
+    "a look after each new command that fails": [
+        c for n in range(20) for c in (("bash", str(n), None), ("bash", "git status", "clean"))
     ],
     "no content": [("get", None, "x")] * 20,
     "blanked content": [("get", "", "")] * 20,

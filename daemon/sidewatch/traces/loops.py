@@ -56,6 +56,7 @@ def find(calls: list[Span], limit: int) -> list[ToolLoop]:
 
     A call that brings something new ends every series of repeats: an agent that runs the same
     test after each edit is working, and so is one that sleeps between polls whose answer changes.
+    A call that fails is new if the run has not failed with those arguments before.
     """
     if (
         len(calls) < limit
@@ -64,6 +65,7 @@ def find(calls: list[Span], limit: int) -> list[ToolLoop]:
         return []
     loops: dict[str, ToolLoop] = {}
     answers: dict[tuple[str, int], int] = {}
+    attempts: set[Hashable] = set()
     repeats: dict[Hashable, tuple[int, int]] = {}
     failures: dict[str, dict[Hashable, tuple[int, int]]] = {}
     for call in sorted(calls, key=start_order):
@@ -71,6 +73,9 @@ def find(calls: list[Span], limit: int) -> list[ToolLoop]:
         if call.shape.from_hook and call.shape.cause == "permission_denied":
             continue  # It never ran, and the service or a person has it in hand.
         if call.shape.failed:
+            if (attempt := (tool, (call.own or {}).get("arguments"))) not in attempts:
+                attempts.add(attempt)
+                repeats.clear()
             if _extend(failures.setdefault(tool, {}), _command(call), call) == limit:
                 loops.setdefault(tool, ToolLoop("fails", limit, call))
             continue
