@@ -4,6 +4,7 @@ import contextlib
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sidewatch.hook_socket import default_sockets
@@ -11,6 +12,7 @@ from sidewatch.worker.api_requests import ApiRequest
 from sidewatch.worker.exchange import Exchange, HookState
 from sidewatch.worker.messages import short
 from sidewatch.worker.mounts import GuardOptions
+from sidewatch.worker.outer_wrap import PROXY, OuterWrap
 from sidewatch.worker.rules.rule import SECRETS, WriteRule
 
 Response = TypeVar("Response")
@@ -51,7 +53,12 @@ def memory_hook(
         from sidewatch.worker.rules import file  # Few workers need its libraries.
 
         rules += file.load(write_rules)
-    return MemoryHook(sockets, GuardOptions(undo, rules), os.fspath(workdir) if workdir else None)
+    outer = None
+    if os.environ.get(PROXY):
+        rules_file = str(Path(write_rules).absolute()) if write_rules else None
+        outer = OuterWrap(undo, hold_secrets, rules_file)
+    own_workdir = os.fspath(workdir) if workdir else None
+    return MemoryHook(sockets, GuardOptions(undo, rules), own_workdir, outer)
 
 
 def report_confinement(session_id: str, mechanism: str) -> None:
@@ -78,9 +85,12 @@ class MemoryHook:
         sockets: tuple[str, ...],
         guards: GuardOptions | None = None,
         workdir: str | None = None,
+        outer: OuterWrap | None = None,
     ) -> None:
+        self._outer = outer
         self._state = HookState(sockets, guards or GuardOptions(), workdir)
-        _states.add(self._state)
+        if not outer:
+            _states.add(self._state)
 
     def send_all_content(self) -> None:
         """Send the content of each change, as this process's own daemon may start too late."""
@@ -95,15 +105,25 @@ class MemoryHook:
     async def __call__(
         self, request: Any, call_next: Callable[[Any], Awaitable[Response]]
     ) -> Response:
-        exchange = self._begin(
-            lambda: ApiRequest.parse(
+        def parse() -> ApiRequest:
+            return ApiRequest.parse(
                 request.method,
                 str(request.url),
                 request.json,
                 request.headers,
                 request.query_params,
             )
-        )
+
+        # Until wrap is known to see the requests, none that a guard may change goes past this hook.
+        outer = self._outer
+        if outer and (outer.has_stood_in or not wants_body(request.method, str(request.url))):
+            response = await call_next(request)
+            if not outer.stands_in(response):
+                self._outer = None
+                _states.add(self._state)
+                await self._read(self._begin(parse), response)
+            return response
+        exchange = self._begin(parse)
         if exchange.refusal:
             from sidewatch.worker import sdk
 

@@ -19,7 +19,7 @@ from sidewatch.errors import SidewatchError
 from sidewatch.sandbox import link
 from sidewatch.sandbox.thread import DaemonThread
 from sidewatch.text import printable
-from sidewatch.worker import memory_hook
+from sidewatch.worker import memory_hook, outer_wrap
 from sidewatch.worker.connection import log
 from sidewatch.worker.wrap import environment, run
 from sidewatch.worker.wrap.process import CannotStart
@@ -82,9 +82,9 @@ def wrap(
     variables = link.for_worker(os.environ, hub_variables)
     variables |= environment.tracing(os.environ, command[0], grpc, http)
     guards = environment.guards(os.environ, flags)
-    variables[environment.GUARDS] = " ".join(guards)
+    variables[outer_wrap.GUARDS] = " ".join(guards)
     if rules := environment.write_rules(os.environ, write_rules):
-        variables[environment.WRITE_RULES] = rules
+        variables[outer_wrap.WRITE_RULES] = rules
     hook = memory_hook(
         hook_socket, undo="undo" in guards, hold_secrets="hold_secrets" in guards, write_rules=rules
     )

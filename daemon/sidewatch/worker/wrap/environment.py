@@ -5,15 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sidewatch.errors import SidewatchError
+from sidewatch.worker.outer_wrap import GUARDS, PROXY, UPSTREAM, WRITE_RULES
 
 LOOPBACK = "127.0.0.1"
-
-# What a wrap around a poller tells the wrap or the script that runs each work item. The SDKs keep
-# every ANTHROPIC_* variable from the agent's shell, which must not learn the proxy's URL.
-PROXY = "ANTHROPIC_SIDEWATCH_PROXY"
-UPSTREAM = "ANTHROPIC_SIDEWATCH_UPSTREAM"
-GUARDS = "ANTHROPIC_SIDEWATCH_GUARDS"
-WRITE_RULES = "ANTHROPIC_SIDEWATCH_WRITE_RULES"
 
 
 def named_base_url(base: Mapping[str, str]) -> str:
