@@ -170,6 +170,19 @@ def test_the_first_write_to_a_store_that_other_sandboxes_had_read_only_is_a_tick
     ]
 
 
+@pytest.mark.parametrize("claims", [{}, {"mismatch_reported": True}])
+def test_a_writable_mount_with_no_write_does_not_use_up_that_ticket(hub, claims):
+    writable = {"access": "read_write", "attached_as": "read_write"}
+    Sandbox().send(hub, mounts=[mount()], is_last=True)
+    Sandbox("idle").send(hub, mounts=[mount(**writable | claims)], is_last=True)
+    for name in ("first", "second"):
+        sandbox = Sandbox(name)
+        sandbox.send(hub, mounts=[mount(**writable)], changes=[change(verdict="local")])
+        sandbox.send(hub, changes=[change(id=stable_id("next"), verdict="local")], is_last=True)
+
+    assert [(each.host, each.reason) for each in hub.reported] == [("first", "first_write")]
+
+
 def test_only_a_sandbox_that_goes_silent_in_mid_session_is_a_gap(wait, hub):
     killed, ended, idle, alive = map(Sandbox, ("killed", "ended", "idle", "alive"))
     unfinished = [span for span in spans.run(cycles=2) if span.parent_span_id]

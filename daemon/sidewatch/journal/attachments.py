@@ -3,10 +3,16 @@
 import sqlite3
 from collections.abc import Iterable
 
+from sidewatch.findings.records import Finding
+from sidewatch.findings.rules.read_only import ACCESS_MISMATCH
 from sidewatch.stores.mounts import MountRecord
 
 KEEP_DAYS = 400
 """How long a store's kinds of access are remembered. It may be written only once a year."""
+
+
+def is_first_write(finding: Finding) -> bool:
+    return (finding.rule, finding.reason) == (ACCESS_MISMATCH.name, "first_write")
 
 
 class Attachments:
@@ -21,12 +27,21 @@ class Attachments:
         if mount.worker_uid is not None:
             row = mount.worker_uid, mount.updated
             self._db.execute("INSERT OR REPLACE INTO workers VALUES (?,?)", row)
+        # A sender's word alone must not use up the ticket for a first write. `note_write` does.
+        if mount.hub and mount.attached_as == "read_write" and self.was_only_read_only(mount, ()):
+            return
         if mount.store_id and mount.attached_as != "unknown":
             self._db.execute(
                 "INSERT INTO accesses VALUES (?,?,?,?)"
                 " ON CONFLICT (store_id, access) DO UPDATE SET time = excluded.time",
                 (mount.store_id, mount.attached_as, mount.id, mount.updated),
             )
+
+    def note_write(self, finding: Finding) -> None:
+        """Remember a store as writable, if this is the ticket for its first write."""
+        if finding.store_id and is_first_write(finding):
+            row = finding.store_id, "read_write", finding.id, finding.time
+            self._db.execute("INSERT OR IGNORE INTO accesses VALUES (?,?,?,?)", row)
 
     def was_only_read_only(self, mount: MountRecord, unsaved: Iterable[MountRecord]) -> bool:
         """True if this mount's store was attached before, and each time as read_only."""

@@ -217,6 +217,7 @@ class MemoryJournal(MemoryReader):
             )
             for finding in update.findings.values():
                 tables.add_finding(db, finding)
+                self._attachments.note_write(finding)
             for (table, key), fields in update.amendments.items():
                 db.execute(
                     f"UPDATE {table} SET body = json_patch(body, ?) WHERE id = ?",
