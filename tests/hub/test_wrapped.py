@@ -6,17 +6,24 @@ import secrets
 import signal
 import socket
 import time
+from types import SimpleNamespace
 
 import pytest
+import trustme
 
 from alerting.stack import Alertmanager
 from guards.wrapping import started, wrap
 from harness.daemon import PROGRAM
 from hub.by_hand import EXPORTING, Sandbox, bypass, finding
+from sidewatch.errors import SidewatchError
 from sidewatch.export.store_pages import ALERTS
 from sidewatch.findings.records import stable_id
 from sidewatch.findings.rules import RULES
+from sidewatch.hub.parcel import Parcel
+from sidewatch.metrics.catalog import Catalog
+from sidewatch.runtime.reporter import Reporter
 from sidewatch.sandbox import link
+from sidewatch.sandbox.sender import HubSender
 from worker_rig import Rig, Store
 
 TOKEN = secrets.token_hex()
@@ -157,6 +164,33 @@ def test_a_wrong_token_is_named_in_the_sandboxs_log(start):
     hub = start(**AS_A_HUB)
     with started("read -r", SIDEWATCH_HUB_URL=f"http://{hub.http}") as process:
         assert "HTTP 401" in json.loads(process.stderr.readline())["message"]
+
+
+def test_a_client_certificate_opens_a_hub_and_each_fault_of_tls_names_its_setting(tmp_path, start):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca := str(tmp_path / "ca"))
+    for name, issuer in (("hub", authority), ("box", authority), ("stranger", trustme.CA())):
+        issuer.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / name)
+    own = str(tmp_path / "hub")
+    hub = start(otlp={"cert_file": own, "key_file": own, "client_ca_file": ca})
+
+    def trouble(scheme, **files):
+        variables = {f"SIDEWATCH_HUB_{key}_FILE": str(tmp_path / n) for key, n in files.items()}
+        remote = link.load(variables | {link.URL: f"{scheme}://{hub.http}"}).remote
+        packer = SimpleNamespace(pack=lambda *_, **__: Parcel(host="box", number=1), backlog=int)
+        sender = HubSender(remote, packer, metrics := Catalog(10), Reporter(metrics))
+        sender.hurry()
+        sender.step()
+        sender.finish()
+        return sender.trouble
+
+    assert trouble("https", CA="ca", CERT="box", KEY="box") == ""
+    assert "SIDEWATCH_HUB_CA_FILE" in trouble("https")
+    assert "SIDEWATCH_HUB_CERT_FILE" in trouble("https", CA="ca")
+    assert "SIDEWATCH_HUB_CERT_FILE" in trouble("https", CA="ca", CERT="stranger", KEY="stranger")
+    assert "https://" in trouble("http")
+    with pytest.raises(SidewatchError, match="SIDEWATCH_HUB_CERT_FILE and SIDEWATCH_HUB_KEY_FILE"):
+        trouble("https", CERT="box")
 
 
 def test_a_hub_pushes_every_rule_that_pages_and_shows_a_senders_text_as_text(

@@ -24,6 +24,11 @@ class Fingerprints:
         return hashlib.blake2b(digest.encode(), key=self._key, digest_size=8).hexdigest()
 
 
+def key_of_sandboxes(proof: bytes) -> bytes:
+    """Return the key that all sandboxes have which show a hub this token or this private key."""
+    return hashlib.blake2b(proof, person=b"fingerprints").hexdigest().encode()
+
+
 def load(settings: Settings) -> Fingerprints:
     """Read the key of fingerprints. The journal's own is made if there is none yet."""
     file = Path(settings.content.key_file or Path(settings.state_dir, OWN_KEY_FILE))

@@ -1,10 +1,10 @@
 """Where a sandbox's hub is, and what proves to it who is calling."""
 
-import hashlib
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sidewatch.config import credentials
+from sidewatch.config import credentials, fingerprints
 from sidewatch.config.export import Remote
 from sidewatch.errors import SidewatchError
 
@@ -56,7 +56,9 @@ def load(hub: Mapping[str, str]) -> HubLink:
             timeout_seconds=TIMEOUT_SECONDS,
         )
     except ValueError as error:
-        raise SidewatchError(str(error).replace("`endpoint`", "the hub's URL")) from error
+        message = str(error).replace("`endpoint`", "the hub's URL")
+        message = message.replace("`header_files`", f"{PREFIX}TOKEN")
+        message = re.sub(r"`(\w+_file)`", lambda name: PREFIX + name[1].upper(), message)
+        raise SidewatchError(message) from error
     proof = token.encode() or (remote.key_file and credentials.read_file(remote.key_file))
-    secret = hashlib.blake2b(proof or remote.endpoint.encode(), person=b"fingerprints")
-    return HubLink(remote, secret.hexdigest().encode())
+    return HubLink(remote, fingerprints.key_of_sandboxes(proof or remote.endpoint.encode()))

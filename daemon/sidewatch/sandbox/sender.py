@@ -1,6 +1,7 @@
 """Carry a sandbox's parcels to its hub, one at a time, until each is taken."""
 
 import contextlib
+import re
 import secrets
 import threading
 import time
@@ -23,6 +24,7 @@ SAVE_SECONDS = 0.1
 LONGEST_PAUSE, HURRIED_PAUSE = 5.0, 0.25
 _NEVER_FITS = (400, 413)
 _NOT_WELCOME = (401, 403, 404)
+_HUNG_UP = re.compile("disconnected|reset by peer|Broken pipe|_ALERT_|Can not write request")
 
 
 class HubSender(Loop):
@@ -39,6 +41,7 @@ class HubSender(Loop):
         self._packer, self._reporter = packer, reporter
         headers = {"content-type": parcel.MEDIA_TYPE, parcel.KEY_HEADER: secrets.token_hex(32)}
         self._client = Client(remote, parcel.PATH, headers)
+        self._has_tls = remote.endpoint.lower().startswith("https:")
         self._in_hand: Parcel | None = None
         self._news, self._hurried = threading.Event(), False
         self._backoff, self._next_heartbeat = Backoff(longest_seconds=LONGEST_PAUSE), 0.0
@@ -84,9 +87,7 @@ class HubSender(Loop):
         reply = self._client.post(msgspec.msgpack.encode(sent))
         receipt = _receipt(reply)
         if receipt is None and reply.status not in _NEVER_FITS:
-            self.trouble = (
-                "its answer is not a hub's; check the URL of --hub" if reply.ok else reply.detail
-            )
+            self.trouble = _trouble(reply, self._has_tls)
             message = f"the hub did not take records, which wait here: {self.trouble}"
             self._reporter.notice("hub_failed", message)
             self.is_done = self._hurried and reply.status in _NOT_WELCOME
@@ -100,6 +101,19 @@ class HubSender(Loop):
         self._backoff.reset()
         self._next_heartbeat = time.monotonic() + parcel.HEARTBEAT_SECONDS
         return True
+
+
+def _trouble(reply: Reply, has_tls: bool) -> str:
+    """Say why a parcel was not taken. A port that does not like a client's TLS just hangs up."""
+    if reply.ok:
+        return "its answer is not a hub's; check the URL of --hub"
+    if reply.status is None and "CERTIFICATE_VERIFY_FAILED" in reply.detail:
+        return f"{reply.detail}; check the name in the URL, and SIDEWATCH_HUB_CA_FILE"
+    if reply.status is None and _HUNG_UP.search(reply.detail):
+        if has_tls:
+            return f"{reply.detail}; if it wants a certificate, check SIDEWATCH_HUB_CERT_FILE"
+        return f"{reply.detail}; if it has TLS, its URL must start with https://"
+    return reply.detail
 
 
 def _receipt(reply: Reply) -> Receipt | None:
