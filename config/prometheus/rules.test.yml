@@ -491,6 +491,15 @@ tests:
         values: "0x40"
       - series: sidewatch_tool_calls_total{job="sidewatch", instance="e", tool="bash"}
         values: "7x40"
+      # The same on a hub, whose tools run in sandboxes.
+      - series: sidewatch_memory_roots{job="sidewatch", instance="hub", state="missing"}
+        values: "1x40"
+      - series: sidewatch_memory_roots{job="sidewatch", instance="hub", state="watched"}
+        values: "0x40"
+      - series: sidewatch_tool_calls_total{job="sidewatch", instance="hub", tool="bash"}
+        values: "0+1x40"
+      - series: sidewatch_hub_sandboxes{job="sidewatch", instance="hub"}
+        values: "0x40"
       # SidewatchFileUnsyncable
       - series: sidewatch_memory_unsyncable_files{job="sidewatch", instance="f", store="notes", reason="too_large"}
         values: "0x40"

@@ -312,12 +312,14 @@ groups:
           details: "sidewatch doctor"
           runbook_url: "{{ $externalLabels.sidewatch_runbook_base }}docs/alerts.md#sidewatchweakevidence"
 
-      # The worker makes the root, so on an idle host a missing one is no fault.
+      # The worker makes the root, so on an idle host a missing one is no fault. Nor is it on a
+      # hub, whose tools run in sandboxes. Only a hub has the last series.
       - alert: SidewatchRootMissing
         expr: |
           sidewatch_memory_roots{state="missing"} > 0
           and on (job, instance) max_over_time(sidewatch_memory_roots{state="watched"}[1h]) == 0
           and on (job, instance) increase(sidewatch_tool_calls_total[30m]) > 0
+          unless on (job, instance) sidewatch_hub_sandboxes
         for: 15m
         labels: {severity: ticket}
         annotations:
