@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sidewatch.api.records import Store
 from sidewatch.api.scanning import Secret
-from sidewatch.config import fingerprints
+from sidewatch.config import credentials, fingerprints
 from sidewatch.config.settings import Settings
 from sidewatch.content import Match
 from sidewatch.errors import SidewatchError
@@ -50,14 +50,18 @@ def acceptance(settings: Settings, store: Store) -> Callable[[Match], bool]:
     ids = {*settings.content.accepted, *(mark.id for mark in marks if mark.for_good)}
     if not ids:
         return lambda _: False
-    keyed = fingerprints.load(settings)
+    keys = [fingerprints.load(settings)]
+    # At a hub the findings are its sandboxes', whose key is made of the token.
+    with contextlib.suppress(SidewatchError):
+        if token := credentials.receiver_token(settings.otlp):
+            keys.append(fingerprints.Fingerprints(fingerprints.key_of_sandboxes(token.encode())))
     of_findings = _fingerprints(Path(settings.state_dir), store, ids)
 
     def is_accepted(match: Match) -> bool:
-        fingerprint = keyed.of(match.fingerprint(b""))
+        own = {key.of(match.fingerprint(b"")) for key in keys}
         # A mark outlasts its finding, whose id is usually made of the store and the fingerprint.
-        usual_ids = (stable_id(name, fingerprint) for name in store.names)
-        return fingerprint in of_findings or not ids.isdisjoint(usual_ids)
+        usual_ids = (stable_id(name, fingerprint) for name in store.names for fingerprint in own)
+        return not (own.isdisjoint(of_findings) and ids.isdisjoint(usual_ids))
 
     return is_accepted
 

@@ -21,8 +21,8 @@ def run(settings: Settings, with_canary: bool = False) -> Iterator[Result]:
         return
     yield from network.ports(settings, daemon)
     yield from state.folder_and_journal(settings, daemon)
-    if _has_no_workers(settings):
-        yield ok("roots", "With no root and no hook socket, it watches no store here, as a hub.")
+    if _has_no_workers(settings, daemon):
+        yield ok("roots", "With no root and no hook, it watches no store here, as a hub.")
     else:
         yield from stores.watching(settings, daemon)
         yield from hook.socket_and_hooks(settings, daemon)
@@ -50,12 +50,18 @@ def _settings(settings: Settings, daemon: DaemonState) -> Iterator[Result]:
     for labels in pending:
         message = f"A restart is pending: the change to {labels['setting']} takes a restart."
         yield fail("settings", message, "Restart it (`systemctl restart sidewatch`).")
-    if not _has_no_workers(settings):
+    if not _has_no_workers(settings, daemon):
         yield from read_only.entries(settings)
 
 
-def _has_no_workers(settings: Settings) -> bool:
-    return not settings.memory.roots and settings.memory.hook_socket == ""
+def _has_no_workers(settings: Settings, daemon: DaemonState) -> bool:
+    """Whether the settings say so, or sandboxes send to a daemon that has no root and no hook."""
+    if not settings.memory.roots and settings.memory.hook_socket == "":
+        return True
+    if not (report := daemon.report) or report.total("hook_connections"):
+        return False
+    is_hub = any(sample.name == "sidewatch_hub_sandboxes" for sample in report.samples)
+    return is_hub and set(report.roots.values()) <= {"missing"}
 
 
 def _unread_spans(daemon: DaemonState) -> Iterator[Result]:

@@ -175,6 +175,9 @@ class Archive(Records):
         )
         return [own] if is_covered else []
 
+    def is_hub(self) -> bool:
+        return self.memory.has_sandboxes()
+
     def acks(self) -> dict[str, Ack]:
         return acks.read(self._state_dir)
 

@@ -64,6 +64,12 @@ class MemoryReader:
         query = f"SELECT body FROM mounts WHERE ended IS NULL AND {own}"
         return {record.id: record for record in tables.records(self.db, MountRecord, query)}
 
+    def has_sandboxes(self) -> bool:
+        """True if this is a hub's journal, going by the mounts that ended last."""
+        latest = f"SELECT body FROM mounts ORDER BY ended DESC LIMIT {_PAGE}"
+        query = f"SELECT 1 FROM ({latest}) WHERE json_extract(body, '$.hub') IS NOT NULL LIMIT 1"
+        return bool(self.db.execute(query).fetchall())
+
     def latest_mounts(self, where: str = "1", *values: object) -> list[MountRecord]:
         query = (
             f"SELECT body FROM (SELECT body, max(updated) FROM mounts WHERE {where}"

@@ -103,6 +103,10 @@ class Records(ABC):
     unreadable = 0
     """How many records were left out so far, as this version cannot read them."""
 
+    def is_hub(self) -> bool:
+        """Whether this is a journal that sandboxes send to."""
+        return False
+
     @abstractmethod
     def runs(self, wanted: Filter) -> Iterator[Run]: ...
 

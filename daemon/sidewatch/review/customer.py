@@ -188,7 +188,8 @@ class Customer:
                 self.others.sessions.add(mount.session_id)
             return
         self.mount_points.add(f"{mount.root}/{mount.store}")
-        self.hosts.update(filter(None, [mount.host]))
+        # A sandbox's journal ends with it, and its hub's has the records.
+        self.hosts.update(filter(None, [mount.hub or mount.host]))
         has_files = self.prefix is None or any(map(self.has_path, paths))
         if may_be_live and has_files and not mount.ended:
             self.live_mounts[mount.id] = mount

@@ -93,6 +93,9 @@ class Narrowed(Records):
             tallies.append(Tally(key, len(rows), tuple(map(sum, columns)), max(times)))
         return sorted(tallies, key=by_key)
 
+    def is_hub(self) -> bool:
+        return self.whole.is_hub()
+
     def hosts(self) -> list[Host]:
         return [h for h in self.whole.hosts() if h.name in self._hosts or not self.is_fleet]
 
