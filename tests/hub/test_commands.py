@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from deployment.doctoring import doctor, said
-from hub.by_hand import SESSION, Hub, Sandbox, bypass, finding, mount
+from hub.by_hand import SESSION, Hub, Sandbox, bypass, finding, mount, sha
 from sidewatch.api import choosing
 from sidewatch.api.records import Store
 from sidewatch.cli import main
@@ -38,6 +38,19 @@ def test_an_answer_says_that_it_covers_the_sandboxes(hub):
     Sandbox().send(hub, **bypass(), is_last=True)
 
     assert "covers only hub and what its sandboxes sent, from" in hub.run("summary")
+
+
+def test_an_unknown_sandbox_is_not_said_to_be_in_a_fleet(hub):
+    Sandbox().send(hub, **bypass(), is_last=True)
+
+    assert "No sandbox of that name" in hub.run("findings", "--host", "other")
+
+
+def test_recover_promises_no_whole_copy_of_what_a_sandbox_masked(hub):
+    Sandbox().send(hub, findings=[finding(b"whole")], copies={sha(b"whole"): b"masked"})
+
+    said = hub.run("recover", hub.reported[0].id, "-o", "-")
+    assert "masked in this copy" in said and "has it whole" not in said
 
 
 @pytest.mark.parametrize("what", [["--session", SESSION], ["--store", "policy", "--spans"]])

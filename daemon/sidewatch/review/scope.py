@@ -36,7 +36,9 @@ def scope(records: Records, since: float | None = None, until: float | None = No
         left_out = plural(records.unreadable, "record")
         gaps.append(f"{left_out} could not be read. Try a newer sidewatch.")
     if not records.is_fleet:
-        if not known:
+        if not known and records.is_hub():
+            gaps.append("No sandbox of that name has told this hub of a store.")
+        elif not known:
             gaps.append("This journal has only what that host forwarded. --fleet has all of it.")
         return Scope(hosts, None, gaps)
     names = sorted({host.name for host in hosts})

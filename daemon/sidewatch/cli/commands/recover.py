@@ -41,8 +41,14 @@ def recover(
         raise SidewatchError(f"{noun} {record.id} has no such version of a regular file")
     if (data := records.content(sha256)) is None:
         raise SidewatchError(f"{record.path} cannot be recovered, as {diffs.no_copy(records)}")
-    if hashlib.sha256(data).hexdigest() != sha256:
-        output.note(f"Secrets are masked in this copy. The journal on {record.host} has it whole.")
+    if (own := hashlib.sha256(data).hexdigest()) != sha256:
+        # A hub keeps a masked copy under a hash that ends as the copy's own.
+        where = (
+            "Its sandbox sent no other."
+            if own[32:] == sha256[32:]
+            else f"The journal on {record.host} has it whole."
+        )
+        output.note(f"Secrets are masked in this copy. {where}")
     if file == "-":
         if sys.stdout.isatty():
             raise SidewatchError(
