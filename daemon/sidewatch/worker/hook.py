@@ -89,8 +89,6 @@ class MemoryHook:
     ) -> None:
         self._outer = outer
         self._state = HookState(sockets, guards or GuardOptions(), workdir)
-        if not outer:
-            _states.add(self._state)
 
     def send_all_content(self) -> None:
         """Send the content of each change, as this process's own daemon may start too late."""
@@ -120,7 +118,6 @@ class MemoryHook:
             response = await call_next(request)
             if not outer.stands_in(response):
                 self._outer = None
-                _states.add(self._state)
                 await self._read(self._begin(parse), response)
             return response
         exchange = self._begin(parse)
@@ -140,6 +137,8 @@ class MemoryHook:
         return response
 
     def _begin(self, parse: Callable[[], ApiRequest]) -> Exchange:
+        if self._state not in _states:  # Not earlier: a hook that steps back must stay silent.
+            _states.add(self._state)
         exchange = Exchange(self._state)
         with self._state.guarded():
             exchange.begin(parse())
