@@ -52,7 +52,8 @@ def test_a_secret_is_a_new_finding_only_if_its_store_had_lost_it(daemon):
 
 
 @pytest.mark.parametrize(
-    ("earlier", "reported"), [(["read_only"], 1), (["read_write", "read_only"], 0)]
+    ("earlier", "reported"),
+    [(["read_only"], 1), (["read_only", "read_write"], 1), (["read_write", "read_only"], 0)],
 )
 def test_a_write_to_a_store_that_was_only_read_only_is_a_ticket(daemon, earlier, reported):
     with Wire(daemon) as hook:

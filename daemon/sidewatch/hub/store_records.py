@@ -11,7 +11,6 @@ from sidewatch.findings.rules.read_only import COVERAGE_GAP
 from sidewatch.hub.contents import Contents
 from sidewatch.hub.ids import Ids
 from sidewatch.hub.parcel import MAX_OPEN
-from sidewatch.journal.attachments import is_first_write
 from sidewatch.journal.memory import MemoryJournal
 from sidewatch.journal.senders import KnownSender
 from sidewatch.memory.verdicts import messages
@@ -167,13 +166,8 @@ class StoreRecords:
 
     def _check_first_write(self, mount: MountRecord) -> None:
         """Raise the ticket that only the hub can, as a sandbox knows no earlier mount."""
-        if mount.attached_as != "read_write" or mount.mismatch_reported:
-            return
-        unsaved = (each for each in self.update.mounts.values() if each.attached_as == "read_only")
-        if self._journal.was_only_read_only(mount, unsaved) and not any(
-            each.store_id == mount.store_id and is_first_write(each)
-            for each in self.update.findings.values()
-        ):
+        is_news = mount.attached_as == "read_write" and not mount.mismatch_reported
+        if is_news and self._journal.was_only_read_only(mount.store_id, self.update):
             self._add_new(messages.first_write_finding(mount, self._now))
 
     def _open_mounts(self, sender: KnownSender) -> list[MountRecord]:

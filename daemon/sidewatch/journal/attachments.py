@@ -1,18 +1,14 @@
 """The tables of memory.db that say who has mounted stores, and with which access."""
 
 import sqlite3
-from collections.abc import Iterable
 
 from sidewatch.findings.records import Finding
 from sidewatch.findings.rules.read_only import ACCESS_MISMATCH
 from sidewatch.stores.mounts import MountRecord
+from sidewatch.stores.saving import Update
 
 KEEP_DAYS = 400
 """How long a store's kinds of access are remembered. It may be written only once a year."""
-
-
-def is_first_write(finding: Finding) -> bool:
-    return (finding.rule, finding.reason) == (ACCESS_MISMATCH.name, "first_write")
 
 
 class Attachments:
@@ -27,29 +23,36 @@ class Attachments:
         if mount.worker_uid is not None:
             row = mount.worker_uid, mount.updated
             self._db.execute("INSERT OR REPLACE INTO workers VALUES (?,?)", row)
-        # A sender's word alone must not use up the ticket for a first write. `note_write` does.
-        if mount.hub and mount.attached_as == "read_write" and self.was_only_read_only(mount, ()):
+        if not mount.store_id or mount.attached_as == "unknown":
             return
-        if mount.store_id and mount.attached_as != "unknown":
-            self._db.execute(
-                "INSERT INTO accesses VALUES (?,?,?,?)"
-                " ON CONFLICT (store_id, access) DO UPDATE SET time = excluded.time",
-                (mount.store_id, mount.attached_as, mount.id, mount.updated),
-            )
+        # A store that was only read_only stays so until it is written. `note_write` hears of that.
+        if mount.attached_as == "read_only" or self._accesses(mount.store_id) != {"read_only"}:
+            self._note_access(mount.store_id, mount.attached_as, mount.updated)
 
     def note_write(self, finding: Finding) -> None:
         """Remember a store as writable, if this is the ticket for its first write."""
-        if finding.store_id and is_first_write(finding):
-            row = finding.store_id, "read_write", finding.id, finding.time
-            self._db.execute("INSERT OR IGNORE INTO accesses VALUES (?,?,?,?)", row)
+        if finding.store_id and _is_first_write(finding):
+            self._note_access(finding.store_id, "read_write", finding.time)
 
-    def was_only_read_only(self, mount: MountRecord, unsaved: Iterable[MountRecord]) -> bool:
-        """True if this mount's store was attached before, and each time as read_only."""
-        query = "SELECT access, first_mount FROM accesses WHERE store_id = ?"
-        first = {m.attached_as: m.id for m in [*unsaved][::-1] if m.store_id == mount.store_id}
-        first.update(self._db.execute(query, (mount.store_id,)))
-        return "read_only" in first and first.get("read_write", mount.id) == mount.id
+    def was_only_read_only(self, store_id: str | None, unsaved: Update) -> bool:
+        """True if a store was first attached read_only, and has had no ticket for a write since."""
+        if any(f.store_id == store_id and _is_first_write(f) for f in unsaved.findings.values()):
+            return False
+        mounts = (mount for mount in unsaved.mounts.values() if mount.store_id == store_id)
+        first = next((m.attached_as for m in mounts if m.attached_as != "unknown"), None)
+        return store_id is not None and (self._accesses(store_id) or {first}) == {"read_only"}
 
     def trim(self, workers_before: float, accesses_before: float) -> None:
         self._db.execute("DELETE FROM workers WHERE time < ?", (workers_before,))
         self._db.execute("DELETE FROM accesses WHERE time < ?", (accesses_before,))
+
+    def _accesses(self, store_id: str) -> set[str]:
+        rows = self._db.execute("SELECT access FROM accesses WHERE store_id = ?", (store_id,))
+        return {access for (access,) in rows}
+
+    def _note_access(self, store_id: str, access: str, time: float) -> None:
+        self._db.execute("INSERT OR REPLACE INTO accesses VALUES (?,?,?)", (store_id, access, time))
+
+
+def _is_first_write(finding: Finding) -> bool:
+    return (finding.rule, finding.reason) == (ACCESS_MISMATCH.name, "first_write")

@@ -4,7 +4,6 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -193,8 +192,8 @@ class MemoryJournal(MemoryReader):
             self._spans.db.close()
         super().close()
 
-    def was_only_read_only(self, mount: MountRecord, unsaved: Iterable[MountRecord]) -> bool:
-        return self._attachments.was_only_read_only(mount, unsaved)
+    def was_only_read_only(self, store_id: str | None, unsaved: Update) -> bool:
+        return self._attachments.was_only_read_only(store_id, unsaved)
 
     def bytes_used(self) -> int:
         return database.bytes_used(self.db)

@@ -247,9 +247,7 @@ class JournalWriter:
         elif change.verdict == "local":
             self._metrics.local_changes.add((record.store, change.operation))
             is_unreported = record.attached_as == "read_write" and not record.mismatch_reported
-            if is_unreported and self.journal.was_only_read_only(
-                record, self.update.mounts.values()
-            ):
+            if is_unreported and self.journal.was_only_read_only(record.store_id, self.update):
                 record.mismatch_reported = True
                 self.raise_finding(messages.first_write_finding(record, change.time))
 

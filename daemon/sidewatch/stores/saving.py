@@ -1,6 +1,5 @@
 """What the memory half asks of the place where its records are kept."""
 
-from collections.abc import Iterable
 from typing import Literal, Protocol
 
 import msgspec
@@ -90,6 +89,6 @@ class StoreJournal(Protocol):
     def erase_notes(self, settings: Journal) -> bool:
         """Erase ended mounts' copies if a shell can read them. True if it must be called again."""
 
-    def was_only_read_only(self, mount: MountRecord, unsaved: Iterable[MountRecord]) -> bool: ...
+    def was_only_read_only(self, store_id: str | None, unsaved: Update) -> bool: ...
 
     def close(self) -> None: ...

@@ -80,14 +80,14 @@ CREATE TABLE histories (
 ) WITHOUT ROWID;
 -- The uid of each worker, and when it last had a mount.
 CREATE TABLE workers (uid INTEGER PRIMARY KEY, time REAL NOT NULL);
--- Each access with which a store was attached: the first such mount, and the time of the last.
+-- Each access with which a store was attached, and when it last was.
 CREATE TABLE accesses (
-    store_id TEXT, access TEXT, first_mount TEXT NOT NULL, time REAL NOT NULL,
+    store_id TEXT, access TEXT, time REAL NOT NULL,
     PRIMARY KEY (store_id, access)
 ) WITHOUT ROWID;
-INSERT OR IGNORE INTO accesses
+INSERT OR REPLACE INTO accesses
     SELECT json_extract(body, '$.store_id') AS store_id,
-        json_extract(body, '$.attached_as') AS access, id, updated
+        json_extract(body, '$.attached_as') AS access, updated
     FROM mounts WHERE store_id IS NOT NULL AND access IS NOT NULL ORDER BY updated;
 """
 
