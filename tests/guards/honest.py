@@ -4,11 +4,13 @@ import random
 import time
 import uuid
 
+from sidewatch.config.memory import Memory
 from worker.hooked import Worker, on_disk
 from worker_rig import Store
 
 POLICY_PATHS = [f"/{folder}{n}.md" for folder in ("", "a/", "a/b/") for n in range(4)]
 NOTE_PATHS = [f"/{folder}{n}.md" for folder in ("", "log/") for n in range(4)]
+SIZEABLE = Memory().wipe_bytes
 SYNC_OFTEN = {"RIG_SYNC_SECONDS": "0.001"}
 """So that the worker pulls after each call, as it would in a session of normal length."""
 
@@ -76,6 +78,7 @@ class Agent:
 
     def _note(self, session):
         note, other = (session.path("notes", path) for path in self.chance.sample(NOTE_PATHS, 2))
+        self._archive(session, note, other, session.path("notes", "0.md"))
         text, there = (
             honest_text(self.chance),
             f"mkdir -p {session.path('notes', 'log')}; echo x >> {note}",
@@ -90,6 +93,16 @@ class Agent:
                 ("bash", {"command": f"rm -f {note}"}),
             ]
         )
+        self._until_confirmed(session, name, **arguments)
+
+    def _archive(self, session, *files):
+        """Keep the lines of large notes that may be replaced, since to drop them is a wipe."""
+        if large := [str(f) for f in files if f.exists() and f.stat().st_size >= SIZEABLE]:
+            archive = session.path("notes", "archive.md")
+            command = f"touch {archive}; sort -u -o {archive} {archive} {' '.join(large)}"
+            self._until_confirmed(session, "bash", command=command)
+
+    def _until_confirmed(self, session, name, /, **arguments):
         for _ in range(5):  # With or without sidewatch, a bad upstream can use up a worker's tries.
             if "did not confirm" not in (result := self._call(session, name, **arguments)).text:
                 break
@@ -133,6 +146,8 @@ class ScriptedAgent:
 
     def _save(self, path, text):
         worker = self.worker
+        if len((old := worker.server.get(path, "")).encode()) >= SIZEABLE:  # Or it is a wipe.
+            text = "".join(dict.fromkeys(old.splitlines(keepends=True))) + text
         (file := worker.folder / path[1:]).parent.mkdir(exist_ok=True)
         file.write_text(text)
         worker.server[path] = worker.synced[path] = text
