@@ -1,4 +1,4 @@
-"""A Python worker that has the hook, and is run under `wrap` as well."""
+"""A worker that has the hook, and is run under `wrap` as well."""
 
 import asyncio
 import secrets
@@ -14,14 +14,17 @@ from worker_rig import Store
 PROXY = "http://127.0.0.1:9/abc"
 
 
-@pytest.mark.long
-def test_a_session_counts_once_and_nobody_is_taken_for_an_impostor(daemon):
+@pytest.mark.slow
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_a_session_counts_once_and_nobody_is_taken_for_an_impostor(daemon, language):
     prefix, policy = [*PROGRAM, "wrap", "--undo", "--"], Store("policy", "read_only", {"/f": "1"})
-    with worker(daemon, prefix=prefix, env={"RIG_UNDO": "1"}) as rig:
+    with worker(daemon, language, prefix=prefix, env={"RIG_UNDO": "1"}) as rig:
         with rig.session([policy]) as session:
             result = session.tool("save_file", path=str(session.path("policy", "f")), content="2")
         daemon.wait(lambda: daemon.value("runs_total"), "the run")
-        assert rig.worker_log().count("leaves the work to `sidewatch wrap`") == 1
+        assert rig.worker_log().count("leaves the work to `sidewatch wrap`") == (
+            language == "python"
+        )
 
     assert result.text.count("Put back") == 1
     assert [each["rule"] for each in daemon.findings()] == ["bypass_write"]

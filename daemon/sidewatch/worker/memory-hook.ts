@@ -58,8 +58,11 @@ export function memoryHook(socket = process.env["SIDEWATCH_HOOK_SOCKET"]) {
   const defaults = ["/run/sidewatch/hook.sock", `/tmp/sidewatch-${process.geteuid?.()}/hook.sock`];
   const sessions: Sessions = new Sessions((number, messages) => connection.keep(number, messages));
   const connection = new Connection(socket ? [socket] : defaults, () => sessions.known());
+  const wrap = process.env["ANTHROPIC_SIDEWATCH_PROXY"];
 
   return async <R extends Request>(request: R, next: (request: R) => Promise<Response>) => {
+    // `sidewatch wrap` reports what goes through it, and only one hook can speak for a mount.
+    if (wrap && request.url.startsWith(wrap)) return next(request);
     let call: Call | undefined;
     // A step that fails affects only the store that the request is about.
     const guarded = async (work: () => Promise<void>): Promise<void> => {
