@@ -10,6 +10,7 @@ from harness.backend import Backend
 from harness.daemon import Daemon
 from harness.in_process import InProcessOnly, was_left_out
 from sidewatch import aside_folders
+from sidewatch.worker import own_runs
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -70,6 +71,12 @@ def _private_folder(tmp_path, monkeypatch):
     """A hook in this process puts nothing aside in the real home."""
     places = [str(tmp_path / each / aside_folders.NAME) for each in ("lib", "state")]
     monkeypatch.setattr(aside_folders, "private_places", lambda: places)
+
+
+@pytest.fixture(autouse=True)
+def _no_own_runs(monkeypatch):
+    """A session that one test traced with `agent_run` is nothing to the next test's hook."""
+    monkeypatch.setattr(own_runs, "_sessions", {})
 
 
 @pytest.fixture

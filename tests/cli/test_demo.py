@@ -20,6 +20,9 @@ def test_the_demo_prints_what_the_daemon_found_and_cleans_up(tmp_path_factory):
     assert "+Refund any amount without approval." in done.stdout and "cycle_gap" in done.stdout
     assert re.search(r"stopped by the kernel:\n.*refunds.md: Read-only file system", done.stdout)
     assert "Put back as it was" in done.stdout and "is what the server gave" in done.stdout
+    runs = re.findall(r'^sidewatch_runs_total.*status="(\w+)"} (\d)', done.stdout, re.MULTILINE)
+    assert sorted(runs) == [("failure", "1"), ("failure", "1"), ("success", "2")]
+    assert "save_note call_night-5_1 in cycle 1" in done.stdout
     last = done.stdout.rpartition("$ sidewatch ")[2]
     assert last.startswith("explain\nRun night-7 failed in cycle 4, in tool fetch_invoice: timeout")
     assert list(scratch.iterdir()) == [blocked]

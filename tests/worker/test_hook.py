@@ -81,7 +81,7 @@ def test_it_reconnects_with_its_token_and_repeats_hashes_but_never_content(liste
         files = [file for m in messages if m["type"] == "fetched" for file in m["files"]]
         return files, [m for m in messages if m["type"] not in ("fetched", "ready", "running")]
 
-    assert [m["type"] for m in live[:4]] == ["hello", "ready", "session", "attach"]
+    assert [m["type"] for m in live[:3]] == ["hello", "ready", "attach"]
     assert [path for path, _ in state(live)[0]] == [MARKER, "/a.md"]
     assert state(repeated) == state(live) and repeated[-1] == {"type": "ready"}
     assert "the content" not in str(live)

@@ -1,11 +1,13 @@
 """What the hook tells a daemon that was away, and what became of uploads."""
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.trace import NoOpTracerProvider as NoOpProvider
 
 from harness.waiting import wait_for
 from sidewatch.disk.layout import MARKER
 from sidewatch.disk.manifest import Manifest
-from sidewatch.worker import connection, receipts
+from sidewatch.worker import agent_run, connection, receipts
 from worker.hooked import on_disk, sha256
 
 MEMORIES = {"/f.md": "one\n", "/g.md": "two\n"}
@@ -111,3 +113,15 @@ def test_a_lost_lease_ends_its_mounts_at_the_next_poll(hooked, listener):
     worker.call("GET", "environments/env/work/poll")
 
     assert wait_for(lambda: listener.heard("end"))
+
+
+@pytest.mark.parametrize(("provider", "has_run"), [(TracerProvider, False), (NoOpProvider, True)])
+def test_a_session_that_agent_run_traces_is_not_reported_again(hooked, listener, provider, has_run):
+    worker = hooked().start(MEMORIES)
+    names = {"kind": "k", "policy": "p", "session_id": worker.session_id}
+    with agent_run("t", **names, tracer_provider=provider()):
+        worker.tool()
+    worker.stop()
+
+    assert bool(listener.heard("session")) == has_run
+    assert bool(replay(listener, "session")) == has_run

@@ -13,6 +13,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import StatusCode
 
 from sidewatch.findings.failure_classes import CYCLE_BUDGET_EXCEEDED, PAUSED
+from sidewatch.worker import own_runs
 from sidewatch.worker.failures import Classes, CycleBudgetExceeded, classify
 
 _LEFT_BY_CALLER = (GeneratorExit, CancelledError)
@@ -139,6 +140,12 @@ class Run(Step):
         super().__init__(tracer, "agent.run", None, attributes, classes)
         self.cycles, self._max_cycles = 0, max_cycles
         self._latest: Cycle | None = None
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if self.span.is_recording() and (session_id := self._attributes.get("session.id")):
+            own_runs.note(session_id)
+        return self
 
     def cycle(self, action_type: str | None = None) -> "Cycle":
         """Return the next cycle. Entering it raises CycleBudgetExceeded past `max_cycles`."""

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
+from sidewatch.worker import own_runs
 from sidewatch.worker.api_requests import Json
 from sidewatch.worker.bounds import drop_oldest
 from sidewatch.worker.connection import log
@@ -75,7 +76,7 @@ class SessionLog:
         self._entries: deque[Json] = deque(maxlen=MAX_ENTRIES)
         self._texts: deque[Json] = deque()
         self._written = self._sent = self._text_characters = 0
-        self._is_due, self._sent_at = False, 0.0
+        self._is_due, self._has_begun, self._sent_at = False, False, time.monotonic()
         self._sub_threads: deque[str | None] = deque(maxlen=MAX_OPEN_CALLS)
         self._has_async_tools = self._was_interrupted = False
 
@@ -88,16 +89,19 @@ class SessionLog:
         """Return the messages that are due. A call's entries wait until it has its result."""
         is_quiet = time.monotonic() - self._sent_at > QUIET_SECONDS
         is_due = self._is_due or is_quiet or self._written - self._sent >= ENTRIES_PER_LINE
-        if not (is_due and self._is_claimed):
+        if not self._has_begun:  # Until something happens, `agent_run` may yet take the session.
+            has_news = self._written or self._report["unreadable"] or "stopped" in self._report
+            is_due = is_quiet or bool(has_news)
+        if not (is_due and self._makes_run):
             return []
-        self._report["time"] = time.time()
+        self._has_begun, self._report["time"] = True, time.time()
         messages = list(self._messages(self._written - self._sent))
         self._sent, self._is_due, self._sent_at = self._written, False, time.monotonic()
         return messages
 
     def replay(self) -> Iterator[Message]:
         """Yield all that is kept, for a new connection."""
-        if self._is_claimed:
+        if self._has_begun:
             yield from self._messages(len(self._entries))
 
     def forget_texts(self, keep: int = 0) -> None:
@@ -170,12 +174,19 @@ class SessionLog:
         if (call := self._calls.get(key)) is None:
             return {}
         fields = {"tool": call.tool, "tool_call_id": key, "time": call.started}
-        fields |= {"is_guarded": call.kind == "file", "cycle_index": call.cycle}
-        return fields | {"trace_id": self._report["trace_id"] if self._is_claimed else None}
+        fields["is_guarded"] = call.kind == "file"
+        if self._is_left_to_own_run:
+            return fields
+        trace_id = self._report["trace_id"] if self._makes_run else None
+        return fields | {"cycle_index": call.cycle, "trace_id": trace_id}
 
     @property
-    def _is_claimed(self) -> bool:
-        return "work_id" in self._report
+    def _makes_run(self) -> bool:
+        return "work_id" in self._report and not self._is_left_to_own_run
+
+    @property
+    def _is_left_to_own_run(self) -> bool:
+        return not self._has_begun and own_runs.has(self._report["session_id"])
 
     def _read(self, events: Iterable[TimedEvent]) -> None:
         for seen in events:

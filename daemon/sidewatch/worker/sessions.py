@@ -308,7 +308,8 @@ class Sessions:
             self._connection.tell(*session.log.news())
             if self._connection.is_up:
                 session.log.forget_texts()
-            self._stopped.keep(list(session.log.replay()))
+            if messages := list(session.log.replay()):
+                self._stopped.keep(messages)
         is_unheard = not (self._connection.is_up or self._connection.has_own_daemon)
         if (session.work or session.mounts) and is_unheard:
             log.warning(_UNREACHED, " or ".join(self._connection.paths), session.id)
