@@ -74,7 +74,7 @@ def _masked_record(record: Record, patterns: Patterns) -> Record:
 def _masked_fields(fields: Mapping[str, object], patterns: Patterns) -> dict[str, object]:
     """Mask those fields of a change or a finding that can hold what an agent wrote."""
     result = dict(fields)
-    for name in ("path", "renamed_to", "message", "reason", "paths", "new_addresses"):
+    for name in ("path", "renamed_to", "message", "reason", "paths"):
         match fields.get(name):
             case str(text):
                 result[name] = patterns.mask_text(text)
