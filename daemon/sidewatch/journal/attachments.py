@@ -40,7 +40,10 @@ class Attachments:
             return False
         mounts = (mount for mount in unsaved.mounts.values() if mount.store_id == store_id)
         first = next((m.attached_as for m in mounts if m.attached_as != "unknown"), None)
-        return store_id is not None and (self._accesses(store_id) or {first}) == {"read_only"}
+        if store_id is None:
+            return False
+        known = self._accesses(store_id)
+        return known == {"read_only"} if known else first == "read_only"
 
     def trim(self, workers_before: float, accesses_before: float) -> None:
         self._db.execute("DELETE FROM workers WHERE time < ?", (workers_before,))
