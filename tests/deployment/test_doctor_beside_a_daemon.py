@@ -7,6 +7,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from prometheus_client.samples import Sample
 
 from deployment.doctoring import doctor, failures, make_store, said
 from harness import needs
@@ -157,3 +158,12 @@ def test_a_host_with_a_container_for_each_session_has_no_warning_between_them(st
 
     (tmp_path / "sessions").rmdir()
     assert "watched once it exists" in said(doctor(daemon.config), "roots", "warn")
+
+
+def test_a_thread_that_hits_errors_is_named_before_it_counts_as_stuck(shared, monkeypatch):
+    assert not said(doctor(shared.config), "daemon", "warn")
+    errors = Sample("sidewatch_loop_errors_total", {"loop": "intake"}, 7)
+    scrape = running._scrape
+    monkeypatch.setattr(running, "_scrape", lambda settings: [*scrape(settings), errors])
+    warning = said(doctor(shared.config), "daemon", "warn")
+    assert "The intake thread has hit 7 unexpected errors" in warning and "loop_failed" in warning

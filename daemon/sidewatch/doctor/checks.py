@@ -8,6 +8,7 @@ from sidewatch.doctor import canary, hook, network, read_only, running, state, s
 from sidewatch.doctor.results import Result, fail, ok, warn
 from sidewatch.doctor.running import DaemonState
 from sidewatch.errors import SidewatchError
+from sidewatch.text import plural
 from sidewatch.traces import convention
 
 
@@ -15,6 +16,7 @@ def run(settings: Settings, with_canary: bool = False) -> Iterator[Result]:
     daemon = running.find(settings)
     yield from _settings(settings, daemon)
     yield daemon.state
+    yield from _thread_errors(daemon)
     if not daemon.running and running.health(settings).status == "ok":
         message = f"{settings.metrics.listen} is in use by a sidewatch with another state_dir."
         yield fail("ports", message, "To check that one, pass its --config or --state-dir.")
@@ -62,6 +64,16 @@ def _has_no_workers(settings: Settings, daemon: DaemonState) -> bool:
         return False
     is_hub = any(sample.name == "sidewatch_hub_sandboxes" for sample in report.samples)
     return is_hub and set(report.roots.values()) <= {"missing"}
+
+
+def _thread_errors(daemon: DaemonState) -> Iterator[Result]:
+    """A thread whose every step fails counts as stuck only after a minute."""
+    for sample in daemon.report.samples if daemon.report else ():
+        if sample.name == "sidewatch_loop_errors_total" and sample.value:
+            errors = plural(int(sample.value), "unexpected error")
+            message = f"The {sample.labels['loop']} thread has hit {errors} since the start."
+            fix = "Look for loop_failed in the daemon's log. If it repeats, restart the daemon."
+            yield warn("daemon", message, fix)
 
 
 def _unread_spans(daemon: DaemonState) -> Iterator[Result]:
