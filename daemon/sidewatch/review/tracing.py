@@ -6,7 +6,7 @@ from typing import TypeVar
 from sidewatch.content import Scanner, addresses
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Change, Finding, Lines
-from sidewatch.journal.queries import Records
+from sidewatch.journal.queries import Filter, Records
 
 T = TypeVar("T")
 
@@ -19,9 +19,25 @@ def change(records: Records, id_start: str) -> Change:
     if not found and (findings := records.findings_named(id_start)):
         finding = _only(findings, "finding", id_start, records)
         if not finding.change_id:
-            raise SidewatchError(f"finding {finding.id} is about no change that sidewatch saw")
+            return _same_write(records, finding)
         found = records.changes_named(finding.change_id)
     return _only(found, "change", id_start, records)
+
+
+def _same_write(records: Records, finding: Finding) -> Change:
+    """Return the change in which a finding's call wrote its version.
+
+    A write rule's finding comes from the hook, which does not know the change's id.
+    """
+    if finding.after_sha256 and finding.session_id and finding.tool_call_id:
+        wanted = finding.path, finding.after_sha256, finding.session_id, finding.tool_call_id
+        for each in records.changes(Filter(store=finding.store_id or finding.store)):
+            if (each.path, each.sha256, each.session_id, each.tool_call_id) == wanted:
+                return each
+    raise SidewatchError(
+        f"finding {finding.id} is about no change that sidewatch saw;"
+        f" `sidewatch findings {finding.id}` shows what is known"
+    )
 
 
 def finding_or_change(records: Records, id_start: str) -> Finding | Change:

@@ -109,13 +109,13 @@ def _facts(story: Story) -> dict[str, object]:
 
 
 def _notes(story: Story) -> Notes:
-    """What each tool call did to a store."""
+    """What each tool call did to a store. Its findings come first, as a long list is cut."""
     notes: Notes = defaultdict(list)
     told = {finding.change_id for finding in story.findings}
-    records: list[Finding | Change] = [finding for finding in story.findings if finding.store]
-    records += [
+    records: list[Finding | Change] = [
         change for change in story.changes if not {change.id, change.finding_id or ""} & told
     ]
+    records += [finding for finding in story.findings if finding.store]
     for record in reversed(records):
         what = f"{record.rule} {record.id}" if isinstance(record, Finding) else record.operation
         text = f"{what}: {record.path} in {record.store}"
