@@ -1,5 +1,8 @@
 """`memory erase`: what goes from the server, what stays, and what it says is left."""
 
+import re
+import time
+
 import pytest
 
 from cli.commands import run
@@ -102,3 +105,14 @@ def test_a_folder_in_another_letter_case_is_named_and_never_taken_for_erased(sha
     shared.write("/Acme/c.md", "An agent's other spelling")
     assert "/Acme/, which differs only in letter case" in run(*FOLDER, "--yes").output
     assert "/Acme/c.md" in shared.texts()
+
+
+def test_the_plan_counts_the_versions_that_its_deletions_add(shared):
+    said = run(*FOLDER, "--yes").output
+    planned, done = re.findall(r"and redact(?:ed)? (\d+) versions", said)
+    assert planned == done
+
+
+def test_a_time_has_its_zone_as_in_the_other_commands(shared):
+    said = run("memory", "history", "notes", "/acme-2/a.md").output
+    assert re.search(rf"\d\d:\d\d:\d\d {re.escape(time.strftime('%Z'))}  memver_", said)

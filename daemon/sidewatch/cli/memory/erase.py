@@ -76,7 +76,8 @@ def _named(every: list[Store], name: str) -> Store | None:
 def _show(terminal: Terminal, store: Store, prefix: str | None, plan: ErasurePlan) -> None:
     memories = _memories(len(plan.memories))
     if prefix:
-        versions = plural(len(plan.versions), "version")
+        # Each deletion adds a version, which is redacted too.
+        versions = plural(len(plan.versions) + len(plan.memories), "version")
         what = f"{memories} under {prefix} in {store}, and redact {versions}"
     else:
         what = f"{store}, with {memories} and all versions"

@@ -138,13 +138,12 @@ class Terminal:
 
 
 PUT_BACK = (
-    "A worker can put a memory back, and an agent can write it again."
-    " `sidewatch memory interrupt SESSION` stops one."
+    "A live session can save the old text again. `sidewatch memory interrupt SESSION` stops one."
 )
 
 
 def moment(time: datetime) -> str:
-    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
