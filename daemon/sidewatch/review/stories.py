@@ -27,8 +27,8 @@ MAX_OPEN_TRACES = 1000
 TEARDOWN_SECONDS = 60
 """How long after a run's end a finding in its session still belongs to it."""
 NO_ARGUMENTS = (
-    "not recorded. sidewatch keeps the hook's only for a call that failed or has a finding, and"
-    " only where the agent's shell cannot read the journal. A worker exports its own with"
+    "not recorded. They are kept for a call that failed or has a finding, if the daemon has a user"
+    " of its own and the worker is not root. A worker can also send them, with"
     " ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
 )
 
