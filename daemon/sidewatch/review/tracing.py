@@ -27,13 +27,17 @@ def change(records: Records, id_start: str) -> Change:
 def _same_write(records: Records, finding: Finding) -> Change:
     """Return the change in which a finding's call wrote its version.
 
-    A write rule's finding comes from the hook, which does not know the change's id.
+    A write rule's finding comes from the hook, which does not know the change's id. It may name a
+    masked copy, and then only the version before is the same.
     """
-    if finding.after_sha256 and finding.session_id and finding.tool_call_id:
-        wanted = finding.path, finding.after_sha256, finding.session_id, finding.tool_call_id
-        for each in records.changes(Filter(store=finding.store_id or finding.store)):
-            if (each.path, each.sha256, each.session_id, each.tool_call_id) == wanted:
-                return each
+    if finding.store and finding.session_id and finding.tool_call_id:
+        wanted = finding.path, finding.session_id, finding.tool_call_id
+        in_store = records.changes(Filter(store=finding.store_id or finding.store))
+        of_call = [c for c in in_store if (c.path, c.session_id, c.tool_call_id) == wanted]
+        same_after = (c for c in of_call if c.sha256 == finding.after_sha256)
+        same_before = (c for c in of_call if c.before_sha256 == finding.before_sha256)
+        if found := next(same_after, None) or next(same_before, None):
+            return found
     raise SidewatchError(
         f"finding {finding.id} is about no change that sidewatch saw;"
         f" `sidewatch findings {finding.id}` shows what is known"

@@ -43,7 +43,13 @@ def _introduce(subject: Finding | Change, found: Exposure) -> None:
     output.line(f"{line}{subject.path} in {subject.store}: {found.summary}", bold=True)
     output.line()
     if not (author := found.author):
-        output.line("  sidewatch did not see who wrote it.")
+        if isinstance(subject, Finding) and subject.held:
+            held = "yes; it never reached the server"
+            output.fields(
+                {"by session": subject.session_id, "tool call": words.doer(subject), "held": held}
+            )
+        else:
+            output.line("  sidewatch did not see who wrote it.")
         return
     output.fields(
         {
