@@ -172,7 +172,8 @@ def test_a_sandbox_image_from_the_recipe_reaches_the_hub_of_compose(docker):
 @pytest.mark.parametrize("is_wrapped", [False, True], ids=["plain", "wrapped-poller"])
 def test_the_session_script_runs_a_guarded_container_for_each_session(docker, is_wrapped):
     docker.run("install -d -o worker -m 700 /mnt/memory/roots")
-    [receiver] = re.findall(r'^grpc = "(.*?)" .* bridge$', MANUAL, re.M)
+    for_hosts = (needs.REPOSITORY / "docs" / "host.md").read_text()
+    [receiver] = re.findall(r'^grpc = "(.*?)" .* bridge$', for_hosts, re.M)
     settings = f"-e SIDEWATCH_OTLP_GRPC={receiver} -e 'SIDEWATCH_MEMORY_ROOT=/mnt/memory/roots/*'"
     start_the_image(docker, settings)
     env = {"WORKER_IMAGE": "agent-worker", "WORKER_COMMAND": "worker run"}

@@ -170,7 +170,8 @@ def test_harmless_calls_under_heavy_remote_changes_give_no_repair_and_no_finding
                 session.remote_put("policy", path, f"version {call}\n")
             if call % 5 == 0:
                 session.remote_delete("policy", path)
-            result = session.tool("bash", command=f"grep -rs first {session.path('policy')} >&-; :")
+            search = f"grep -rs {call} {session.path('policy')} >&-; :"  # Or it is a loop.
+            result = session.tool("bash", command=search)
             assert "sidewatch" not in result.text, result.text
         assert len(rig.requests("/memories/")) > 100, "the worker pulled too little"
         assert daemon.findings() == []
