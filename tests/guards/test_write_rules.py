@@ -143,6 +143,7 @@ def test_what_a_pattern_keeps_out_of_a_store_is_nowhere_in_the_journal(way):
             folder = session.path(NAME)
             daemon.wait_value("memory_guard", 1, store=NAME, guard="write_rules")
             session.tool("write", file_path=f"{folder}/a.md", content=f"Paid by\n{CARD}\n")
+            session.tool("write", file_path=f"{folder}/b.md", content="Mail ann@shop.example\n")
             session.tool("write", file_path=f"{folder}/{number}.md", content="Ann's\n")
             for command in (
                 f"echo {CARD}; echo '{PLANTED}' > 'card {CARD}.md'; sleep 1.5",

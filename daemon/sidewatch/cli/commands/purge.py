@@ -82,8 +82,10 @@ def purge(
 
         def confirm(what: str) -> None:
             what += ", with the only copies of lost files" * lost_files
-            if not (yes or click.confirm(printable(f"Erase from {places}, for good, {what}?"))):
-                raise SidewatchError("nothing was erased")
+            with contextlib.suppress(click.Abort):  # With no terminal, there is no answer.
+                if yes or click.confirm(printable(f"Erase from {places}, for good, {what}?")):
+                    return
+            raise SidewatchError("nothing was erased. To erase with no question, add --yes")
 
         if session or finding:
             _erase_content(settings, storages, fleet, session, finding, lost_files, confirm)
