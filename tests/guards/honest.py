@@ -123,10 +123,13 @@ class ScriptedAgent:
         self.worker = Worker(daemon.hook_socket, daemon.root, undo=True, hold_secrets=True)
         self.worker.write_bytes = 4096
         self.chance, self._on_step, self._memories = random.Random(seed), on_step, {}
+        self._calls = 0
 
     def play(self):
         worker, chance = self.worker, self.chance
         access = chance.choice(["read_only", "read_only", "read_write"])
+        if not self._calls:  # Or its first write would be news.
+            access = "read_write"
         worker.start(self._memories, access, f"sesn_{chance.getrandbits(64):x}")
         for _ in range(chance.randint(1, 3)):
             self._step()
@@ -136,13 +139,18 @@ class ScriptedAgent:
                 worker.server[path] = honest_text(chance)
                 if chance.random() < 0.3:
                     del worker.server[path]
-            assert worker.tool() is None
+            assert self._tool() is None
             for _ in worker.syncing():
                 self._step()
-                assert chance.random() > 0.1 or worker.tool() is None
+                assert chance.random() > 0.1 or self._tool() is None
         assert on_disk(worker.folder) == worker.server
         self._memories = worker.server
         worker.stop()
+
+    def _tool(self):
+        """A call that differs from all earlier ones, so that there is no loop."""
+        self._calls += 1
+        return self.worker.tool(command=f"echo {self._calls}")
 
     def _save(self, path, text):
         worker = self.worker
