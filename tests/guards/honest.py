@@ -123,12 +123,12 @@ class ScriptedAgent:
         self.worker = Worker(daemon.hook_socket, daemon.root, undo=True, hold_secrets=True)
         self.worker.write_bytes = 4096
         self.chance, self._on_step, self._memories = random.Random(seed), on_step, {}
-        self._calls = 0
+        self._daemon, self._calls = daemon, 0
 
     def play(self):
         worker, chance = self.worker, self.chance
         access = chance.choice(["read_only", "read_only", "read_write"])
-        if not self._calls:  # Or its first write would be news.
+        if is_first := not self._calls:  # Or the first write to the store would be news.
             access = "read_write"
         worker.start(self._memories, access, f"sesn_{chance.getrandbits(64):x}")
         for _ in range(chance.randint(1, 3)):
@@ -146,6 +146,8 @@ class ScriptedAgent:
         assert on_disk(worker.folder) == worker.server
         self._memories = worker.server
         worker.stop()
+        if is_first:
+            self._daemon.wait(lambda: self._daemon.records("stores"))
 
     def _tool(self):
         """A call that differs from all earlier ones, so that there is no loop."""
@@ -154,8 +156,8 @@ class ScriptedAgent:
 
     def _save(self, path, text):
         worker = self.worker
-        if len((old := worker.server.get(path, "")).encode()) >= SIZEABLE:  # Or it is a wipe.
-            text = "".join(dict.fromkeys(old.splitlines(keepends=True))) + text
+        old = worker.server.get(path, "").splitlines(keepends=True)
+        text = "".join(dict.fromkeys(old)) + text  # To drop those could be a wipe.
         (file := worker.folder / path[1:]).parent.mkdir(exist_ok=True)
         file.write_text(text)
         worker.server[path] = worker.synced[path] = text

@@ -146,6 +146,37 @@ def test_a_pull_while_the_daemon_drops_the_hook_is_no_bypass(daemon):
     assert not daemon.findings("bypass_write")
 
 
+def test_a_pull_before_the_hook_has_reconnected_is_no_change(daemon):
+    with Wire(daemon) as hook:
+        hook.unmount(hook.mount(daemon, "earlier", access="read_write"))
+    daemon.stop()
+    folder, pulled = mount(daemon.start(), "notes", {"/f.md": "old\n"}), {"/f.md": "pulled\n"}
+    (folder / ".secure-fs-tmp-0123456789abcdef").write_text(pulled["/f.md"])
+    (folder / ".secure-fs-tmp-0123456789abcdef").rename(folder / "f.md")
+    mount(daemon, "later")  # By then the pull has been looked at.
+
+    with Wire(daemon) as hook:
+        hook.attach("notes", pulled, access="read_write", compares=True)
+        daemon.wait_value("memory_bytes", len("pulled\n"), store="notes")
+        hook.unmount(folder, checked=True)
+        daemon.stop()
+
+    assert (daemon.findings(), daemon.records("changes")) == ([], [])
+
+
+def test_a_stop_just_before_the_hook_ends_a_mount_is_no_gap(start):
+    daemon = start(memory={"read_only": ["policy"]})
+    with Wire(daemon) as hook:
+        daemon.wait_value("hook_connections", 1)
+        with frozen(daemon):
+            folder = make_store(daemon.root)
+            hook.attach(compares=True)
+            shutil.rmtree(folder)
+        daemon.stop()
+
+    assert daemon.findings() == []
+
+
 @pytest.mark.parametrize("hooked", [True, False])
 def test_each_of_many_short_sessions_with_a_bypass_gives_a_finding(start, hooked):
     daemon, sessions = start(memory={"read_only": ["policy*"]}), 100

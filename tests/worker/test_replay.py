@@ -125,3 +125,17 @@ def test_a_session_that_agent_run_traces_is_not_reported_again(hooked, listener,
 
     assert bool(listener.heard("session")) == has_run
     assert bool(replay(listener, "session")) == has_run
+
+
+def test_each_saved_edit_is_repeated_with_its_upload(hooked, listener):
+    worker = hooked().start(MEMORIES, "read_write")
+    for text in "first\n", "second\n":
+        (worker.folder / "f.md").write_text(text)
+        worker.server["/f.md"] = worker.synced["/f.md"] = text
+        worker.tool()
+        worker.call("POST", UPLOADS, worker.memory("/f.md"), {"path": "/f.md", "content": text})
+    del worker.server["/f.md"]
+    worker.sync()
+
+    uploads = [each["sha256"] for each in replay(listener, "uploaded")]
+    assert uploads == [sha256("first\n"), sha256("second\n")]

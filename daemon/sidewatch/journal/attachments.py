@@ -34,6 +34,10 @@ class Attachments:
         if finding.store_id and _is_first_write(finding):
             self._note_access(finding.store_id, "read_write", finding.time)
 
+    def has_any(self) -> bool:
+        """True if some store's access is known, which only a hook can tell."""
+        return bool(self._db.execute("SELECT 1 FROM accesses LIMIT 1").fetchall())
+
     def was_only_read_only(self, store_id: str | None, unsaved: Update) -> bool:
         """True if a store was first attached read_only, and has had no ticket for a write since."""
         if any(f.store_id == store_id and _is_first_write(f) for f in unsaved.findings.values()):

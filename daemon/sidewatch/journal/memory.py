@@ -192,6 +192,9 @@ class MemoryJournal(MemoryReader):
             self._spans.db.close()
         super().close()
 
+    def has_had_hook(self) -> bool:
+        return self._attachments.has_any()
+
     def was_only_read_only(self, store_id: str | None, unsaved: Update) -> bool:
         return self._attachments.was_only_read_only(store_id, unsaved)
 

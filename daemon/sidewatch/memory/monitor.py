@@ -134,11 +134,14 @@ class Monitor(Loop):
         # What is left unjudged is found by the next start's rescan, unless it is torn down first.
         self._catch_up()
         self._look_around(now := time.monotonic())
+        self._catch_up()  # A hook has by now named each folder that this look has missed.
         for watch in list(self.registry.watches.values()):
             self._judge_due(watch, now)
         for mount in list(self.registry.mounts.values()):
             if not mount.record.token_sha256:  # No later start could tell that it had a gap.
                 mount.give_up_hook(_moment())
+            elif not mount.record.had_folder:  # The next start hears its end, or reports its gap.
+                self.roots.gaps.explain(mount.record)
             self._collect(mount, everything=True)
         self._report_gaps(NEVER)
         self._save()

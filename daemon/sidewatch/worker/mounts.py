@@ -87,12 +87,13 @@ class FollowedMount:
     def known(self) -> list[Message]:
         """Return all the messages about this mount that a new connection needs, in order."""
         files = [(path, sha256.hex() or None) for path, sha256 in self.served.manifest.history()]
+        told = self.observer.known()
         messages = [
             {"type": "attach", **self._facts},
             {"type": "guards", **self._guards},
             *in_parts({"type": "fetched"}, "files", files),
-            *self._uploads.known(),
-            *self.observer.known(),
+            *self._uploads.known(told),
+            *told,
             *self._notes.values(),
         ]
         if self._size:
@@ -145,7 +146,7 @@ class FollowedMount:
         if next_page:
             self._listings[next_page] = listing
             return
-        gone = sorted(path for path in listing.unlisted if self._forget(path))
+        gone = sorted(path for path in listing.unlisted if self.served.forget(path))
         self._announce([(path, GONE) for path in gone])
         self._tell(*self._uploads.all_listed(listing.began))
         self._tell_size()
@@ -166,7 +167,7 @@ class FollowedMount:
 
     def deleted(self, request: ApiRequest) -> None:
         if not self.is_read_only:
-            self._forget(self.path_of(request))
+            self.served.forget(self.path_of(request))
 
     def refused(self, request: ApiRequest, reason: str) -> None:
         if upload := self._upload(request):
@@ -306,11 +307,6 @@ class FollowedMount:
             self.served.announce(path, sha256, is_certain)
         spelt_files = [(path, sha256.hex() or None) for path, sha256 in files]
         self._tell(*in_parts({"type": "fetched"}, "files", spelt_files))
-
-    def _forget(self, path: str) -> bool:
-        """Note that the server no longer has a memory. Returns whether it was known to."""
-        self._uploads.taken.pop(path, None)
-        return self.served.forget(path)
 
     def _upload(self, request: ApiRequest) -> tuple[str, str] | None:
         path, content = self.path_of(request), _bytes(request.body.get("content"))

@@ -22,23 +22,32 @@ class _Unanswered:
 
 
 class Uploads:
-    """The last outcome of the uploads to each path. Each method returns the message for it."""
+    """The outcomes of the uploads to each path. Each method returns the message for it."""
 
     def __init__(self) -> None:
-        self.taken: dict[str, str] = {}
+        self._taken: dict[tuple[str, str], None] = {}
+        """The path and hash of each upload that the server took, oldest first."""
         self._refused: dict[str, Message] = {}
         self._unanswered: dict[str, _Unanswered] = {}
 
-    def known(self) -> list[Message]:
+    def known(self, told: list[Message]) -> list[Message]:
+        """Return each path's last outcome, and the earlier uploads of the changes in `told`.
+
+        Without those, a saved edit that a pull has replaced since would look lost.
+        """
+        needed = {(each.get("path"), each.get("sha256")) for each in told}
+        needed.update(dict(self._taken.keys()).items())
         open_ones = [(path, u.hashes[-1]) for path, u in self._unanswered.items() if u.is_open]
         return [
-            *(_message("uploaded", *each) for each in self.taken.items()),
+            *(_message("uploaded", *each) for each in self._taken if each in needed),
             *(_message("unanswered", *each) for each in open_ones),
             *self._refused.values(),
         ]
 
     def uploaded(self, path: str, sha256: str) -> Message:
-        self.taken[path] = sha256
+        self._taken.pop((path, sha256), None)
+        self._taken[path, sha256] = None
+        drop_oldest(self._taken, MAX_PATHS)
         self._refused.pop(path, None)
         self._unanswered.pop(path, None)
         return _message("uploaded", path, sha256)

@@ -32,6 +32,8 @@ class Registry:
         self.mounts: dict[str, Mount] = {}
         self.watches: dict[Mount, Watch] = {}
         self.schedule: Schedule[Mount] = Schedule()
+        self.has_had_hook = writer.journal.has_had_hook()
+        """Whether any hook has attached a mount on this host, also before the last start."""
         self._by_folder: dict[str | None, Mount] = {}
         self._by_hook: dict[HookKey, Mount] = {}
         for record in writer.journal.live_mounts().values():
@@ -78,6 +80,7 @@ class Registry:
         return self._add(draft)
 
     def give_hook(self, mount: Mount, draft: MountRecord) -> None:
+        self.has_had_hook = True
         mount.record.take_hooks_word(draft)
         self._by_hook[draft.token_sha256, draft.hook_number] = mount
 

@@ -240,6 +240,9 @@ class Roots:
             mount.found_late = self._why_found_late(root, watch)
             if mount.found_late or (root.is_new and watch.view.has_marker):
                 mount.expect_hook(time.monotonic() + FIRST_WORD_SECONDS)
+        elif record is draft and not mount.is_read_only and registry.has_had_hook:
+            # Its hook may be about to reconnect. Until then a pull would pass for a local change.
+            mount.expect_hook(time.monotonic() + FIRST_WORD_SECONDS)
         watch.scanner.advance(watch, 0)  # The sooner it is watched, the fewer events are missed.
         registry.schedule.wake(mount)
         log.info("store_mounted", store=record.store, root=record.root)
