@@ -79,6 +79,7 @@ def test_what_only_the_hook_saw_is_still_reported(start):
                 hook.result(*[{"path": "/f.md"}] * (name == "policy"), mount=number)
                 hook.say("end", mount=number)
         daemon.wait_value("memory_events_lost_total", 3, reason="mount_missed")
+    daemon.stop()  # The log is written after the metric, by a thread of its own.
 
     assert summary(daemon) == [
         ("access_mismatch", "mistaken", None),
