@@ -163,6 +163,8 @@ def test_kill_9_under_load_loses_and_doubles_nothing_in_the_fleet(start, fleet, 
     check_nothing_lost(daemon, load)
     assert counted + daemon.value("runs_total") <= len(load.tasks)
     daemon.wait(lambda: len(daemon.records("changes", "-n0")) >= kills, "the last verdicts")
+    # Lives of under a second leave a backlog, which on a busy machine outlasts any drain.
+    daemon.wait(lambda: daemon.value("fleet_backlog_records") == 0, "the backlog", seconds=280)
     daemon.reload(drain_seconds=25)
     assert daemon.stop() == 0
     assert sorted(run["task_id"] for run in fleet.records("runs", "-n0")) == sorted(load.tasks)

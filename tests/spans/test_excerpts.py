@@ -9,6 +9,7 @@ from cli import commands
 from content import fake_secrets
 from sidewatch.otlp import extracts, new_spans
 from sidewatch.otlp.reader import Reader
+from sidewatch.pipeline import excerpts
 from spans.sessions import Session
 from worker_rig import Call
 
@@ -108,3 +109,12 @@ def test_purge_erases_one_sessions_and_a_repeated_report_does_not_bring_them_bac
 
     assert "moon" not in stored(pipeline) and "another error" in stored(pipeline)
     assert "FAILED tool_error" in command(pipeline, "explain", session.id)
+
+
+@pytest.mark.parametrize(("seconds", "waiting"), [(120, 4), (0, 2)])
+def test_arguments_leave_memory_soon_after_their_work_item(pipeline, monkeypatch, seconds, waiting):
+    monkeypatch.setattr(excerpts, "AFTER_END_SECONDS", seconds)
+    fail_once(pipeline)
+    fail_once(pipeline)
+
+    assert len(pipeline.recorder._excerpts._recent) == waiting

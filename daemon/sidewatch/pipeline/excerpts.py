@@ -3,7 +3,8 @@
 A hook sends the arguments of every call, since a finding may come later. They stay in memory.
 """
 
-from collections import OrderedDict
+import time
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from sidewatch.traces.hook_spans import NewSpan
 
 MAX_CALLS = 2000
 """How many of the latest calls, of all sessions, a finding can still get the arguments of."""
+AFTER_END_SECONDS = 120.0
+"""How long they are kept after their work item, whose teardown may still give findings."""
 HEAD_CHARACTERS, TAIL_CHARACTERS = 400, 600
 """What is kept of a long text. A command's error is usually at the end of its output."""
 
@@ -34,6 +37,8 @@ class Excerpts:
     def __init__(self, settings: Settings, memory: MemoryReader) -> None:
         self._memory = memory
         self._recent: OrderedDict[str, _Arguments] = OrderedDict()
+        self._ended: deque[tuple[float, str]] = deque(maxlen=MAX_CALLS)
+        """When each of the latest work items stopped, with its trace id."""
         self._named: OrderedDict[str, None] = OrderedDict()
         """The ids of the calls that findings name. A call's report may still be on its way."""
         self._due: list[_Arguments] = []
@@ -73,6 +78,8 @@ class Excerpts:
                         spans.append(hook_spans.excerpt(*where, text, entry.time))
         while len(self._recent) > MAX_CALLS:
             self._recent.popitem(last=False)
+        if report.stopped:
+            self._note_end(report.trace_id, time.monotonic())
         return [span for span in spans if self._is_new(span)]
 
     def note(self, findings: Iterable[Finding]) -> None:
@@ -97,6 +104,16 @@ class Excerpts:
         self._stored.update(dict.fromkeys(self._unsaved))
         while len(self._stored) > 2 * MAX_CALLS:
             self._stored.popitem(last=False)
+
+    def _note_end(self, trace_id: str, now: float) -> None:
+        """Note that a work item has stopped, and drop the arguments of those long over."""
+        self._ended.append((now, trace_id))
+        over = set()
+        while self._ended and self._ended[0][0] < now - AFTER_END_SECONDS:
+            over.add(self._ended.popleft()[1])
+        for call_id, each in list(self._recent.items()) if over else ():
+            if each.report.trace_id in over:
+                del self._recent[call_id]
 
     def _is_new(self, span: NewSpan) -> bool:
         is_new = span.span_id not in self._stored and span.span_id not in self._unsaved

@@ -31,8 +31,11 @@ class Schedule(Generic[T]):
                 self._timers = sorted(t for t in self._timers if self._due.get(t[2]) == t[0])
 
     def remove(self, item: T) -> None:
+        """Let go of an item at once. A timer could keep a large mount in memory for minutes."""
         self._awake.pop(item, None)
         self._due.pop(item, None)
+        self._timers = [timer for timer in self._timers if timer[2] is not item]
+        heapq.heapify(self._timers)
 
     @property
     def next_due(self) -> float:
