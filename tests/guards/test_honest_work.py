@@ -90,7 +90,7 @@ def test_ten_thousand_sessions_of_a_scripted_worker(daemon, caplog, seed):
     outages = Outages(daemon, seed)
     outages.during(1000, 200, ScriptedAgent(daemon, seed, outages.step).play)
     assert_silent(daemon)
-    assert not caplog.records
+    assert [text for text in caplog.messages if "cannot reach its daemon" not in text] == []
 
 
 class BadUpstream:

@@ -13,6 +13,7 @@ from sidewatch.hub import parcel
 from sidewatch.hub.parcel import OpenSession, Parcel, Sample
 from sidewatch.hub.samples import GAUGE_SECONDS, Meter
 from sidewatch.journal.known_patterns import KnownPatterns
+from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
 from sidewatch.metrics.families import label_value
@@ -37,6 +38,7 @@ class Packer:
         # Spans go whole, for the hub's back ends, and not as the outbox's extracts.
         self._positions = dict.fromkeys(QUEUES, 0) | {"spans": sys.maxsize}
         self._spans, self._last_batch = SpanReader.open(Path(settings.state_dir)), 0
+        self._memory = MemoryReader.open(Path(settings.state_dir))
         self._content, self._patterns, self._meter = settings.content, patterns, Meter(metrics)
         self._sessions: dict[str, OpenSession] = {}
         self._told_sessions: list[OpenSession] = []
@@ -92,8 +94,11 @@ class Packer:
         """Whether a record is about our worker. Only our own hook gives a mount a session."""
         if "root" in body and "session_id" not in body:
             return False
-        if "session_id" in body and "store" in body:
-            self.own_stores.add(body["store"])
+        if "session_id" in body and "store" in body and body["store"] not in self.own_stores:
+            # A link gives our session also to what another worker changed during one of our calls.
+            mount = self._memory.last_mount(body["store"])
+            if "link" not in body or (mount and mount.session_id):
+                self.own_stores.add(body["store"])
         return not body.get("store") or body["store"] in self.own_stores
 
     def _samples(self) -> list[Sample]:

@@ -220,6 +220,8 @@ class Mount:
                 self._size = message
             case wire.Uploaded():
                 trail.note_upload(message.path, digest(message.sha256))
+                if self.folder:
+                    self.folder.drop_older_look(message.path, digest(message.sha256), at.now)
             case wire.Unanswered(sha256=None):
                 trail.audit.unanswered.pop(message.path, None)
             case wire.Unanswered():
@@ -340,6 +342,8 @@ class Mount:
         is_told = self.has_comparing_hook or self.trail.ledger.is_hook_ahead(seen.path)
         if not ruling.is_change or (seen.after is UNREAD and is_told):
             return None
+        if self.folder and ruling is judge.LOCAL and not seen.by_hook:
+            seen.before = self.folder.take_missed_pull(seen.path) or seen.before
         view = self.folder.view if self.folder else None
         self.trail.files = view.files - len(view.missing) if view else self.record.files
         return self.trail.add_change(seen, ruling, calls, at)
