@@ -139,3 +139,16 @@ def test_each_saved_edit_is_repeated_with_its_upload(hooked, listener):
 
     uploads = [each["sha256"] for each in replay(listener, "uploaded")]
     assert uploads == [sha256("first\n"), sha256("second\n")]
+
+
+def test_an_edit_of_a_pull_that_was_never_compared_starts_from_that_pull(hooked, listener):
+    worker = hooked().start(MEMORIES, "read_write")
+    worker.tool()
+    worker.server["/f.md"] = "pulled\n"
+    worker.sync()
+    for text in "first\n", "second\n":
+        (worker.folder / "f.md").write_text(text)
+        worker.tool()
+
+    befores = [each["before"] for each in listener.heard("changed")]
+    assert befores == [sha256("pulled\n"), sha256("first\n")]

@@ -18,6 +18,7 @@ class Manifest:
         self.versions: dict[str, list[bytes]] = {}
         self.awaited: set[str] = set()
         """The paths with an announced version that has not been seen on disk."""
+        self._missed: dict[str, bytes] = {}
 
     def announce(self, path: str, version: bytes) -> None:
         versions = self.versions.setdefault(path, [GONE])
@@ -52,6 +53,17 @@ class Manifest:
             self.awaited.discard(path)
         if versions == [GONE]:
             self.versions.pop(path, None)
+
+    def take_missed_pull(self, path: str) -> bytes:
+        """The version that was pulled to a path and edited before any look, or else `GONE`.
+
+        The first edit replaced that version, and not what the last look found. It is given once.
+        """
+        pulled = self.newest(path) if path in self.awaited else GONE
+        if not pulled or self._missed.get(path) == pulled:
+            return GONE
+        self._missed[path] = pulled
+        return pulled
 
     def oldest(self, path: str) -> bytes:
         """The version that has reached the disk, or else the first that is to."""

@@ -30,7 +30,6 @@ class FolderObserver:
         """The hash of the marker as it was first seen."""
         self.manifest_is_whole = False
         """The store must hold what the manifest allows and nothing else."""
-        self._missed_pulls: dict[str, bytes] = {}
 
     @property
     def has_broken_marker(self) -> bool:
@@ -140,18 +139,6 @@ class FolderObserver:
         activity = self.view.pending.get(path) or self.view.missing.get(path)
         if activity and activity.seen and activity.seen.sha256 != uploaded:
             self.view.suspect(path, now).seen = None
-
-    def take_missed_pull(self, path: str) -> Entry | None:
-        """The version that was pulled to a path and changed before any look. It is given once.
-
-        That version, and not what the last look found, is what the change replaced.
-        """
-        pulled = self._manifest.newest(path) if path in self._manifest.awaited else GONE
-        if not pulled or self._missed_pulls.get(path) == pulled:
-            return None
-        self._missed_pulls[path] = pulled
-        known = self.view.entries.get(path)
-        return known if known and known.sha256 == pulled else Entry("file", sha256=pulled)
 
     def has_unread_files(self, last_result: float) -> bool:
         """Whether some file went unread, with no event to show whether a tool had changed it."""

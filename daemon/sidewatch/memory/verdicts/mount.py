@@ -342,8 +342,9 @@ class Mount:
         is_told = self.has_comparing_hook or self.trail.ledger.is_hook_ahead(seen.path)
         if not ruling.is_change or (seen.after is UNREAD and is_told):
             return None
-        if self.folder and ruling is judge.LOCAL and not seen.by_hook:
-            seen.before = self.folder.take_missed_pull(seen.path) or seen.before
+        pulled = self.manifest.take_missed_pull(seen.path) if ruling is judge.LOCAL else GONE
+        if pulled and not seen.by_hook and pulled != (seen.before and seen.before.sha256):
+            seen.before = Entry("file", sha256=pulled)
         view = self.folder.view if self.folder else None
         self.trail.files = view.files - len(view.missing) if view else self.record.files
         return self.trail.add_change(seen, ruling, calls, at)
