@@ -72,12 +72,13 @@ def shells(effort, results):
 def requests(effort, results):
     with Upstream() as upstream, proxy(upstream.url, "--undo", "--hold-secrets") as process:
         urls = upstream.url, process.url
-        links = [http.client.HTTPConnection(urlsplit(url).netloc) for url in urls]
+        links = [(http.client.HTTPConnection(u.netloc), u.path) for u in map(urlsplit, urls)]
         for name, call in CALLS.items():
 
             def ask(link, call=call):
-                link.request(*call)
-                assert link.getresponse().read().startswith(b'{"data"')
+                (connection, prefix), (method, path, body) = link, call
+                connection.request(method, prefix + path, body)
+                assert connection.getresponse().read().startswith(b'{"data"')
 
             direct, wrapped = in_turn(
                 links,

@@ -16,7 +16,7 @@ def measure(effort, results):
     memories = {f"/{n % 100}/{n}.md": f"{n:{FILE_BYTES}}" for n in range(files)}
     for title, guards in ("undo", {"undo": True}), ("no guard", {}):
         with tempfile.TemporaryDirectory() as root:
-            worker = Worker(f"{root}/no-daemon", f"{root}/memory", **guards)
+            worker = Worker(f"{root}/no-daemon", f"{root}/memory", workdir=root, **guards)
             tracemalloc.start()
             worker.start(memories)
             grown = tracemalloc.get_traced_memory()[0]

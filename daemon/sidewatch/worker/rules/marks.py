@@ -18,7 +18,7 @@ def matches(
     """
     if rule.pattern is None:
         return _scanner.sure_secrets(data, earlier)
-    if not (spans := patterns.spans(rule.pattern, data, [each.name for each in rules])):
+    if not (spans := patterns.spans(rule.pattern, data, (each.name for each in rules))):
         return []
     before = patterns.spans(rule.pattern, earlier, [])
     known = {without_terminal_codes(earlier[start:end]) for start, end in before}
