@@ -48,6 +48,7 @@ def only_page(alertmanager):
     return alert
 
 
+@pytest.mark.slow
 def test_with_both_ways_on_a_bypass_pages_once_and_names_its_tool_call(
     start, prometheus, alertmanager
 ):

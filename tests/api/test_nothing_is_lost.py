@@ -131,6 +131,7 @@ def may_go(api, command, plan, texts):
     return set()
 
 
+@pytest.mark.slow
 def test_no_command_removes_text_that_its_plan_does_not_name(api, tmp_path):
     for seed in range(30):
         chance = random.Random(seed)

@@ -1,5 +1,7 @@
 """`usage`, from the journal and from the fleet, after sessions of the real worker."""
 
+import pytest
+
 from cli.commands import records, run
 from harness.workers import worker
 from tracing.made_up import token
@@ -8,6 +10,7 @@ from worker_rig import Store
 LINE = "Always confirm the address first."
 
 
+@pytest.mark.slow
 def test_what_is_read_repeated_and_never_written(start, fleet):
     daemon = start(fleet=fleet.settings(content=True), memory={"max_files": 2000})
     guide = Store("guide", "read_write", {"/used.md": "used\n", "/stale.md": "stale\n"})

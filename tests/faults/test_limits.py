@@ -149,6 +149,7 @@ def test_a_compressed_request_needs_room_for_its_inflated_size_and_frees_it(capp
     assert status(33) == 200
 
 
+@pytest.mark.slow
 def test_stalled_grpc_calls_lock_nobody_out(capped, stack):
     channel, silent = stack.enter_context(grpc.insecure_channel(capped.grpc)), threading.Event()
     stack.callback(silent.set)

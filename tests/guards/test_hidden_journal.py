@@ -98,6 +98,7 @@ def test_an_ordinary_users_journal_is_hidden_unless_that_costs_the_shell(
         assert subprocess.check_output(command, env=env, cwd=top, text=True, **as_user) == output
 
 
+@pytest.mark.slow
 def test_under_wrap_the_real_workers_shell_finds_no_journal_and_no_way_to_the_proxy(top):
     make_journal(top / "state")
     env = {"SIDEWATCH_STATE_DIR": str(top / "state")}

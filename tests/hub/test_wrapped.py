@@ -35,6 +35,7 @@ AS_A_HUB = {
 }
 
 
+@pytest.mark.slow
 def test_a_session_reaches_the_hub_whole_though_that_was_down_for_most_of_it(
     tmp_path, start, backend
 ):

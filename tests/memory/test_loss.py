@@ -34,6 +34,7 @@ def reasons(daemon, rule):
 @pytest.mark.parametrize(
     ("language", "hook"), [*((each, True) for each in LANGUAGES), ("python", False)]
 )
+@pytest.mark.slow
 def test_each_file_that_cannot_sync_is_named_before_teardown_and_lost_after(start, language, hook):
     daemon = start(memory={"max_files": 20})
     full = Store("full", "read_write", {f"/{number}.md": "x" for number in range(20)})
@@ -117,6 +118,7 @@ def test_a_loss_while_the_daemon_was_down_is_reported_at_its_start(daemon):
     assert len(daemon.cli("recover", lost["id"], "-o", "-")) == 200_000
 
 
+@pytest.mark.slow
 def test_folders_that_no_worker_will_remove_are_reported_with_the_fix(daemon):
     with worker(daemon) as rig, rig.session([Store("killed")]):
         daemon.wait_value("memory_store_info", 1, evidence="manifest")

@@ -23,6 +23,7 @@ def linked(daemon, path):
     return daemon.records("findings", raised["id"])[0]
 
 
+@pytest.mark.slow
 def test_the_call_the_diff_and_the_audit_trail_outlive_the_session(daemon):
     stores = [Store("policy", "read_only", MEMORIES), Store("notes", "read_write", MEMORIES)]
     with worker(daemon, env={"OTEL_BSP_SCHEDULE_DELAY": "5000"}) as rig:

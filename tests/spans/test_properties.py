@@ -74,6 +74,7 @@ def outcome(requests, restart_before=None):
 
 @settings(max_examples=100)
 @given(traces(), st.randoms(use_true_random=True), st.none() | st.integers(1, 3))
+@pytest.mark.slow
 def test_any_order_split_repeat_or_restart_gives_the_same_outcome(spans, random, restart_before):
     mixed = spans + random.choices(spans, k=random.randint(0, len(spans)))
     random.shuffle(mixed)

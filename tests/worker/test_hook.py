@@ -88,6 +88,7 @@ def test_it_reconnects_with_its_token_and_repeats_hashes_but_never_content(liste
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.slow
 def test_a_lost_answer_is_settled_and_the_ended_mount_kept_until_taken(daemon, listener, language):
     def lose_the_answer(request):
         if request.method == "POST" and "/memories" in request.path:
