@@ -48,7 +48,9 @@ def test_a_bypass_and_the_end_of_its_session_while_the_daemon_is_away(daemon, ab
 
 
 def test_an_undone_write_in_several_steps_is_one_finding_with_the_whole_diff(daemon):
-    hooked = Worker(daemon.hook_socket, daemon.root, undo=True).start(POLICY.memories)
+    hooked = Worker(daemon.hook_socket, daemon.root, undo=True, workdir=daemon.folder).start(
+        POLICY.memories
+    )
     daemon.wait_value("memory_files", 2)
     for line in "a\n", "b\n":
         with (hooked.folder / "f.md").open("a") as file:
