@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import http.client
 import resource
 import socket
 import threading
@@ -123,6 +124,22 @@ def test_stalled_http_clients_and_scrapers_lock_nobody_out(capped, stack):
 
     check_still_serving(capped)
     assert capped.value("dropped_total", reason="http_connection") >= 20
+
+
+def test_stalled_clients_do_not_cut_off_a_scraper_that_keeps_its_connection(capped, stack):
+    def scrape():
+        scraper.request("GET", "/healthz")
+        return scraper.getresponse().read()
+
+    scraper = http.client.HTTPConnection(capped.metrics, timeout=30)
+    stack.callback(scraper.close)
+    scrape()
+    dropped = capped.value("dropped_total", reason="http_connection") or 0
+    for _ in range(http_server.MAX_CONNECTIONS + 10):
+        connect(stack, capped.metrics, b"GET /metr")
+    capped.wait(lambda: capped.value("dropped_total", reason="http_connection") >= dropped + 10)
+
+    assert b'"ok": true' in scrape()
 
 
 def test_a_large_upload_that_stalls_leaves_room_for_small_ones_and_frees_its_own(capped):

@@ -56,9 +56,9 @@ class Listener:
         wanted = Address.parse(setting, address)
         sockets = bind(wanted, setting)
         self.address = wanted._replace(port=sockets[0].getsockname()[1])
-        self._metrics, self._tls = metrics, tls
+        self._handler, self._metrics, self._tls = handler, metrics, tls
         self._server = web.Server(
-            handler,
+            self._handle,
             logger=_log,
             access_log=None,
             auto_decompress=False,
@@ -68,7 +68,9 @@ class Listener:
             # it sends sees a broken connection instead of the answer, and tries again.
             lingering_time=BODY_SECONDS,
         )
-        self._clients: list[socket.socket] = []
+        self._unanswered: dict[int, socket.socket] = {}
+        self._answered: dict[int, socket.socket] = {}
+        """The clients that have had no answer, and the others: by descriptor, oldest first."""
         self._handshakes: set[asyncio.Task[None]] = set()
         self._accepting = [asyncio.create_task(self._accept(each)) for each in sockets]
 
@@ -79,7 +81,7 @@ class Listener:
 
     async def close(self) -> None:
         self.stop()
-        for client in self._clients:
+        for client in (*self._unanswered.values(), *self._answered.values()):
             _hang_up(client)
         await self._server.shutdown(CLOSE_SECONDS)
 
@@ -95,12 +97,17 @@ class Listener:
                     await asyncio.sleep(0)  # An accept that need not wait lets nothing else run.
 
     def _admit(self, client: socket.socket) -> None:
-        self._clients = [each for each in self._clients if each.fileno() >= 0]
-        if len(self._clients) >= MAX_CONNECTIONS:
-            # Closing the oldest, not the newest, keeps idle clients from locking out a scrape.
-            _hang_up(self._clients.pop(0))
+        """Serve a new client. At the limit, close the oldest of the larger group.
+
+        So stalled clients cannot cut off an exporter or a scraper that keeps its connection, and
+        idle clients cannot lock out a new one.
+        """
+        groups = self._unanswered, self._answered = _open(self._unanswered), _open(self._answered)
+        if sum(map(len, groups)) >= MAX_CONNECTIONS:
+            larger = max(groups, key=len)
+            _hang_up(larger.pop(next(iter(larger))))
             self._metrics.dropped.add(("http_connection",))
-        self._clients.append(client)
+        self._unanswered[client.fileno()] = client
         self._handshakes.add(task := asyncio.create_task(self._connect(client)))
         task.add_done_callback(self._handshakes.discard)
 
@@ -108,6 +115,18 @@ class Listener:
         loop = asyncio.get_running_loop()
         with contextlib.suppress(OSError):  # The client failed the TLS handshake.
             await loop.connect_accepted_socket(self._server, client, ssl=self._tls)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        response = await self._handler(request)
+        if connection := request.get_extra_info("socket"):
+            fd = connection.fileno()
+            if client := self._unanswered.pop(fd, None) or self._answered.pop(fd, None):
+                self._answered[fd] = client
+        return response
+
+
+def _open(clients: dict[int, socket.socket]) -> dict[int, socket.socket]:
+    return {fd: client for fd, client in clients.items() if client.fileno() >= 0}
 
 
 def _hang_up(client: socket.socket) -> None:
