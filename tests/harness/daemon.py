@@ -163,7 +163,14 @@ class Daemon:
         return sum(sample.value for sample in samples) if samples else None
 
     def wait_value(self, name, expected, **labels):
-        self.wait(lambda: self.value(name, **labels) == expected, f"{name}{labels} == {expected}")
+        try:
+            self.wait(
+                lambda: self.value(name, **labels) == expected, f"{name}{labels} == {expected}"
+            )
+        except AssertionError as error:
+            if self.process.poll() is None:
+                error.add_note(f"the samples are {self.samples(name, **labels)}")
+            raise
 
     def export(self, request, **options):
         """Send a request, or raw bytes, over gRPC."""
