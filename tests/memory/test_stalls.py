@@ -2,12 +2,15 @@
 
 import shutil
 import tempfile
+import time
 from types import SimpleNamespace
 
 import pytest
 
-from memory.by_hand import Wire, make_store, sha256
+from harness.waiting import wait_for
+from memory.by_hand import Wire, append, make_store, sha256
 from memory.stepped import Stepped
+from sidewatch.disk.folder import place
 
 
 @pytest.fixture
@@ -72,3 +75,38 @@ def test_a_look_that_is_older_than_the_last_upload_is_no_loss(monitor):
     monitor.step_until(lambda: mount.record.ended)
 
     assert monitor.found == []
+
+
+@pytest.mark.parametrize("found_by", ["scan", "event"])
+def test_the_daemons_own_delay_does_not_end_a_download(tmp_path, stack, found_by):
+    monitor = Stepped(tmp_path, read_only=("policy",), settle_seconds=0.5, writer_identity="off")
+    stack.callback(monitor.close)
+    folder = make_store(monitor.root, memories={"/f.md": "one", "/sub/a/h.md": "deep"})
+    if found_by == "event":
+        monitor.step_until(lambda: monitor.mounts and monitor.mounts[0].record.scanned)
+        (folder / "g.md").write_text("other")
+    else:
+        monitor.roots.look_for(place(monitor.root.stat()), "policy")
+    held_until = time.monotonic() + 0.6
+    wait_for(lambda: time.monotonic() > held_until)
+    (folder / "sub/late.md").write_text("no part of the download")
+    monitor.step_until(lambda: monitor.found)
+    shutil.rmtree(folder)
+    monitor.step_until(lambda: not monitor.mounts)
+
+    assert [(each.rule, each.path) for each in monitor.found] == [
+        ("unverified_write", "/sub/late.md")
+    ]
+
+
+@pytest.mark.parametrize("compares", [True, False])
+def test_a_download_that_a_scan_saw_half_written_is_no_bypass(monitor, compares):
+    folder = make_store(monitor.root, memories={"/f.md": "ha"})
+    monitor.hook.attach(memories={"/f.md": "half"}, compares=compares)
+    monitor.step_until(lambda: any(mount.record.scanned for mount in monitor.mounts))
+    append(folder / "f.md", "lf")
+    monitor.hook.unmount(folder, checked=compares)
+    monitor.step_until(lambda: not monitor.mounts)
+
+    assert [each.rule for each in monitor.found if each.rule != "coverage_gap"] == []
+    assert not (compares and monitor.found)

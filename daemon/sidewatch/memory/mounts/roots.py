@@ -232,7 +232,7 @@ class Roots:
         root.watches[name] = registry.watches[mount] = watch
         self._root_of[watch] = root
         if was_scanned:
-            watch.view.download_until = 0
+            watch.view.download.end()
             watch.scanner.lose_events()
         elif root.is_new:
             watch.scanner.baseline = True

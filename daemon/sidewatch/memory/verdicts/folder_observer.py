@@ -30,6 +30,8 @@ class FolderObserver:
         """The hash of the marker as it was first seen."""
         self.manifest_is_whole = False
         """The store must hold what the manifest allows and nothing else."""
+        self.hook_compares = False
+        """A hook reads the files too. It has the whole text, so it knows a half-written pull."""
 
     @property
     def has_broken_marker(self) -> bool:
@@ -55,8 +57,10 @@ class FolderObserver:
             self._note_gone(path, activity, file.changed, at)
             return []
         before, found = view.entries.get(path), Entry.of(file)
-        is_closed = activity.window is not None and activity.intact
-        is_whole = is_closed or activity.edited or found.same_content(before)
+        came = max([file.changed, *view.arrivals_above(path)])
+        if not before:
+            view.download.note_written(activity, came, at.now)
+        is_whole = activity.is_closed or activity.edited or found.same_content(before)
         found.unfinished = _may_be_partial(found) and not is_whole
         if activity.seen and activity.seen.stamp != found.stamp:
             activity.last = at.now
@@ -70,7 +74,6 @@ class FolderObserver:
         if before and before.stamp == found.stamp:  # Only mmap writes and leaves the times alone.
             seen.window = file.changed, at.wall
         else:
-            came = max([file.changed, *view.arrivals_above(path)])
             seen.window = came, min(came + CTIME_TICK, max(at.wall, came))
         was_overwritten = activity.edited and activity.replaced and not activity.created
         if was_overwritten and seen.served and before and not seen.unchanged:
@@ -170,7 +173,8 @@ class FolderObserver:
         in_workers_folder = set(self.view.folder_writers(path, activity)) == {None}
         is_new = activity.created or (not activity.replaced and (not before or before.unfinished))
         may_be_writing = bool(self._manifest.awaited) or not self.manifest_is_whole
-        is_partial = may_be_writing and is_new and _may_be_partial(found)
+        is_left_to_hook = self.hook_compares and not activity.is_closed
+        is_partial = may_be_writing and is_new and (is_left_to_hook or _may_be_partial(found))
         is_cut = is_partial or is_void or found is UNREAD
         if is_temporary(path):
             may_be_pull = is_cut or self._is_any_version(found.sha256)

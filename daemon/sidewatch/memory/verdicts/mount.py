@@ -104,7 +104,8 @@ class Mount:
         by_name = record.attached_as == "unknown" and is_named
         record.access = "read_only" if by_name else record.attached_as
         if self.folder:
-            self.folder.view.settle_seconds = settings.settle_seconds
+            self.folder.view.download.settle_seconds = settings.settle_seconds
+            self.folder.hook_compares = self.has_comparing_hook
             self.folder.manifest_is_whole = self.is_read_only and self.hook.state is Hook.FOLLOWING
 
     # What the daemon sees of the folder.

@@ -46,6 +46,8 @@ class Activity(msgspec.Struct, gc=False):
     intact: bool
     """The file is complete, so that a write to it now would be an edit in place."""
     in_download: bool = False
+    may_be_download: bool = False
+    """It was found before the daemon had seen the download end."""
     window: tuple[float, float] | None = None
     """The times of day between which the last event happened. None if only a scan saw it."""
     open: bool = False
@@ -76,11 +78,18 @@ class Activity(msgspec.Struct, gc=False):
             case Event.WRITTEN:
                 self.edited |= self.intact
                 self.open = True
+                if not (self.intact or self.replaced):  # A scan has seen this file half written.
+                    self.seen = None
             case Event.CLOSED:
                 self.open, self.intact = False, not self.removed
             case Event.DELETED | Event.MOVED_OUT:
                 self.removed, self.intact = True, False
                 self.moved_out = event is Event.MOVED_OUT
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether events show that the file has been written to its end."""
+        return self.window is not None and self.intact
 
     @property
     def writer(self) -> Writer | None:
@@ -99,8 +108,8 @@ def settle(activity: Activity, found: Entry, before: Entry | None) -> float:
     if found.kind != "file":
         return 0
     # A scan can see a write that is still under way, whose events have yet to come.
-    has_events = activity.window is not None and activity.intact
-    may_be_open = not (has_events or found.same_content(before)) and (before or found.unfinished)
+    is_whole = activity.is_closed or found.same_content(before)
+    may_be_open = not is_whole and (before or found.unfinished)
     if activity.open or may_be_open:
         return min(activity.last + QUIET_SECONDS, activity.began + RESTLESS_SECONDS)
     return 0

@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 from sidewatch.disk.layout import MARKER, is_temporary, parent_of
 from sidewatch.findings.records import Writer
+from sidewatch.memory.verdicts.download import Download
 from sidewatch.memory.verdicts.settle import NEVER, STALLED_SECONDS, Activity, Event
 from sidewatch.stores.files import Entry
 
@@ -28,9 +29,7 @@ class View:
         self.arrivals: dict[str, float] = {}
         """The ctime of each folder that was lately moved in. Its files keep their older one."""
         self.opened = self.last_removal = now
-        self.settle_seconds, self.max_paths = settle_seconds, max_paths
-        self.download_until = now + settle_seconds
-        """New files count as the download until this time, and each puts it off."""
+        self.download, self.max_paths = Download(settle_seconds, now), max_paths
         self.has_marker = False
         """Whether the folder has ever had one."""
         self.events_trusted = True
@@ -77,8 +76,8 @@ class View:
             intact = entry is not None and entry.kind == "file" and not entry.unfinished
             activity = Activity(now, now, intact and self.events_trusted)
             self.has_marker |= path == MARKER
-            if entry is None and now < self.download_until:
-                activity.in_download, self.download_until = True, now + self.settle_seconds
+            if entry is None:
+                self.download.note_new_path(activity, now)
             if entry is None and max(len(self.entries), len(self.pending)) >= self.max_paths:
                 self.overflowed = True
                 return activity
@@ -128,7 +127,7 @@ class View:
 
     def resume_download(self, now: float) -> None:
         """Take the new files that follow for the rest of a download that began late."""
-        self.download_until = now + self.settle_seconds
+        self.download.resume(now)
         for activity in self.pending.values():
             activity.in_download = True
 
@@ -175,6 +174,11 @@ class View:
     @property
     def busy(self) -> bool:
         return bool(self._urgent or self._dirty)
+
+    @property
+    def is_caught_up(self) -> bool:
+        """Whether every folder has been listed, and every path that was found has had a look."""
+        return bool(self.verified_at) and not (self.has_new_folders or self.busy)
 
     @property
     def next_due(self) -> float:
