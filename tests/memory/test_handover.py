@@ -5,16 +5,16 @@ import gc
 import math
 import multiprocessing
 import shutil
-import sqlite3
 import time
 import weakref
 
 import msgspec
 import pytest
 
-from memory.by_hand import Wire, append, identity, make_store, summary
+from memory.by_hand import Wire, append, identity, make_store, sha256, summary
 from memory.rows import MEMORIES
 from memory.stepped import Stepped
+from sidewatch.journal import database, formats
 from sidewatch.memory.mounts.watch import GLIMPSE_SECONDS
 from sidewatch.memory.verdicts.judge import Hook
 from worker.hooked import Worker
@@ -123,14 +123,56 @@ def test_each_fork_of_a_hooked_process_has_its_own_mounts(daemon):
     assert summary(daemon) == [("bypass_write", "a", "/f.md"), ("bypass_write", "b", "/f.md")]
 
 
-def as_format_2_saved_it(state_dir):
-    """Its mounts had no identity and their hooks another wire, and it listed removed files."""
+def as_format_2_saved_it(state_dir, verdicts=()):
+    """Its mounts had no identity and their hooks another wire, and each file had its verdict.
+
+    `verdicts` has a verdict, a change's id and a problem for some paths.
+    """
     newer = "'$.folder_identity', '$.had_folder', '$.worker_uid'"
     body = f"json_set(json_remove(body, {newer}), '$.token_sha256', 'ab', '$.hook_number', 1)"
     removed = msgspec.msgpack.encode(["removed", 0, 0, b"", True, False, "bypass", "id", None])
-    with contextlib.closing(sqlite3.connect(state_dir / "memory.db")) as db, db:
-        db.execute(f"UPDATE mounts SET body = {body}")
+    saved = (state_dir / "memory.db").rename(state_dir / "newer.db")
+    older = formats.MEMORY._replace(migrations=formats.MEMORY.migrations[:2])
+    with contextlib.closing(database.open_writer(state_dir, older)) as db:
+        db.execute("ATTACH ? AS newer", (str(saved),))
+        db.execute(f"INSERT INTO mounts SELECT id, store, updated, ended, {body} FROM newer.mounts")
+        db.execute("INSERT INTO roots SELECT * FROM newer.roots")
+        for mount_id, path, entry in db.execute("SELECT * FROM newer.files").fetchall():
+            fields = [*msgspec.msgpack.decode(entry), *dict(verdicts).get(path.decode(), ())]
+            row = mount_id, path, msgspec.msgpack.encode(fields)
+            db.execute("INSERT INTO files VALUES (?,?,?)", row)
         db.execute("INSERT INTO files SELECT id, ?, ? FROM mounts", (b"/reported.md", removed))
+
+
+def test_an_upgrade_keeps_which_files_have_diverged(begin, tmp_path):
+    monitor = begin()
+    make_store(monitor.root)
+    until_read(monitor)
+    verdicts = {"/f.md": ("bypass", "c1", None), "/g.md": ("unverified", "c2", None)}
+
+    monitor = begin(meanwhile=lambda: as_format_2_saved_it(tmp_path, verdicts))
+
+    until_read(monitor)
+    ledger = monitor.mounts[0].trail.ledger
+    standing = {path: ledger.standing(path).verdict for path in ledger.paths}
+    assert standing == {"/f.md": "bypass", "/g.md": "unverified", "/reported.md": "bypass"}
+    assert (ledger.diverged, monitor.found) == (2, [])
+
+
+def test_a_file_that_could_not_sync_before_an_upgrade_is_reported_lost_after_it(begin, tmp_path):
+    monitor = begin()
+    folder = make_store(monitor.root, "notes")
+    until_read(monitor)
+    verdicts = {"/f.md": (None, "c1", "refused"), "/g.md": (None, "c2", "held")}
+    monitor = begin(meanwhile=lambda: as_format_2_saved_it(tmp_path, verdicts))
+    until_read(monitor)
+
+    shutil.rmtree(folder)
+    monitor.step_until(lambda: not monitor.mounts)
+
+    [lost] = monitor.found
+    assert (lost.rule, lost.path, lost.reason) == ("file_lost", "/f.md", "refused")
+    assert (lost.change_id, lost.after_sha256) == ("c1", sha256(MEMORIES["/f.md"]))
 
 
 def test_a_store_that_stays_mounted_through_an_upgrade_is_compared_with_the_journal(

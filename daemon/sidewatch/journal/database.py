@@ -5,9 +5,9 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sidewatch.errors import SidewatchError
 
@@ -22,6 +22,8 @@ class Format(NamedTuple):
     migrations: tuple[str, ...]
     """Script N takes version N to N+1. A released script never changes; add another."""
     durability: str
+    functions: Mapping[str, Callable[[Any], Any]] = {}
+    """The SQL functions that the scripts call, by name."""
 
 
 class NoJournal(SidewatchError):
@@ -100,6 +102,8 @@ def open_reader(
 
 
 def _migrate(db: sqlite3.Connection, version: int, format: Format) -> None:
+    for name, function in format.functions.items():
+        db.create_function(name, 1, function)
     for number, script in enumerate(format.migrations[version:], start=version + 1):
         db.executescript(
             f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"

@@ -1,6 +1,7 @@
 """The tables of memory.db."""
 
 from sidewatch.journal.database import Format
+from sidewatch.journal.formats.file_verdicts import FUNCTIONS
 from sidewatch.journal.formats.findings import FINDINGS_1
 
 _MEMORY_1 = """
@@ -78,6 +79,10 @@ ALTER TABLE sightings ADD COLUMN session TEXT;
 CREATE TABLE histories (
     mount_id TEXT, path TEXT, body BLOB NOT NULL, PRIMARY KEY (mount_id, path)
 ) WITHOUT ROWID;
+INSERT OR REPLACE INTO histories
+    SELECT mount_id, path_as_text(path), entry_history(entry) AS body FROM files
+    WHERE body IS NOT NULL;
+DELETE FROM files WHERE entry_kind(entry) = 'removed';
 -- The uid of each worker, and when it last had a mount.
 CREATE TABLE workers (uid INTEGER PRIMARY KEY, time REAL NOT NULL);
 -- Each access with which a store was attached, and when it last was.
@@ -92,4 +97,4 @@ INSERT OR REPLACE INTO accesses
 """
 
 # Verdicts must not wait for the disk.
-MEMORY = Format("memory.db", (_MEMORY_1 + FINDINGS_1, _MEMORY_2, _MEMORY_3), durability="NORMAL")
+MEMORY = Format("memory.db", (_MEMORY_1 + FINDINGS_1, _MEMORY_2, _MEMORY_3), "NORMAL", FUNCTIONS)

@@ -223,9 +223,7 @@ class Roots:
         draft = self._draft(root, name)
         mount = registry.for_folder(draft, folder)
         record, was_scanned = mount.record, mount.record.had_folder and mount.record.scanned
-        saved = self._journal.files(record.id) if record.had_folder else {}
-        # Journal formats 1 and 2 also listed the files whose removal they had reported.
-        known = {path: entry for path, entry in saved.items() if entry.kind != "removed"}
+        known = self._journal.files(record.id) if record.had_folder else {}
         record.worker = record.worker if record.had_folder else root.take_worker(name)
         record.had_folder, record.root, record.scanned = True, root.name, was_scanned
         watch = Watch(mount, folder, known, self._events, registry.schedule.wake)
