@@ -70,3 +70,17 @@ def test_an_edit_of_a_pull_that_was_never_read_starts_from_that_pull(mounted):
     assert [each.before_sha256 for each in monitor.journal.latest_changes(2)] == [
         sha256("pulled\n")
     ]
+
+
+@pytest.mark.parametrize("told_first", [True, False])
+def test_a_file_in_the_place_of_a_delete_that_was_never_seen_is_new(mounted, told_first):
+    monitor, hook, folder = mounted
+    hook.say("fetched", mount=1, files=[["/f.md", None]])
+    (folder / "f.md").unlink()
+    (folder / "f.md").write_text("new\n")
+    if told_first:
+        hook.result({"path": "/f.md", "sha256": sha256("new\n")})
+    monitor.step_until(lambda: monitor.journal.latest_changes(1))
+
+    changes = monitor.journal.latest_changes(2)
+    assert [(each.operation, each.before_sha256) for each in changes] == [("create", None)]

@@ -22,7 +22,10 @@ NO_PEOPLE = dict.fromkeys(PEOPLE)
 
 
 def found(*calls, store=STORE, pulled=None, unread=(), **settings):
-    """Each call maps paths to their new text, or to None. `pulled` comes after the last."""
+    """Each call maps paths to their new text, or to None. `pulled` comes after the last.
+
+    A call that is a path stands for another session's delete of it.
+    """
     copies, now, changes = {}, dict(store), []
 
     def copy(text):
@@ -32,6 +35,9 @@ def found(*calls, store=STORE, pulled=None, unread=(), **settings):
         return sha256(text)
 
     for number, call in enumerate(calls):
+        if isinstance(call, str):
+            del now[call]
+            continue
         for path, text in call.items():
             hashes = {"before_sha256": copy(now.get(path)), "sha256": copy(text)}
             operation = "delete" if text is None else "modify" if now.get(path) else "create"
@@ -61,6 +67,10 @@ def found(*calls, store=STORE, pulled=None, unread=(), **settings):
 )
 def test_a_sizeable_memory_whose_text_is_gone_is_reported_with_its_call(calls, call_id):
     assert found(*calls) == [("/long", None, call_id)]
+
+
+def test_a_new_note_in_the_place_of_one_that_another_session_deleted_is_no_wipe():
+    assert found({"/long": LONG + "more\n"}, "/long", {"/long": "short\n"}) == []
 
 
 def test_many_memories_are_one_finding_though_their_template_is_still_there():

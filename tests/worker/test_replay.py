@@ -152,3 +152,18 @@ def test_an_edit_of_a_pull_that_was_never_compared_starts_from_that_pull(hooked,
 
     befores = [each["before"] for each in listener.heard("changed")]
     assert befores == [sha256("pulled\n"), sha256("first\n")]
+
+
+def test_a_file_in_the_place_of_a_delete_that_was_never_compared_is_new(hooked, listener):
+    worker = hooked().start(MEMORIES, "read_write")
+    worker.tool()
+    for text in "first\n", "second\n":
+        del worker.server["/f.md"]
+        worker.sync()
+        (worker.folder / "f.md").write_text(text)
+        worker.server["/f.md"] = worker.synced["/f.md"] = text
+        body = {"path": "/f.md", "content": text}
+        worker.call("POST", "memory_stores/memstore/memories", worker.memory("/f.md"), body)
+        worker.tool()
+
+    assert [each["before"] for each in listener.heard("changed")] == [None, None]

@@ -25,6 +25,8 @@ class Manifest:
         if len(versions) == 1 or versions[-1] != version:
             versions.append(version)
             del versions[1 : 1 - MAX_VERSIONS]
+        else:  # It is pulled once more, over an edit.
+            self._missed.pop(path, None)
         self.awaited.add(path)
 
     def clear(self) -> None:
@@ -54,14 +56,14 @@ class Manifest:
         if versions == [GONE]:
             self.versions.pop(path, None)
 
-    def take_missed_pull(self, path: str) -> bytes:
-        """The version that was pulled to a path and edited before any look, or else `GONE`.
+    def take_missed_pull(self, path: str) -> bytes | None:
+        """The version that was pulled to a path and written over before any look, if there is one.
 
-        The first edit replaced that version, and not what the last look found. It is given once.
+        The first write replaced that version, and not what the last look found. It is given once.
         """
-        pulled = self.newest(path) if path in self.awaited else GONE
-        if not pulled or self._missed.get(path) == pulled:
-            return GONE
+        pulled = self.newest(path)
+        if path not in self.awaited or self._missed.get(path) == pulled:
+            return None
         self._missed[path] = pulled
         return pulled
 

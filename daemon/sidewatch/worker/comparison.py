@@ -224,8 +224,8 @@ class Comparison:
         self._seen[path] = _Seen(file.sha256, file.stamp if is_settled else 0)
         if is_change:
             self._changed.add(path)
-            if not self._is_read_only:
-                before = manifest.take_missed_pull(path) or before
+            if not self._is_read_only and (pulled := manifest.take_missed_pull(path)) is not None:
+                before = pulled
             is_locked = file.sha256 == _UNREADABLE and path in manifest.versions
             return Difference(path, "mode" if is_locked else "content", file, before)
         if file.sha256 != before and path in self._changed:

@@ -117,6 +117,8 @@ def _histories(changes: Iterable[Change]) -> list[History]:
         if change.verdict != "local" or change.expected or change.path == MARKER:
             continue
         history = by_path.pop(change.path, None)
+        if history and history.after_sha256 and change.operation == "create":
+            history = None  # Another session has deleted it since.
         if change.before_sha256 and (change.path, change.before_sha256) not in written:
             histories.append(history := History(change.path, change.before_sha256, []))
         if history:

@@ -343,9 +343,9 @@ class Mount:
         is_told = self.has_comparing_hook or self.trail.ledger.is_hook_ahead(seen.path)
         if not ruling.is_change or (seen.after is UNREAD and is_told):
             return None
-        pulled = self.manifest.take_missed_pull(seen.path) if ruling is judge.LOCAL else GONE
-        if pulled and not seen.by_hook and pulled != (seen.before and seen.before.sha256):
-            seen.before = Entry("file", sha256=pulled)
+        pulled = self.manifest.take_missed_pull(seen.path) if ruling is judge.LOCAL else None
+        if pulled not in (None, seen.before and seen.before.sha256) and not seen.by_hook:
+            seen.before = Entry("file", sha256=pulled) if pulled else None
         view = self.folder.view if self.folder else None
         self.trail.files = view.files - len(view.missing) if view else self.record.files
         return self.trail.add_change(seen, ruling, calls, at)

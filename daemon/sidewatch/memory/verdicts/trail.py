@@ -264,6 +264,8 @@ class Trail:
 
     def _content_before(self, path: str, standing: Written | None) -> Entry | None:
         """What a path held before, where its observer does not know."""
+        if path in self._manifest.awaited and not self._manifest.newest(path):
+            return None  # The server has deleted it.
         sha256 = standing.sha256 if standing else self._manifest.oldest(path)
         return Entry("file", sha256=sha256) if sha256 and sha256 != UNREAD.sha256 else None
 
