@@ -159,6 +159,20 @@ def test_an_upgrade_keeps_which_files_have_diverged(begin, tmp_path):
     assert (ledger.diverged, monitor.found) == (2, [])
 
 
+def test_a_scratch_file_from_before_an_upgrade_is_still_one(begin, tmp_path):
+    monitor = begin()
+    folder = make_store(monitor.root, memories={"/.f.md.swp": "an editor's"})
+    until_read(monitor)
+    verdicts = {"/.f.md.swp": ("local", "c1", None)}
+    monitor = begin(meanwhile=lambda: as_format_2_saved_it(tmp_path, verdicts))
+    until_read(monitor)
+
+    append(folder / ".f.md.swp")
+    monitor.step_until(lambda: monitor.journal.latest_changes(1))
+
+    assert monitor.journal.latest_changes(1)[0].expected and monitor.found == []
+
+
 def test_a_file_that_could_not_sync_before_an_upgrade_is_reported_lost_after_it(begin, tmp_path):
     monitor = begin()
     folder = make_store(monitor.root, "notes")

@@ -5,7 +5,7 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +22,8 @@ class Format(NamedTuple):
     migrations: tuple[str, ...]
     """Script N takes version N to N+1. A released script never changes; add another."""
     durability: str
-    functions: Mapping[str, Callable[[Any], Any]] = {}
-    """The SQL functions that the scripts call, by name."""
+    functions: tuple[Callable[[Any], Any], ...] = ()
+    """The SQL functions that the scripts call, each by its own name."""
 
 
 class NoJournal(SidewatchError):
@@ -102,8 +102,8 @@ def open_reader(
 
 
 def _migrate(db: sqlite3.Connection, version: int, format: Format) -> None:
-    for name, function in format.functions.items():
-        db.create_function(name, 1, function)
+    for function in format.functions:
+        db.create_function(function.__name__, 1, function)
     for number, script in enumerate(format.migrations[version:], start=version + 1):
         db.executescript(
             f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"

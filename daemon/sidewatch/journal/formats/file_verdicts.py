@@ -4,8 +4,7 @@ The entries are in MessagePack, which SQLite cannot read by itself.
 """
 
 import os
-from collections.abc import Callable
-from typing import Any, get_args
+from typing import get_args
 
 import msgspec
 
@@ -24,26 +23,30 @@ class _Entry2(Entry, gc=False):
 _decode = msgspec.msgpack.Decoder(_Entry2).decode
 
 
-def _history(saved: bytes) -> bytes | None:
-    """The history of a file that has diverged or cannot sync. None for any other."""
+def entry_history(saved: bytes) -> bytes | None:
+    """The history of a file that has a verdict or cannot sync. None for any other."""
     entry = _decode(saved)
     problem = next((each for each in get_args(Problem) if each == entry.problem), None)
-    if not problem and entry.verdict in (None, "local"):
+    if not (problem or entry.verdict):
         return None
     written = Written(
         entry.sha256,
         by_folder=1,
         change_id=entry.change_id or "",
         verdict=entry.verdict or "local",
-        is_file=entry.kind == "file",
+        is_file=entry.kind == "file" and entry.verdict != "local",  # That was for scratch files.
         size=entry.size,
         problem=problem,
     )
     return msgspec.msgpack.encode(PathHistory({entry.sha256: written}, standing=entry.sha256))
 
 
-FUNCTIONS: dict[str, Callable[[bytes], Any]] = {
-    "entry_history": _history,
-    "entry_kind": lambda saved: _decode(saved).kind,
-    "path_as_text": lambda path: from_path(os.fsdecode(path)),
-}
+def entry_kind(saved: bytes) -> str:
+    return _decode(saved).kind
+
+
+def path_as_text(path: bytes) -> str:
+    return from_path(os.fsdecode(path))
+
+
+FUNCTIONS = entry_history, entry_kind, path_as_text
