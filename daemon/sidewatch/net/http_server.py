@@ -70,7 +70,7 @@ class Listener:
         )
         self._unanswered: dict[int, socket.socket] = {}
         self._answered: dict[int, socket.socket] = {}
-        """The clients that have had no answer, and the others: by descriptor, oldest first."""
+        """The clients with no answer yet, and the others: by descriptor, longest idle first."""
         self._handshakes: set[asyncio.Task[None]] = set()
         self._accepting = [asyncio.create_task(self._accept(each)) for each in sockets]
 
@@ -97,7 +97,7 @@ class Listener:
                     await asyncio.sleep(0)  # An accept that need not wait lets nothing else run.
 
     def _admit(self, client: socket.socket) -> None:
-        """Serve a new client. At the limit, close the oldest of the larger group.
+        """Serve a new client. At the limit, close the longest idle one of the larger group.
 
         So stalled clients cannot cut off an exporter or a scraper that keeps its connection, and
         idle clients cannot lock out a new one.
