@@ -77,26 +77,46 @@ def test_a_look_that_is_older_than_the_last_upload_is_no_loss(monitor):
     assert monitor.found == []
 
 
-@pytest.mark.parametrize("found_by", ["scan", "event"])
-def test_the_daemons_own_delay_does_not_end_a_download(tmp_path, stack, found_by):
+@pytest.fixture
+def unhooked(tmp_path, stack):
     monitor = Stepped(tmp_path, read_only=("policy",), settle_seconds=0.5, writer_identity="off")
     stack.callback(monitor.close)
-    folder = make_store(monitor.root, memories={"/f.md": "one", "/sub/a/h.md": "deep"})
-    if found_by == "event":
-        monitor.step_until(lambda: monitor.mounts and monitor.mounts[0].record.scanned)
-        (folder / "g.md").write_text("other")
-    else:
-        monitor.roots.look_for(place(monitor.root.stat()), "policy")
-    held_until = time.monotonic() + 0.6
-    wait_for(lambda: time.monotonic() > held_until)
-    (folder / "sub/late.md").write_text("no part of the download")
+    return monitor
+
+
+def hold_up(seconds):
+    until = time.monotonic() + seconds
+    wait_for(lambda: time.monotonic() > until)
+
+
+def found_after_a_late_file(monitor, folder):
+    (folder / "late.md").write_text("no part of the download")
     monitor.step_until(lambda: monitor.found)
     shutil.rmtree(folder)
     monitor.step_until(lambda: not monitor.mounts)
+    return [(each.rule, each.path) for each in monitor.found]
 
-    assert [(each.rule, each.path) for each in monitor.found] == [
-        ("unverified_write", "/sub/late.md")
-    ]
+
+@pytest.mark.parametrize("found_by", ["scan", "event"])
+def test_the_daemons_own_delay_does_not_end_a_download(unhooked, found_by):
+    folder = make_store(unhooked.root, memories={"/f.md": "one", "/sub/a/h.md": "deep"})
+    if found_by == "event":
+        unhooked.step_until(lambda: unhooked.mounts and unhooked.mounts[0].record.scanned)
+        (folder / "g.md").write_text("other")
+    else:
+        unhooked.roots.look_for(place(unhooked.root.stat()), "policy")
+    hold_up(0.6)
+
+    assert found_after_a_late_file(unhooked, folder) == [("unverified_write", "/late.md")]
+
+
+def test_a_downloaded_file_that_is_touched_during_a_delay_does_not_prolong_the_download(unhooked):
+    folder = make_store(unhooked.root, memories={"/f.md": "one"})
+    unhooked.roots.look_for(place(unhooked.root.stat()), "policy")
+    hold_up(0.6)
+    (folder / "f.md").chmod(0o600)
+
+    assert found_after_a_late_file(unhooked, folder) == [("unverified_write", "/late.md")]
 
 
 @pytest.mark.parametrize("compares", [True, False])

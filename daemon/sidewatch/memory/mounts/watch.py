@@ -142,8 +142,6 @@ class Watch:
         self._writers.clear()  # A pid names a process only for a while.
         if mount.is_read_only != scanner.by_writer:
             scanner.by_writer, scanner.requested = mount.is_read_only, True
-        if at.now >= self.view.download.quiet_at and self.view.is_caught_up:
-            self.view.download.end()
         must_verify = mount.tick(at, events_complete=not scanner.faults)
         if not scanner.busy and (must_verify or at.now >= self._rescan_at(rescans)):
             scanner.requested = True
@@ -194,8 +192,7 @@ class Watch:
         """When it next has work, if no event comes first."""
         if self.view.busy or self.scanner.busy or self._to_hash:
             return 0
-        timers = self.view.next_due, self.view.download.quiet_at, self._stuck_at
-        return min(*timers, self._rescan_at(rescans))
+        return min(self.view.next_due, self._stuck_at, self._rescan_at(rescans))
 
     @property
     def is_scanned(self) -> bool:

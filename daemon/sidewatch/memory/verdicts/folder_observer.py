@@ -30,8 +30,6 @@ class FolderObserver:
         """The hash of the marker as it was first seen."""
         self.manifest_is_whole = False
         """The store must hold what the manifest allows and nothing else."""
-        self.hook_compares = False
-        """A hook reads the files too. It has the whole text, so it knows a half-written pull."""
 
     @property
     def has_broken_marker(self) -> bool:
@@ -59,7 +57,7 @@ class FolderObserver:
         before, found = view.entries.get(path), Entry.of(file)
         came = max([file.changed, *view.arrivals_above(path)])
         if not before:
-            view.download.note_written(activity, came, at.now)
+            view.download.note_written(activity, came, at)
         is_whole = activity.is_closed or activity.edited or found.same_content(before)
         found.unfinished = _may_be_partial(found) and not is_whole
         if activity.seen and activity.seen.stamp != found.stamp:
@@ -173,8 +171,7 @@ class FolderObserver:
         in_workers_folder = set(self.view.folder_writers(path, activity)) == {None}
         is_new = activity.created or (not activity.replaced and (not before or before.unfinished))
         may_be_writing = bool(self._manifest.awaited) or not self.manifest_is_whole
-        is_left_to_hook = self.hook_compares and not activity.is_closed
-        is_partial = may_be_writing and is_new and (is_left_to_hook or _may_be_partial(found))
+        is_partial = may_be_writing and is_new and _may_be_partial(found)
         is_cut = is_partial or is_void or found is UNREAD
         if is_temporary(path):
             may_be_pull = is_cut or self._is_any_version(found.sha256)

@@ -105,7 +105,6 @@ class Mount:
         record.access = "read_only" if by_name else record.attached_as
         if self.folder:
             self.folder.view.download.settle_seconds = settings.settle_seconds
-            self.folder.hook_compares = self.has_comparing_hook
             self.folder.manifest_is_whole = self.is_read_only and self.hook.state is Hook.FOLLOWING
 
     # What the daemon sees of the folder.
@@ -260,9 +259,13 @@ class Mount:
         """Do what is due. Call it with all events up to now taken in. True asks for a scan."""
         if self._gives_up_hook_at() <= at.now:
             self.give_up_hook(at)
-        if not self.folder or at.now < self._judges_missing_at():
+        if not self.folder:
             return False
         view = self.folder.view
+        if view.download.quiet_at <= at.now and view.is_caught_up:
+            view.download.end()
+        if at.now < self._judges_missing_at():
+            return False
         if not (events_complete and all(each.removed for each in view.missing.values())):
             # With no events to go by, only a second scan shows that the deleting has stopped.
             if view.verified_at < view.last_removal + settle.QUIET_SECONDS:
@@ -297,7 +300,8 @@ class Mount:
     def due_at(self) -> float:
         """When `tick` or `take_outcomes` next has work, if no event or message comes first."""
         batch_due = self.trail.batch.due_at(self._expects_more())
-        return min(batch_due, self._gives_up_hook_at(), self._judges_missing_at())
+        quiet_at = self.folder.view.download.quiet_at if self.folder else settle.NEVER
+        return min(batch_due, quiet_at, self._gives_up_hook_at(), self._judges_missing_at())
 
     def take_outcomes(self, at: Moment, everything: bool = False) -> list[Outcome]:
         trail, pending = self.trail, self.folder.view.pending if self.folder else {}
