@@ -7,7 +7,7 @@ from opentelemetry.trace import NoOpTracerProvider as NoOpProvider
 from harness.waiting import wait_for
 from sidewatch.disk.layout import MARKER
 from sidewatch.disk.manifest import Manifest
-from sidewatch.worker import agent_run, connection, receipts
+from sidewatch.worker import agent_run, connection, receipts, served
 from worker.hooked import on_disk, sha256
 
 MEMORIES = {"/f.md": "one\n", "/g.md": "two\n"}
@@ -158,6 +158,9 @@ def test_a_file_in_the_place_of_a_delete_that_was_never_compared_is_new(hooked, 
     worker = hooked().start(MEMORIES, "read_write")
     worker.tool()
     for text in "first\n", "second\n":
+        worker.server["/f.md"] = f"pulled before the {text}"
+        worker.sync()
+        worker.tool()
         del worker.server["/f.md"]
         worker.sync()
         (worker.folder / "f.md").write_text(text)
@@ -166,4 +169,18 @@ def test_a_file_in_the_place_of_a_delete_that_was_never_compared_is_new(hooked, 
         worker.call("POST", "memory_stores/memstore/memories", worker.memory("/f.md"), body)
         worker.tool()
 
-    assert [each["before"] for each in listener.heard("changed")] == [None, None]
+    changes = [each for each in listener.heard("changed") if not each.get("served")]
+    assert [each["before"] for each in changes] == [None, None]
+
+
+def test_other_text_in_the_place_of_a_pull_is_a_change_though_no_copy_was_kept(
+    hooked, listener, monkeypatch
+):
+    monkeypatch.setattr(served, "COPIES_IN_MEMORY_BYTES", 0)
+    worker = hooked().start(MEMORIES)
+    worker.server["/new.md"] = "pulled\n"
+    worker.sync()
+    (worker.folder / "new.md").write_text("planted\n")
+    worker.result()
+
+    assert [each["sha256"] for each in listener.heard("changed")] == [sha256("planted\n")]

@@ -18,16 +18,15 @@ class Manifest:
         self.versions: dict[str, list[bytes]] = {}
         self.awaited: set[str] = set()
         """The paths with an announced version that has not been seen on disk."""
-        self._missed: dict[str, bytes] = {}
+        self._written_over: set[str] = set()
 
     def announce(self, path: str, version: bytes) -> None:
         versions = self.versions.setdefault(path, [GONE])
         if len(versions) == 1 or versions[-1] != version:
             versions.append(version)
             del versions[1 : 1 - MAX_VERSIONS]
-        else:  # It is pulled once more, over an edit.
-            self._missed.pop(path, None)
         self.awaited.add(path)
+        self._written_over.discard(path)
 
     def clear(self) -> None:
         self.versions.clear()
@@ -61,11 +60,10 @@ class Manifest:
 
         The first write replaced that version, and not what the last look found. It is given once.
         """
-        pulled = self.newest(path)
-        if path not in self.awaited or self._missed.get(path) == pulled:
+        if path not in self.awaited or path in self._written_over:
             return None
-        self._missed[path] = pulled
-        return pulled
+        self._written_over.add(path)
+        return self.newest(path)
 
     def oldest(self, path: str) -> bytes:
         """The version that has reached the disk, or else the first that is to."""

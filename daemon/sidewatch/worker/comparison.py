@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from sidewatch.disk.folder import GONE, File, Folder
-from sidewatch.disk.layout import MARKER, is_temporary, parent_of
+from sidewatch.disk.layout import MARKER, PAGE_BYTES, is_temporary, parent_of
 from sidewatch.worker.served import ServedStore, sha256_of
 from sidewatch.worker.watches import Watches
 
@@ -261,4 +261,5 @@ class Comparison:
             targets = manifest.awaited & {path} if was_absent else set()
         versions = [each for target in targets for each in manifest.versions[target] if each]
         copies = map(self._served.content, versions)
-        return any(whole is None or whole.startswith(file.data) for whole in copies)
+        may_be_any = file.sha256 in versions or file.size % PAGE_BYTES == 0  # If no copy was kept.
+        return any(may_be_any if whole is None else whole.startswith(file.data) for whole in copies)
