@@ -76,7 +76,7 @@ def _gaps(coverage: Coverage) -> Iterator[Concern]:
         yield gap("warning", "A memory root does not exist", detail)
     partial = {store: ", ".join(reasons) for store, reasons in coverage.blind.items()}
     for store in coverage.stores:
-        if store.facts.unreadable:
+        if store.may_be_unseen:
             partial.setdefault(store.facts.store, "this user cannot read it")
         elif store.is_unwatched and coverage.daemon_runs:
             partial.setdefault(store.facts.store, "the daemon has not seen it")

@@ -33,6 +33,13 @@ class CoveredStore(NamedTuple):
     """The daemon's own reasons for not seeing all of it."""
     in_use: bool
     """Mounted now, or at some time in the period."""
+    daemon_answered: bool = False
+    """The daemon gave `blind` just now."""
+
+    @property
+    def may_be_unseen(self) -> bool:
+        """Whether this user cannot read it, and no daemon has said how much of it is watched."""
+        return bool(self.facts.unreadable) and not (self.daemon_answered and self.facts.evidence)
 
     @property
     def is_filling(self) -> bool:
@@ -46,7 +53,7 @@ class CoveredStore(NamedTuple):
     @property
     def is_troubled(self) -> bool:
         facts = self.facts
-        is_unseen = self.blind or facts.unreadable or self.is_unwatched
+        is_unseen = self.blind or self.may_be_unseen or self.is_unwatched
         is_unguarded = self.in_use and facts.access == "unknown"
         return bool(is_unseen or is_unguarded or self.is_filling or facts.at_risk or facts.stuck)
 
@@ -125,31 +132,33 @@ def _store(
 
 def _of_this_host(settings: Settings, archive: Archive, since: float) -> Coverage:
     coverage = Coverage(daemon_runs=bool(daemon_runs(Path(settings.state_dir))))
-    roots = expand(settings.memory.roots)[0]
+    states: dict[str, str] = {}
     # With port 0 the daemon chose its own, and cannot be asked.
     if coverage.daemon_runs and Address.parse("metrics.listen", settings.metrics.listen).port:
-        roots = _ask_daemon(coverage, settings) or roots
+        states = _ask_daemon(coverage, settings)
     survey = Survey(settings.memory, archive.memory, coverage.daemon_runs)
     for facts in survey.stores():
-        blind = coverage.blind.get(facts.store, [])
-        coverage.stores.append(_store(facts, survey.history(facts), blind, since))
+        store = _store(facts, survey.history(facts), coverage.blind.get(facts.store, []), since)
+        coverage.stores.append(store._replace(daemon_answered=coverage.daemon_answered))
+    # The daemon may read by a capability that this command lacks, so its word comes first.
+    watched = {path for path in states if states[path] == "watched"}
+    unreadable = {path for path in states if states[path] == "unreadable"}
+    unreadable |= set(map(from_path, survey.unreadable_roots)) - watched
+    coverage.unreadable_roots = sorted(unreadable)
+    roots = [path for path in states or expand(settings.memory.roots)[0] if path not in watched]
     # A glob that matches nothing is a host between sessions.
     absent = [path for path in roots if not (os.path.isdir(path) or glob.has_magic(path))]
-    unreadable = {*coverage.unreadable_roots, *map(from_path, survey.unreadable_roots)}
-    coverage.unreadable_roots = sorted(unreadable)
     coverage.missing_roots = [path for path in map(from_path, absent) if path not in unreadable]
     return coverage
 
 
-def _ask_daemon(coverage: Coverage, settings: Settings) -> list[str]:
-    """Add the daemon's faults and blind spots, which no journal has. Returns its roots."""
+def _ask_daemon(coverage: Coverage, settings: Settings) -> dict[str, str]:
+    """Add the daemon's faults and blind spots, which no journal has. Returns its roots' states."""
     daemon = running.find(settings)
     if daemon.report is None:
         coverage.daemon_fault = daemon.state.message
-        return []
+        return {}
     coverage.daemon_answered = True
     for labels in daemon.report.labels("memory_blind"):
         coverage.blind.setdefault(labels["store"], []).append(labels["reason"])
-    roots = daemon.report.roots
-    coverage.unreadable_roots = [path for path in roots if roots[path] == "unreadable"]
-    return list(roots)
+    return daemon.report.roots

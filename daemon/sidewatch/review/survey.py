@@ -112,7 +112,9 @@ class Survey:
             is_mounted = record.store_id in ids if record.store_id else record.store in names
             if not (record.is_canary or is_mounted) and _is_called(record, name):
                 # A mount that only its hook can see is mounted all the same.
-                found.append(self._facts(record, self._watched and not record.ended))
+                found.append(facts := self._facts(record, self._watched and not record.ended))
+                if facts.mounted and record.had_folder and self._is_closed(record.root):
+                    facts.unreadable = ["/"]
         return found
 
     def at(self, root: str, entry: str, prefix: str, name: str | None = None) -> StoreFacts | None:
@@ -144,6 +146,9 @@ class Survey:
                 pass
             except OSError:
                 self.unreadable_roots.append(root)
+
+    def _is_closed(self, root: str) -> bool:
+        return os.path.realpath(root) in map(os.path.realpath, self.unreadable_roots)
 
     def _record(self, root: str, entry: str, folder: Folder) -> MountRecord:
         if record := self._live.get(folder.identity):

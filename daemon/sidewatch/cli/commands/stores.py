@@ -67,8 +67,11 @@ def stores(
     if folder and os.path.join(*folder) in map(os.path.realpath, view.roots):
         folder = name = None
     found = [*filter(None, [view.at(*folder, prefix)])] if folder else view.stores(name, prefix)
-    for root in view.unreadable_roots:
-        output.note(f"Cannot read {root}. Run as the worker's user, or as root.")
+    if closed := view.unreadable_roots + [facts.store for facts in found if facts.unreadable]:
+        output.note(
+            f"This user cannot read all of {_some(closed)}, so files at risk may be missing here."
+            " Run as the worker's user, or as root. `sidewatch doctor` says what the daemon sees."
+        )
     if prefix != "/":
         found = _on_disk(found)
     where = f"under {', '.join(view.roots or settings.memory.roots)} or in the journal"
@@ -81,11 +84,15 @@ def _on_disk(found: list[StoreFacts]) -> list[StoreFacts]:
     """Return the stores whose folders were read. The journal has only the others' totals."""
     why = "--path-prefix reads a store's folder, and there is none here for"
     if unread := [facts.store for facts in found if not facts.on_disk]:
-        names = ", ".join(unread[:5]) + f" and {len(unread) - 5:,} more" * (len(unread) > 5)
+        names = _some(unread)
         if len(unread) == len(found):
             raise SidewatchError(f"{why} {names}. `sidewatch memory pull` makes one")
         output.note(f"Left out: {why} {names}.")
     return [facts for facts in found if facts.on_disk]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
 
 
 def _print(
@@ -144,7 +151,7 @@ def print_table(found: list[StoreFacts]) -> None:
 def _state(facts: StoreFacts) -> str:
     if not facts.mounted:
         return f"last seen {words.moment(facts.last_seen or 0)}"
-    if facts.stuck or facts.unreadable:
+    if facts.stuck or facts.files is None:
         return "stuck" if facts.stuck else "unreadable"
     return "mounted" if facts.evidence else "not watched"
 
