@@ -60,7 +60,9 @@ def test_an_accepted_content_finding_outlasts_retention_and_alerts_no_more(tmp_p
 
 def test_an_empty_list_says_what_it_covers(start):
     daemon = start(host="pod-1")
-    assert re.search(r"covers only pod-1, from 2.*\d [A-Z+-].* to now\.\n", daemon.cli("findings"))
+    assert re.search(
+        r"covers only the host pod-1, from 2.*\d [A-Z+-].* to now\.\n", daemon.cli("findings")
+    )
     daemon.kill()
     assert "sidewatch is not running there" in daemon.cli("findings")
 

@@ -37,7 +37,7 @@ def hub(tmp_path):
 def test_an_answer_says_that_it_covers_the_sandboxes(hub):
     Sandbox().send(hub, **bypass(), is_last=True)
 
-    assert "covers only hub and what its sandboxes sent, from" in hub.run("summary")
+    assert "covers only the host hub and what its sandboxes sent, from" in hub.run("summary")
 
 
 def test_an_unknown_sandbox_is_not_said_to_be_in_a_fleet(hub):

@@ -42,7 +42,7 @@ def socket_and_hooks(settings: Settings, daemon: DaemonState) -> Iterator[Result
 def _connected(report: Report) -> Result:
     """Check that a hook is connected. That is needed only while a store is mounted."""
     if hooks := int(report.total("hook_connections")):
-        return ok("hook", f"{plural(hooks, 'hook')} connected.")
+        return ok("hook", f"{plural(hooks, 'hook')} connected. A `wrap` counts as one.")
     if not report.labels("memory_store_info"):
         return ok(
             "hook", "No hook is connected, and no store is mounted. Check again in a session."

@@ -21,7 +21,8 @@ NAMES_SHOWN = 10
 def entries(settings: Settings) -> Iterator[Result]:
     if not settings.memory.read_only:
         message = (
-            "These settings have no memory.read_only: a store attached writable goes unnoticed."
+            "These settings have no memory.read_only. If a session gets a protected store as"
+            " read_write by mistake, nobody is paged."
         )
         yield warn("settings", message, "List the stores that must not change.")
         return

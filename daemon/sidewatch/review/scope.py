@@ -62,7 +62,7 @@ def of_journal(records: Records, since: float | None, until: float | None) -> li
         start = max(since or 0, records.kept_since, host.first_seen or 0)
         end = words.moment(until) if until else "now"
         who = host.name + " and what its sandboxes sent" * records.is_hub()
-        sentences.append(f"This covers only {who}, from {words.moment(start)} to {end}.")
+        sentences.append(f"This covers only the host {who}, from {words.moment(start)} to {end}.")
         if host.state != "running":
             sentences.append("sidewatch is not running there, so nothing new is seen.")
     return sentences

@@ -73,7 +73,9 @@ def report(
     try:
         _replace(Path(file), html)
     except OSError as error:
-        raise SidewatchError(f"cannot write {file}: {error.strerror}") from error
+        raise SidewatchError(
+            f"cannot write {file}: {error.strerror}; name another with -o, or use `-o - > FILE`"
+        ) from error
     output.line(f"Wrote {file}. {facts.headline}.")
 
 

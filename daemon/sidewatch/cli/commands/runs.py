@@ -192,8 +192,9 @@ def _why_none(records: Records, settings: Settings, cycle: int | None) -> str:
         if records.is_fleet or not records.hosts():
             return f"No run in {records.place} has closed."
         return (
-            f"No run has closed yet. Send spans to {settings.otlp.grpc or settings.otlp.http};"
-            f" a run closes {settings.runs.settle_seconds:g} s after its root span arrives."
+            f"No run has closed yet. One closes {settings.runs.settle_seconds:g} s after it ends."
+            " A worker under `wrap` or the Python hook gives runs by itself; other agents send"
+            f" spans to {settings.otlp.grpc or settings.otlp.http}."
         )
     having = "" if cycle is None else f" and has a cycle {cycle}"
     return (

@@ -237,7 +237,7 @@ def _finding(job: Job, hit: Hit, key: str, fingerprint: str, call: dict[str, Any
         fields |= {"origin_tool": hit.source.tool, "origin_call_id": hit.source.tool_call_id}
     is_guarded = record.guards.hold_secrets and change and change.verdict == "local"
     if held := not sha256 or bool(is_guarded and hit.sure and hit.is_new and not on_server):
-        outcome = " The hook keeps it from the server."
+        outcome = " A guard keeps it from the server."
     rule, part = RULES[hit.rule], f"Line {hit.line}" if hit.line else "The name"
     return messages.finding(
         record,
