@@ -319,6 +319,39 @@ def test_a_second_download_is_a_wipe_only_within_one_work_item(hooked, listener,
     assert changes(listener) == ([] if is_next_work_item else [("delete", "/")])
 
 
+@pytest.mark.parametrize("guards", [{}, {"undo": True}])
+@pytest.mark.parametrize("command", ["rm -r store", "find store -mindepth 1 -delete"])
+def test_a_wipe_that_a_sync_meets_half_way_is_one_change(
+    hooked, listener, monkeypatch, guards, command
+):
+    worker = hooked(**guards).start(MEMORIES)
+    worker.tool()
+    call, compare = worker.event("agent.tool_use", name="bash"), comparison.Comparison.differences
+
+    def wipe_first(*args, **options):
+        monkeypatch.setattr(comparison.Comparison, "differences", compare)
+        bash(command, worker.root)
+        return compare(*args, **options)
+
+    monkeypatch.setattr(comparison.Comparison, "differences", wipe_first)
+    worker.list()
+    bash("rm -rf store", worker.root)
+    worker.result(call)
+
+    assert changes(listener) == [("delete", "/")]
+    assert on_disk(worker.folder) == (MEMORIES if guards else {})
+
+
+def test_a_wipe_in_each_of_two_calls_is_two_changes(hooked, listener):
+    worker = hooked(undo=True).start(MEMORIES)
+    for command in "find store -mindepth 1 -delete", "rm -r store":
+        call = worker.event("agent.tool_use", name="bash")
+        bash(command, worker.root)
+        worker.result(call)
+
+    assert changes(listener) == [("delete", "/")] * 2
+
+
 def test_a_write_between_two_calls_is_undone_before_the_second_runs(hooked, listener, mechanism):
     worker = hooked(undo=True).start({"/f.md": "one", "/g.md": "two"})
     worker.tool()
