@@ -1,5 +1,6 @@
-"""The daemon stalls in the middle of a step, while work items go on."""
+"""The daemon or the worker stalls in the middle of a step, while the other goes on."""
 
+import os
 import shutil
 import tempfile
 import time
@@ -11,6 +12,8 @@ from harness.waiting import wait_for
 from memory.by_hand import Wire, append, make_store, sha256
 from memory.stepped import Stepped
 from sidewatch.disk.folder import place
+from sidewatch.disk.layout import MARKER, WORKERS_MODE
+from sidewatch.memory.verdicts import settle
 
 
 @pytest.fixture
@@ -117,6 +120,36 @@ def test_a_downloaded_file_that_is_touched_during_a_delay_does_not_prolong_the_d
     (folder / "f.md").chmod(0o600)
 
     assert found_after_a_late_file(unhooked, folder) == [("unverified_write", "/late.md")]
+
+
+def write_as_the_worker(file, text):
+    with open(file, "x", opener=lambda path, flags: os.open(path, flags, WORKERS_MODE)) as new:
+        new.write(text)
+
+
+def test_a_download_that_stalls_is_one_finding(unhooked):
+    folder = make_store(unhooked.root, memories={"/f.md": "one"})
+    unhooked.step_until(lambda: unhooked.mounts and unhooked.mounts[0].record.scanned)
+    unhooked.step_until(lambda: unhooked.mounts[0].folder.view.download.quiet_at == settle.NEVER)
+    write_as_the_worker(folder / "g.md", "other")
+    write_as_the_worker(folder / "h.md", "third")
+    unhooked.step_until(lambda: unhooked.found)
+
+    assert [(each.rule, each.files) for each in unhooked.found] == [("unverified_write", 2)]
+
+
+def test_a_worker_that_is_slow_to_rename_its_temporary_file_is_no_bypass(unhooked, monkeypatch):
+    monkeypatch.setattr(settle, "NEXT_STEP_SECONDS", 0.1)
+    (folder := unhooked.root / "policy").mkdir()
+    write_as_the_worker(temporary := folder / ".secure-fs-tmp-0123456789abcdef", "version 1\nm")
+    until = time.monotonic() + 0.5
+    unhooked.step_until(lambda: time.monotonic() > until)
+    temporary.rename(folder / MARKER[1:])
+
+    unhooked.step_until(lambda: unhooked.mounts[0].record.has_marker)
+    shutil.rmtree(folder)
+    unhooked.step_until(lambda: not unhooked.mounts)
+    assert unhooked.found == []
 
 
 @pytest.mark.parametrize("compares", [True, False])

@@ -94,6 +94,11 @@ class Observation(msgspec.Struct, kw_only=True):
     reappeared: bool = False
     """It is gone, and its content has turned up under another name."""
 
+    @property
+    def looks_downloaded(self) -> bool:
+        """Whether it is a new file such as the sync makes, and no other process is named."""
+        return self.created and self.mode == WORKERS_MODE and not self.writer
+
 
 class Ruling(NamedTuple):
     """What an observation was, with the evidence and the reason that a finding gives."""
@@ -165,7 +170,7 @@ def by_writer(seen: Observation, available: Available) -> Ruling | None:
         return SYNC
     if is_temporary(seen.path) or _is_refusable(seen, available):
         return None
-    return SYNC if seen.from_temporary or (seen.created and seen.mode == WORKERS_MODE) else None
+    return SYNC if seen.from_temporary or seen.looks_downloaded else None
 
 
 def by_shape(seen: Observation, available: Available) -> Ruling:

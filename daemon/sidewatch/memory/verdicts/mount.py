@@ -375,7 +375,8 @@ class Mount:
         # What the server took is no scratch file, however soon it is edited again.
         if seen.before or self.trail.audit.is_on_server(seen.path, seen.after.sha256):
             return until
-        return max(until, settle.lasts(seen.path, view.pending[seen.path], seen.after))
+        activity = view.pending[seen.path]
+        return max(until, settle.lasts(seen.path, activity, seen.after, seen.looks_downloaded))
 
     def _is_delete_explained(self, path: str) -> bool:
         """Whether the server or the hook accounts for a missing path, so that it need not wait."""

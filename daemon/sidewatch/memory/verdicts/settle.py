@@ -17,7 +17,7 @@ QUIET_SECONDS = 1.0
 SCRATCH_SECONDS = 0.5
 """How long a new file must last. `sed -i` writes a scratch file first, which is no change."""
 NEXT_STEP_SECONDS = 2.0
-"""How long the worker gets to rename its temporary file, or to write a new folder's marker."""
+"""How long a tool gets to rename a temporary file, and the worker to write a folder's marker."""
 RESTLESS_SECONDS = 5.0
 """A file that never stops changing is looked at after this long."""
 STALLED_SECONDS = 30.0
@@ -115,10 +115,10 @@ def settle(activity: Activity, found: Entry, before: Entry | None) -> float:
     return 0
 
 
-def lasts(path: str, activity: Activity, found: Entry) -> float:
+def lasts(path: str, activity: Activity, found: Entry, may_be_workers: bool) -> float:
     """The time from which a new file is more than a step towards a rename."""
     if not is_temporary(path):
         return min(activity.last + SCRATCH_SECONDS, activity.began + RESTLESS_SECONDS)
     longest = activity.began + STALLED_SECONDS
-    may_be_stalled = activity.open or found.unfinished
+    may_be_stalled = may_be_workers or activity.open or found.unfinished
     return longest if may_be_stalled else min(longest, activity.last + NEXT_STEP_SECONDS)

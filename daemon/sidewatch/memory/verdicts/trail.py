@@ -29,7 +29,7 @@ from sidewatch.text import from_path
 MAX_ALONE = 20
 """The most files that one action may touch and still get a finding for each."""
 MAX_UNVERIFIED_ALONE = 8
-"""The same for unverified changes. It is lower, as a download that stalls looks like many."""
+"""The same for unverified changes. It is lower, as an honest sync looks like many."""
 
 
 class Trail:
@@ -175,9 +175,12 @@ class Trail:
                 reports.append(
                     Report(None, messages.file_finding(record, found, self.settings, at.wall))
                 )
-        self.outcomes += [*self._grouped(reports, at.now), *versions]
+        # These may be the rest of a download that stalled.
+        is_download = all(judged.seen.looks_downloaded for judged in changes)
+        most_unverified = 1 if is_download else MAX_UNVERIFIED_ALONE
+        self.outcomes += [*self._grouped(reports, most_unverified, at.now), *versions]
 
-    def _grouped(self, reports: list[Report], now: float) -> Iterator[Report]:
+    def _grouped(self, reports: list[Report], most_unverified: int, now: float) -> Iterator[Report]:
         """The reports, with one finding in place of the many of one kind that one action gave."""
         kinds: defaultdict[str, list[Report]] = defaultdict(list)
         for report in reports:
@@ -193,7 +196,7 @@ class Trail:
         for kind, members in kinds.items():
             findings = [each.finding for each in members if each.finding]
             findings.sort(key=lambda finding: finding.undone is not False)  # A failure stands out.
-            most = MAX_UNVERIFIED_ALONE if kind == UNVERIFIED_WRITE.name else MAX_ALONE
+            most = most_unverified if kind == UNVERIFIED_WRITE.name else MAX_ALONE
             if members and (group := self.grouper.add(kind, findings, most, now, self.omitted)):
                 yield Report(None, group)
                 members = [each._replace(group_id=group.id) for each in members]
