@@ -55,7 +55,8 @@ if TYPE_CHECKING:
 logger = structlog.get_logger()
 
 PULSE_SECONDS = 1.0
-TRIM_SECONDS = 60.0
+TRIM_SECONDS = 10.0
+"""How often freed memory goes back to the kernel. Until then it counts against a memory limit."""
 STAGE_SECONDS = 2.0
 """The longest wait in each of three stages of a stop. The fourth has `drain_seconds`.
 
