@@ -152,6 +152,18 @@ def test_a_worker_that_is_slow_to_rename_its_temporary_file_is_no_bypass(unhooke
     assert unhooked.found == []
 
 
+def test_a_temporary_file_that_the_manifest_disproves_gets_no_more_time(monitor, monkeypatch):
+    monkeypatch.setattr(settle, "NEXT_STEP_SECONDS", 0.1)
+    monkeypatch.setattr(settle, "STALLED_SECONDS", 3600)
+    folder = make_store(monitor.root, memories={"/f.md": "one"})
+    monitor.hook.attach(memories={"/f.md": "one"}, compares=False)
+    monitor.step_until(lambda: any(mount.record.scanned for mount in monitor.mounts))
+    write_as_the_worker(folder / ".secure-fs-tmp-0123456789abcdef", "planted")
+    monitor.step_until(lambda: monitor.found)
+
+    assert [each.rule for each in monitor.found] == ["bypass_write"]
+
+
 @pytest.mark.parametrize("compares", [True, False])
 def test_a_download_that_a_scan_saw_half_written_is_no_bypass(monitor, compares):
     folder = make_store(monitor.root, memories={"/f.md": "ha"})

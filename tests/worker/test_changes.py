@@ -342,14 +342,16 @@ def test_a_wipe_that_a_sync_meets_half_way_is_one_change(
     assert on_disk(worker.folder) == (MEMORIES if guards else {})
 
 
-def test_a_wipe_in_each_of_two_calls_is_two_changes(hooked, listener):
+def test_each_of_two_calls_and_a_background_job_has_its_own_wipe(hooked, listener):
     worker = hooked(undo=True).start(MEMORIES)
-    for command in "find store -mindepth 1 -delete", "rm -r store":
-        call = worker.event("agent.tool_use", name="bash")
-        bash(command, worker.root)
+    for call in [worker.event("agent.tool_use", name="bash") for _ in range(2)]:
+        bash("rm -r store/*", worker.root)
         worker.result(call)
+    for _ in range(2):
+        bash("rm -r store/*", worker.root)
+        worker.list()
 
-    assert changes(listener) == [("delete", "/")] * 2
+    assert changes(listener) == [("delete", "/")] * 4
 
 
 def test_a_write_between_two_calls_is_undone_before_the_second_runs(hooked, listener, mechanism):

@@ -195,7 +195,6 @@ class FollowedMount:
         """Note that a tool call begins. If no other runs, undo what was written since the last."""
         observer = self.observer
         observer.has_run_tools = observer.is_stale = True
-        observer.has_told_wipe = False
         if (folder := self.disk.find()) and self.is_in_place:
             observer.comparison.follow_pulls(folder)
             if observer.undo and is_alone and not self.is_shared:

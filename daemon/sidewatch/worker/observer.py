@@ -35,8 +35,8 @@ class Observer:
         self.written: dict[str, File] = {}
         """The last file that a change left at each path of a read_only store."""
         self.has_run_tools = self.is_stale = False
-        self.has_told_wipe = False
-        """Whether the running call has wiped the store. A sync can meet one `rm -r` half-way."""
+        self._wiped_during: set[str] = set()
+        """The calls that ran at the last wipe. A sync can meet their one `rm -r` half-way."""
         self._disk, self._served, self._is_read_only = disk, served, is_read_only
         self._kept: deque[list[Message]] = deque()
         self._number, self._checked, self._dropped_some = 0, time.time(), False
@@ -53,7 +53,7 @@ class Observer:
     def start_over(self) -> None:
         """Forget the kept messages, when a new folder makes the store a new mount."""
         self._kept.clear()
-        self._dropped_some = self.has_told_wipe = False
+        self._dropped_some, self._wiped_during = False, set()
 
     def check(self, folder: Folder, calls: list[Message], thorough: bool) -> list[Message]:
         """Compare the whole store. `calls` are those that may have changed it."""
@@ -102,8 +102,10 @@ class Observer:
         failures = self.undo.repair(wrong) if self.undo and wrong else {}
         if is_wipe:
             failures[""] = next(iter(failures.values()), "")
-            is_news, self.has_told_wipe = failures[""] or not self.has_told_wipe, True
-            told = [Difference("", "content", File("nothing"))] if is_news else []
+            running = {call["tool_call_id"] for call in calls}
+            is_repeat = running and running == self._wiped_during and not failures[""]
+            told = [] if is_repeat else [Difference("", "content", File("nothing"))]
+            self._wiped_during = running
         if not told:
             return []
         messages, room = [], CONTENT_BYTES if self.undo or self.sends_content else 0

@@ -375,8 +375,9 @@ class Mount:
         # What the server took is no scratch file, however soon it is edited again.
         if seen.before or self.trail.audit.is_on_server(seen.path, seen.after.sha256):
             return until
+        may_be_workers = seen.looks_downloaded and ruling.evidence != "manifest"
         activity = view.pending[seen.path]
-        return max(until, settle.lasts(seen.path, activity, seen.after, seen.looks_downloaded))
+        return max(until, settle.lasts(seen.path, activity, seen.after, may_be_workers))
 
     def _is_delete_explained(self, path: str) -> bool:
         """Whether the server or the hook accounts for a missing path, so that it need not wait."""
