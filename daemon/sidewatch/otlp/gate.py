@@ -20,8 +20,12 @@ SMALL_REQUEST_ROOM = 32 * 1024 * 1024
 """Kept for small requests, so that a large upload that stalls does not shut them out."""
 LARGE_REQUEST_BYTES = 16 * 1024 * 1024
 """A request takes about four times its size to handle, so one over this is handled alone."""
-READERS_END_SECONDS = 5
-"""The longest that a large request waits for the gRPC calls that read to be ended."""
+READERS_END_SECONDS = 20
+"""The longest that a large request waits for the gRPC calls that read to be ended.
+
+They are refused for its sake, so if it gives up too, nobody gets through. On a busy host, ending
+hundreds of calls takes seconds.
+"""
 
 _BEHIND = "sidewatch is behind on earlier requests; try again"
 
