@@ -34,11 +34,11 @@ class CoveredStore(NamedTuple):
     in_use: bool
     """Mounted now, or at some time in the period."""
     daemon_answered: bool = False
-    """The daemon gave `blind` just now."""
+    """Whether the running daemon was asked what it cannot see, and answered."""
 
     @property
     def may_be_unseen(self) -> bool:
-        """Whether this user cannot read it, and no daemon has said how much of it is watched."""
+        """Whether the report's user cannot read the store, and no daemon says it is watched."""
         return bool(self.facts.unreadable) and not (self.daemon_answered and self.facts.evidence)
 
     @property
@@ -153,7 +153,10 @@ def _of_this_host(settings: Settings, archive: Archive, since: float) -> Coverag
 
 
 def _ask_daemon(coverage: Coverage, settings: Settings) -> dict[str, str]:
-    """Add the daemon's faults and blind spots, which no journal has. Returns its roots' states."""
+    """Ask the running daemon what it cannot see, and add that to `coverage`. No journal has it.
+
+    Returns each memory root's state: watched, missing or unreadable. Empty if there is no answer.
+    """
     daemon = running.find(settings)
     if daemon.report is None:
         coverage.daemon_fault = daemon.state.message

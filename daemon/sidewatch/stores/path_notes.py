@@ -18,7 +18,7 @@ class PathNotes:
 
     def __init__(self) -> None:
         self._noted = array("q")
-        """A hash of each noted path and its store, sorted. A set takes ten times the memory."""
+        """A hash of each noted path and its store, sorted. It takes less memory than a set."""
         self._since = time.monotonic()
 
     def note(self, record: MountRecord, path: str, was_read: bool = False) -> None:

@@ -36,7 +36,11 @@ class Observer:
         """The last file that a change left at each path of a read_only store."""
         self.has_run_tools = self.is_stale = False
         self._wiped_during: set[str] = set()
-        """The calls that ran at the last wipe. A sync can meet their one `rm -r` half-way."""
+        """The ids of the tool calls that were running when the store was last found wiped.
+
+        A comparison during one `rm -r` finds the files gone, and the next finds the folder gone.
+        Under the same calls, the second is not reported.
+        """
         self._disk, self._served, self._is_read_only = disk, served, is_read_only
         self._kept: deque[list[Message]] = deque()
         self._number, self._checked, self._dropped_some = 0, time.time(), False

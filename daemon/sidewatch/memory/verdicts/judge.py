@@ -96,7 +96,7 @@ class Observation(msgspec.Struct, kw_only=True):
 
     @property
     def looks_downloaded(self) -> bool:
-        """Whether it is a new file such as the sync makes, and no other process is named."""
+        """Whether the file is new, has the worker's permissions, and has no known other writer."""
         return self.created and self.mode == WORKERS_MODE and not self.writer
 
 
