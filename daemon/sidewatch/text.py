@@ -1,6 +1,7 @@
 """Text from spans and file names, made safe to store and to show."""
 
 import os
+from collections.abc import Sequence
 
 from sidewatch.content import Scanner
 
@@ -32,6 +33,15 @@ def shorten(text: str, limit: int) -> str:
     """Mask and cut a text as `cut` does, and end it with an ellipsis if it was too long."""
     start = cut(text, limit + 1)
     return start if len(start) <= limit else start[: limit - 1] + "…"
+
+
+def first_few(names: Sequence[str], most: int = 5, total: int | None = None) -> str:
+    """List the first `most` names and count the rest, as in "a, b and 3 more".
+
+    `total` is how many there are, where `names` holds only some of them.
+    """
+    more = (total or len(names)) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def plural(count: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from sidewatch.report.outcomes import Outcomes
 from sidewatch.review import words
 from sidewatch.review.scope import Scope
 from sidewatch.review.unacknowledged import Unacknowledged
-from sidewatch.text import plural, shorten
+from sidewatch.text import first_few, plural, shorten
 from sidewatch.traces.failing_tools import FailingTool
 
 MAX_NAMES = 3
@@ -184,6 +184,5 @@ def _by_store(findings: Findings, rule: str) -> str:
 
 def _names(names: Iterable[str], total: int | None = None) -> str:
     found = list(names)
-    shown = ", ".join(shorten(name, 120) for name in found[:MAX_NAMES])
-    more = (total or len(found)) - MAX_NAMES
-    return f"{shown} and {more:,} more" if more > 0 else shown
+    shown = [shorten(name, 120) for name in found[:MAX_NAMES]]
+    return first_few(shown, MAX_NAMES, total or len(found))

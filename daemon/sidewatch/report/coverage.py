@@ -33,13 +33,8 @@ class CoveredStore(NamedTuple):
     """The daemon's own reasons for not seeing all of it."""
     in_use: bool
     """Mounted now, or at some time in the period."""
-    daemon_answered: bool = False
-    """Whether the running daemon was asked what it cannot see, and answered."""
-
-    @property
-    def may_be_unseen(self) -> bool:
-        """Whether the report's user cannot read the store, and no daemon says it is watched."""
-        return bool(self.facts.unreadable) and not (self.daemon_answered and self.facts.evidence)
+    may_be_unseen: bool
+    """Whether the report's user cannot read the store, and no daemon says it is watched."""
 
     @property
     def is_filling(self) -> bool:
@@ -106,7 +101,7 @@ def _as_recorded(settings: Settings, records: Records, since: float) -> list[Cov
     stores = []
     for facts in of_fleet(settings.memory, records):
         history = records.growth(facts.store_id or facts.store, limits.GROWTH_WINDOW_HOURS)
-        stores.append(_store(facts, history, [], since))
+        stores.append(_store(facts, history, since))
     return stores
 
 
@@ -124,10 +119,20 @@ def _leave_out_others(
 
 
 def _store(
-    facts: StoreFacts, history: list[tuple[int, int, int]], blind: list[str], since: float
+    facts: StoreFacts,
+    history: list[tuple[int, int, int]],
+    since: float,
+    blind: list[str] | None = None,
 ) -> CoveredStore:
-    in_use = facts.mounted or (facts.last_seen or 0) >= since
-    return CoveredStore(facts, charts.growth(history, facts.max_files), blind, in_use)
+    """Return a store for the report. `blind` is None unless a running daemon was asked about it."""
+    is_watched = blind is not None and bool(facts.evidence)
+    return CoveredStore(
+        facts,
+        charts.growth(history, facts.max_files),
+        blind or [],
+        in_use=facts.mounted or (facts.last_seen or 0) >= since,
+        may_be_unseen=bool(facts.unreadable) and not is_watched,
+    )
 
 
 def _of_this_host(settings: Settings, archive: Archive, since: float) -> Coverage:
@@ -138,8 +143,8 @@ def _of_this_host(settings: Settings, archive: Archive, since: float) -> Coverag
         states = _ask_daemon(coverage, settings)
     survey = Survey(settings.memory, archive.memory, coverage.daemon_runs)
     for facts in survey.stores():
-        store = _store(facts, survey.history(facts), coverage.blind.get(facts.store, []), since)
-        coverage.stores.append(store._replace(daemon_answered=coverage.daemon_answered))
+        blind = coverage.blind.get(facts.store, []) if coverage.daemon_answered else None
+        coverage.stores.append(_store(facts, survey.history(facts), since, blind))
     # The daemon may read by a capability that this command lacks, so its word comes first.
     watched = {path for path in states if states[path] == "watched"}
     unreadable = {path for path in states if states[path] == "unreadable"}

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from sidewatch.journal.queries import Host, Records
 from sidewatch.review import words
-from sidewatch.text import plural
+from sidewatch.text import first_few, plural
 
-MAX_NAMES = 5
 BEHIND_RECORDS = 1000
 """A running host is always a few records ahead of the fleet's database."""
 
@@ -47,7 +46,8 @@ def scope(records: Records, since: float | None = None, until: float | None = No
         return Scope(hosts, None, gaps)
     start = max(start, min(host.first_seen or 0 for host in hosts))
     period = f"from {words.moment(start)} to {words.moment(min(until or time.time(), time.time()))}"
-    return Scope(hosts, f"This covers {plural(len(names), 'host')} ({_few(names)}) {period}.", gaps)
+    covered = f"{plural(len(names), 'host')} ({first_few(names)})"
+    return Scope(hosts, f"This covers {covered} {period}.", gaps)
 
 
 def of_journal(records: Records, since: float | None, until: float | None) -> list[str]:
@@ -101,7 +101,7 @@ def _unsent(hosts: list[Host], until: float | None) -> list[str]:
         if host.unsent > (BEHIND_RECORDS if host.state == "running" else 0)
     ]
     return [
-        f"{what}: {_few(names)}.{so}"
+        f"{what}: {first_few(names)}.{so}"
         for what, names, so in (
             ("Went silent without a clean stop", silent, " What happened there since is missing."),
             ("Has records that it has not sent", behind, ""),
@@ -112,8 +112,3 @@ def _unsent(hosts: list[Host], until: float | None) -> list[str]:
 
 def _counted(counts: dict[str, int]) -> str:
     return ", ".join(plural(count, kind.removesuffix("s")) for kind, count in counts.items())
-
-
-def _few(names: list[str]) -> str:
-    more = len(names) - MAX_NAMES
-    return ", ".join(names[:MAX_NAMES]) + f" and {more:,} more" * (more > 0)

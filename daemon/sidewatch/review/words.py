@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sidewatch.findings.records import Linkable, LinkedCall
 from sidewatch.review.stories import Story
-from sidewatch.text import plural, shorten
+from sidewatch.text import first_few, plural, shorten
 from sidewatch.traces import endings
 from sidewatch.traces.failing_tools import FailingTool
 from sidewatch.traces.runs import Run
@@ -94,9 +94,7 @@ def doer(record: Linkable, most: int = 10) -> str:
     """The tool call behind a change, or the candidates where that is not certain."""
     if record.link == "tool_call":
         return _call(record)
-    calls = ", ".join(map(_call, record.candidates[:most]))
-    if len(record.candidates) > most:
-        calls += f" and {len(record.candidates) - most} more"
+    calls = first_few([_call(candidate) for candidate in record.candidates], most)
     if record.link == "overlap":
         return f"one of the calls that ran at that moment: {calls}"
     return f"no call was running; perhaps a background job of: {calls}" if calls else ""

@@ -19,7 +19,7 @@ from sidewatch.review.customer import Customer
 from sidewatch.review.customer_purge import purge_customer
 from sidewatch.review.purging import Erased, ErasedCopies, Purge, erase_copies
 from sidewatch.stores import versions
-from sidewatch.text import from_path, plural, printable
+from sidewatch.text import first_few, from_path, plural, printable
 
 MAX_LISTED = 20
 Confirm = Callable[[str], None]
@@ -214,12 +214,12 @@ def _erase_customer(
         beyond.append("the fleet's database: run this again with --fleet and its owner's URL")
     own_host = {settings.host} if _is_journal(storages[0]) else set()
     if hosts := sorted(customer.hosts - own_host):
-        beyond.append(
-            f"the journals of {_some(hosts)}: purge on each that has one, and the fleet last"
-        )
+        names = first_few(hosts, MAX_LISTED)
+        beyond.append(f"the journals of {names}: purge on each that has one, and the fleet last")
     if sessions := sorted(outcome.shared_sessions):
+        names = first_few(sessions, MAX_LISTED)
         beyond.append(
-            f"text that is in no known note, in sessions that served others too: {_some(sessions)}."
+            f"text that is in no known note, in sessions that served others too: {names}."
             " `purge --session ID` erases all of a session's content"
         )
     if outcome.naming_copies:
@@ -240,11 +240,6 @@ def _unknown(storages: list[Storage], customer: Customer) -> SidewatchError:
     return SidewatchError(
         f"{storages[-1].place} knows no store {customer.name}; `sidewatch stores` lists them"
     )
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - MAX_LISTED
-    return ", ".join(names[:MAX_LISTED]) + f" and {more:,} more" * (more > 0)
 
 
 def _tell(storage: Storage, erased: Erased) -> None:

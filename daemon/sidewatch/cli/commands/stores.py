@@ -16,6 +16,7 @@ from sidewatch.journal.database import NoJournal
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.review import survey, words
 from sidewatch.review.survey import StoreFacts, Survey
+from sidewatch.text import first_few
 
 MAX_ROWS = 30
 
@@ -69,8 +70,9 @@ def stores(
     found = [*filter(None, [view.at(*folder, prefix)])] if folder else view.stores(name, prefix)
     if closed := view.unreadable_roots + [facts.store for facts in found if facts.unreadable]:
         output.note(
-            f"This user cannot read all of {_some(closed)}, so files at risk may be missing here."
-            " Run as the worker's user, or as root. `sidewatch doctor` says what the daemon sees."
+            f"This user cannot read all of {first_few(closed)}, so files at risk may be missing"
+            " here. Run as the worker's user, or as root."
+            " `sidewatch doctor` says what the daemon sees."
         )
     if prefix != "/":
         found = _on_disk(found)
@@ -84,15 +86,11 @@ def _on_disk(found: list[StoreFacts]) -> list[StoreFacts]:
     """Return the stores whose folders were read. The journal has only the others' totals."""
     why = "--path-prefix reads a store's folder, and there is none here for"
     if unread := [facts.store for facts in found if not facts.on_disk]:
-        names = _some(unread)
+        names = first_few(unread)
         if len(unread) == len(found):
             raise SidewatchError(f"{why} {names}. `sidewatch memory pull` makes one")
         output.note(f"Left out: {why} {names}.")
     return [facts for facts in found if facts.on_disk]
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
 
 
 def _print(
@@ -177,7 +175,7 @@ def _print_one(facts: StoreFacts, prefix: str) -> None:
             "files": files or None,
             "size": None if facts.bytes is None else words.size(facts.bytes),
             "growth": growth,
-            "cannot read": ", ".join(facts.unreadable[:5]),
+            "cannot read": first_few(facts.unreadable),
         }
     )
     _section(
