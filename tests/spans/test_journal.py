@@ -177,7 +177,7 @@ def test_size_drops_the_oldest_and_every_span_is_either_delivered_or_counted(sta
         daemon.wait(lambda: count(db, "batches") <= 9)
         daemon.wait_value("forward_dropped_spans_total", 40 - count(db, "batches"))
     lost = daemon.value("forward_dropped_spans_total", reason="retention")
-    assert "journal.max_bytes" in daemon.events("spans_dropped")[0]["message"]
+    assert "journal.max_bytes" in daemon.wait(lambda: daemon.events("spans_dropped"))[0]["message"]
     daemon.kill()
     backend.start()
 
