@@ -4,15 +4,17 @@ import html
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import click
+import msgspec
 import pytest
 
 from cli.commands import run
 from harness import spans
 from report.journals import Journal, finding
 from sidewatch.cli import main
-from sidewatch.findings.remedies import remedies
+from sidewatch.findings.remedies import remedies, runbook
 from sidewatch.findings.rules import RULES
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -54,6 +56,24 @@ def test_the_command_and_the_page_give_the_same(journal, rule):
 
     assert told["commands"][0] == "sidewatch memory interrupt sesn_a"
     assert set(told["commands"]) <= {*on_page} & {*map(str.strip, text.splitlines())}
+
+
+def test_a_bypass_with_no_known_session_still_says_where_to_go_on(journal):
+    made = journal.add_finding("bypass_write", after=b"text\n")
+    text = run("findings", "--config", journal.config, made.id).stdout
+
+    assert re.search(r"runbook +docs/alerts.md#sidewatchbypasswrite\n", text)
+
+
+def test_each_severity_of_each_rule_has_a_runbook_of_its_own_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs/alerts.md").read_text().lower()
+    for rule in RULES.values():
+        forms = [form for form in rule.forms if form.alert]
+        made = [msgspec.structs.replace(finding(rule.name), severity=f.severity) for f in forms]
+        anchors = {runbook(each, "").removeprefix("docs/alerts.md#") for each in made}
+
+        assert len(anchors) == len(forms)
+        assert all(f"### {anchor}\n" in manual for anchor in anchors)
 
 
 def test_a_secret_that_was_accepted_leaves_the_page(journal):

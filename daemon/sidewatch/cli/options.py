@@ -131,8 +131,9 @@ def _store_called(name: str, records: "Records") -> str:
             return folder
         case [first, second, *_]:
             raise SidewatchError(f"{name} names several stores, such as {first} and {second}")
-    hint = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(name, known, 1))
-    output.note(f"No store called {name} has a mount or a finding in {records.place}.{hint}")
+    alike = difflib.get_close_matches(name, known, 1)
+    hint = f"Did you mean {alike[0]}?" if alike else "`sidewatch stores` lists the stores."
+    output.note(f"No store called {name} has a mount or a finding in {records.place}. {hint}")
     return name
 
 

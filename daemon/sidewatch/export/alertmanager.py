@@ -19,7 +19,7 @@ from sidewatch.export.cluster import Cluster
 from sidewatch.export.courier import Courier
 from sidewatch.export.store_pages import ALERTS, MAX_WAITING_PER_STORE, StorePages
 from sidewatch.findings.records import Finding
-from sidewatch.findings.remedies import remedies
+from sidewatch.findings.remedies import remedies, runbook_url
 from sidewatch.journal.memory import MemoryReader
 from sidewatch.journal.spans import SpanReader
 from sidewatch.metrics.catalog import Catalog
@@ -66,7 +66,7 @@ class Pusher(Courier):
         host = host or socket.gethostname()
         self._labels = {"instance": host, "host": host, "severity": "page"} | settings.labels
         self._store_labels = {"severity": "page"} | settings.labels
-        self._runbooks = f"{settings.runbook_base}docs/alerts.md"
+        self._runbook_base = settings.runbook_base
         self._lock, self._news = threading.Lock(), threading.Event()
         self._waiting: list[tuple[float, Finding]] = []
         self._per_store: Counter[str] = Counter()
@@ -305,7 +305,7 @@ class Pusher(Courier):
             "candidates": ", ".join(c.tool_call_id or c.span_id for c in finding.candidates),
             "details": f"sidewatch findings {finding.id}",
             "remedies": "; ".join(remedy.command for remedy in remedies(finding)),
-            "runbook_url": f"{self._runbooks}#{labels['alertname'].lower()}",
+            "runbook_url": runbook_url(labels["alertname"], self._runbook_base),
         }
         return {
             "labels": labels | {"source": "push", "store": label_value(finding.store or "")},

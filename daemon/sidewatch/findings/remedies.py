@@ -1,10 +1,10 @@
-"""The commands that deal with a finding, ready to paste into a shell."""
+"""What to do about a finding: commands that are ready to paste into a shell, and its runbook."""
 
 import shlex
 from typing import NamedTuple
 
 from sidewatch.findings.records import Finding
-from sidewatch.findings.rules import content, guards, losses, read_only, spans
+from sidewatch.findings.rules import RULES, content, guards, losses, read_only, spans
 
 _ABOUT_TEXT = {
     rule.name
@@ -80,6 +80,19 @@ def remedies(finding: Finding) -> list[Remedy]:
     if finding.reason == "store_full":
         add("Make a fresh store", "memory rotate", store)
     return found
+
+
+def runbook(finding: Finding, base: str) -> str | None:
+    """Return the link to the runbook of the alert that a finding raises, if it raises one."""
+    if (rule := RULES.get(finding.rule)) is None:
+        return None
+    alert = (rule if finding.severity == rule.severity else rule.as_ticket()).alert
+    return runbook_url(alert if isinstance(alert, str) else alert.name, base) if alert else None
+
+
+def runbook_url(alert_name: str, base: str) -> str:
+    """Return the link to an alert's runbook. `base` is where the manual is published, or empty."""
+    return f"{base}docs/alerts.md#{alert_name.lower()}"
 
 
 def _scrub_command(finding: Finding) -> str:

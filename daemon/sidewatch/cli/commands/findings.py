@@ -13,7 +13,7 @@ from sidewatch.cli import options, output
 from sidewatch.config.settings import Settings
 from sidewatch.errors import SidewatchError
 from sidewatch.findings.records import Finding
-from sidewatch.findings.remedies import remedies
+from sidewatch.findings.remedies import remedies, runbook
 from sidewatch.journal.acks import Ack
 from sidewatch.journal.queries import Filter, Records
 from sidewatch.review import diffs, lookup, stories, tracing, words
@@ -160,7 +160,8 @@ def _print_one(
     if ack := acks.get(finding.id):
         said = f"{words.moment(ack.time)}, by {ack.by}" + (f": {ack.note}" if ack.note else "")
         more["accepted" if ack.for_good else "seen"] = said
-    show(finding, diff, more)
+    base = settings.alertmanager.runbook_base if settings.alertmanager else ""
+    show(finding, diff, more | {"runbook": runbook(finding, base)})
     for purpose, command in commands:
         output.line()
         output.line(f"{purpose}:")

@@ -63,12 +63,12 @@ def _print_table(found: list[StoreUse]) -> None:
 def _print_one(use: StoreUse) -> None:
     output.line(use.store, bold=True)
     unseen = use.mounts_with_unseen_reads
-    why = "no read by a tool such as bash is seen, and none without `wrap` or the Python hook"
+    why = "Seeing a read takes `wrap` or the Python hook. What a tool like bash reads is not seen."
     output.fields(
         {
             "id": use.store_id,
             "mounts": f"{use.mounts:,} since {words.moment(use.since)}",
-            "unseen reads": f"possible in {plural(unseen, 'mount')}: {why}" if unseen else None,
+            "unseen reads": f"possible in {plural(unseen, 'mount')}. {why}" if unseen else None,
             "writes": _writes(use),
         }
     )

@@ -119,6 +119,8 @@ def write_finding(mount: MountRecord, judged: JudgedChange, record: Change) -> F
         "The change is in the local copy only. The server's is safe, but the session reads"
         " the changed one."
     )
+    if not mount.is_canary:
+        outcome += " Stop that session."
     if judged.undone is not None:
         fields |= undo_fields(judged.undo_failure)
         outcome = "It was put back." if judged.undone else f"Undo failed: {judged.undo_failure}."
