@@ -11,8 +11,9 @@ import pytest
 from harness.waiting import wait_for
 from memory.by_hand import Wire, append, make_store, sha256
 from memory.stepped import Stepped
-from sidewatch.disk.folder import place
+from sidewatch.disk.folder import Folder, place
 from sidewatch.disk.layout import MARKER, WORKERS_MODE
+from sidewatch.memory.mounts import roots
 from sidewatch.memory.verdicts import settle
 
 
@@ -36,6 +37,33 @@ def after_the_next(monkeypatch, owner, name, action):
         return result
 
     monkeypatch.setattr(owner, name, stalling)
+
+
+@pytest.mark.parametrize("before", [0, 1])
+@pytest.mark.parametrize("after", [0, 1])
+@pytest.mark.parametrize("stays", [False, True])
+def test_of_folders_that_pass_while_one_is_opened_only_the_unopened_are_missed(
+    monitor, monkeypatch, before, after, stays
+):
+    def open_between_others(name, root_fd):
+        monkeypatch.setattr(roots, "Folder", Folder)
+        for _ in range(before):
+            path.rmdir()
+            path.mkdir()
+        folder = Folder(name, root_fd)
+        for _ in range(after):
+            path.rmdir()
+            path.mkdir()
+        if not stays:
+            path.rmdir()
+        return folder
+
+    (path := monitor.root / "policy").mkdir()
+    monkeypatch.setattr(roots, "Folder", open_between_others)
+    monitor.step_until(lambda: roots.Folder is Folder)
+    monitor.step_until(lambda: not monitor.roots.has_work)
+
+    assert len(monitor.roots.gaps.take_due(settle.NEVER)) == before + (after and not stays)
 
 
 def test_a_folder_that_was_made_after_a_work_item_ended_is_not_judged_by_its_hook(

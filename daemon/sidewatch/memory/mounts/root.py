@@ -2,8 +2,9 @@
 
 import os
 import time
+from collections.abc import Callable
 
-from sidewatch.disk.folder import place
+from sidewatch.disk.folder import Folder, place
 from sidewatch.memory.fs import fanotify, processes
 from sidewatch.memory.fs.events import Window
 from sidewatch.memory.mounts.watch import Watch
@@ -102,6 +103,24 @@ class Root:
         if wiped and processes.is_alive(wiped):
             return wiped if maker is None or wiped.pid in processes.ancestors(maker.pid) else maker
         return maker
+
+    def note_opened(self, folder: Folder, take_events: Callable[[], object]) -> None:
+        """Count a folder as looked at. Call it with the events up to its opening taken in.
+
+        Events give only names. If the folder has gone since, its removal has passed for that of
+        one that was never opened, and the name may be a newer folder's by now.
+        """
+        name = folder.name
+        try:
+            is_there = place(os.stat(name, dir_fd=self.fd, follow_symlinks=False)) == folder.place
+        except OSError:
+            is_there = False
+        if not is_there:
+            take_events()
+        if not is_there and name in self.missed:
+            self.missed.remove(name)
+        else:
+            self.unopened.discard(name)
 
     def note_checked(self, name: str) -> None:
         if name not in self.to_check:

@@ -219,7 +219,7 @@ class Roots:
             root.skipped.add(name)
             return
         self._events.drain()  # Who made it is in the queue.
-        root.unopened.discard(name)
+        root.note_opened(folder, self._events.drain)
         draft = self._draft(root, name)
         mount = registry.for_folder(draft, folder)
         record, was_scanned = mount.record, mount.record.had_folder and mount.record.scanned
