@@ -124,7 +124,10 @@ def _store(
     since: float,
     blind: list[str] | None = None,
 ) -> CoveredStore:
-    """Return a store for the report. `blind` is None unless a running daemon was asked about it."""
+    """Return a store as the report shows it.
+
+    `blind` is the running daemon's reasons for not seeing all of it, or None if no daemon answered.
+    """
     is_watched = blind is not None and bool(facts.evidence)
     return CoveredStore(
         facts,

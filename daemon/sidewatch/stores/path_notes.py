@@ -18,7 +18,10 @@ class PathNotes:
 
     def __init__(self) -> None:
         self._noted = array("q")
-        """A hash of each noted path and its store, sorted. It takes less memory than a set."""
+        """The paths that a mount's record has already listed, as sorted hashes of store and path.
+
+        An array takes less memory than a set.
+        """
         self._since = time.monotonic()
 
     def note(self, record: MountRecord, path: str, was_read: bool = False) -> None:

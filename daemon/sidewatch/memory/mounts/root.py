@@ -107,8 +107,8 @@ class Root:
     def note_opened(self, folder: Folder, take_events: Callable[[], object]) -> None:
         """Count a folder as looked at. Call it with the events up to its opening taken in.
 
-        Events give only names. If the folder has gone since, its removal has passed for that of
-        one that was never opened, and the name may be a newer folder's by now.
+        Events give only names. So a folder that was removed just after it was opened is counted
+        as missed, and that is taken back here. Its name may be a newer folder's by now.
         """
         name = folder.name
         try:
