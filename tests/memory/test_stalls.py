@@ -12,9 +12,10 @@ from harness.waiting import wait_for
 from memory.by_hand import Wire, append, make_store, sha256
 from memory.stepped import Stepped
 from sidewatch.disk.folder import Folder, place
-from sidewatch.disk.layout import MARKER, WORKERS_MODE
+from sidewatch.disk.layout import MARKER, PAGE_BYTES, WORKERS_MODE
 from sidewatch.memory.mounts import roots
 from sidewatch.memory.verdicts import settle
+from worker.hooked import TEMPORARY
 
 
 @pytest.fixture
@@ -169,7 +170,7 @@ def test_a_download_that_stalls_is_one_finding(unhooked):
 def test_a_worker_that_is_slow_to_rename_its_temporary_file_is_no_bypass(unhooked, monkeypatch):
     monkeypatch.setattr(settle, "NEXT_STEP_SECONDS", 0.1)
     (folder := unhooked.root / "policy").mkdir()
-    write_as_the_worker(temporary := folder / ".secure-fs-tmp-0123456789abcdef", "version 1\nm")
+    write_as_the_worker(temporary := folder / TEMPORARY, "version 1\nm")
     until = time.monotonic() + 0.5
     unhooked.step_until(lambda: time.monotonic() > until)
     temporary.rename(folder / MARKER[1:])
@@ -186,10 +187,23 @@ def test_a_temporary_file_that_the_manifest_disproves_gets_no_more_time(monitor,
     folder = make_store(monitor.root, memories={"/f.md": "one"})
     monitor.hook.attach(memories={"/f.md": "one"}, compares=False)
     monitor.step_until(lambda: any(mount.record.scanned for mount in monitor.mounts))
-    write_as_the_worker(folder / ".secure-fs-tmp-0123456789abcdef", "planted")
+    write_as_the_worker(folder / TEMPORARY, "planted")
     monitor.step_until(lambda: monitor.found)
 
     assert [each.rule for each in monitor.found] == ["bypass_write"]
+
+
+@pytest.mark.parametrize("size", [0, PAGE_BYTES])
+def test_a_marker_that_was_read_before_it_was_announced_excuses_no_temporary_file(monitor, size):
+    folder = make_store(monitor.root, memories={})
+    monitor.step_until(lambda: any(MARKER in each.folder.view.entries for each in monitor.mounts))
+    monitor.hook.attach(memories={})
+    monitor.step_until(lambda: monitor.mounts[0].manifest.versions)
+    (folder / TEMPORARY).write_text("x" * size)
+    monitor.step_until(lambda: f"/{TEMPORARY}" in monitor.mounts[0].folder.view.entries)
+    monitor.step_until(lambda: not monitor.mounts[0].trail.batch)
+
+    assert [(each.rule, each.path) for each in monitor.found] == [("bypass_write", f"/{TEMPORARY}")]
 
 
 @pytest.mark.parametrize("compares", [True, False])

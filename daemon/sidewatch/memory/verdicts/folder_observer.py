@@ -135,6 +135,15 @@ class FolderObserver:
             if self.manifest_is_whole and not self._is_served(path, entry.sha256):
                 view.suspect(path, now)
 
+    def settle_marker(self) -> None:
+        """Count an announced marker as arrived, if a look has already found it.
+
+        A hook announces the marker after the worker has written it, so no event will follow.
+        While any path is awaited, a temporary file can pass for its pull.
+        """
+        if entry := self.view.entries.get(MARKER):
+            self._manifest.note_on_disk(MARKER, entry.sha256)
+
     def drop_older_look(self, path: str, uploaded: bytes, now: float) -> None:
         """Forget an unjudged look at other content than the server took: it was half written."""
         activity = self.view.pending.get(path) or self.view.missing.get(path)

@@ -212,6 +212,8 @@ class Mount:
             case wire.Fetched():
                 for path, sha256 in message.files:
                     self.manifest.announce(path, digest(sha256))
+                if self.folder:
+                    self.folder.settle_marker()
             case wire.Changed():
                 hook.add(message)
             case wire.Compared():
