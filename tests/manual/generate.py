@@ -83,7 +83,7 @@ def metrics_page():
 def rules_table():
     lines = ["| Rule | Severity | Meaning |", "| --- | --- | --- |"]
     for rule in sorted(FORMS, key=lambda rule: rule.severity):
-        name = rule.alert.name if isinstance(rule.alert, Alert) else rule.alert
+        name = rule.alert_name
         link = f"[`{rule.name}`](alerts.md#{name.lower()})" if name else f"`{rule.name}`"
         lines.append(f"| {link} | {rule.severity} | {rule.meaning} |")
     return "\n".join(lines) + "\n"

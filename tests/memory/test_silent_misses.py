@@ -32,6 +32,7 @@ def test_a_store_that_the_daemon_cannot_see_has_its_finding_diff_and_size(daemon
 
     [finding] = daemon.wait(lambda: daemon.records("findings"))
     assert (finding["rule"], finding["path"]) == ("bypass_write", "/f.md")
+    assert finding["message"].endswith("the session reads the changed one. Stop that session.")
     assert "+planted" in daemon.cli("findings", finding["id"])
     assert daemon.value("memory_blind") is None
     worker.stop()

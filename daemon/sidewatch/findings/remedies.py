@@ -86,8 +86,8 @@ def runbook(finding: Finding, base: str) -> str | None:
     """Return the link to the runbook of the alert that a finding raises, if it raises one."""
     if (rule := RULES.get(finding.rule)) is None:
         return None
-    alert = (rule if finding.severity == rule.severity else rule.as_ticket()).alert
-    return runbook_url(alert if isinstance(alert, str) else alert.name, base) if alert else None
+    form = rule if finding.severity == rule.severity else rule.as_ticket()
+    return runbook_url(form.alert_name, base) if form.alert_name else None
 
 
 def runbook_url(alert_name: str, base: str) -> str:

@@ -101,7 +101,7 @@ def _as_recorded(settings: Settings, records: Records, since: float) -> list[Cov
     stores = []
     for facts in of_fleet(settings.memory, records):
         history = records.growth(facts.store_id or facts.store, limits.GROWTH_WINDOW_HOURS)
-        stores.append(_store(facts, history, since))
+        stores.append(_store(facts, history, since, daemon_answered=False, blind=[]))
     return stores
 
 
@@ -122,17 +122,16 @@ def _store(
     facts: StoreFacts,
     history: list[tuple[int, int, int]],
     since: float,
-    blind: list[str] | None = None,
+    *,
+    daemon_answered: bool,
+    blind: list[str],
 ) -> CoveredStore:
-    """Return a store as the report shows it.
-
-    `blind` is the running daemon's reasons for not seeing all of it, or None if no daemon answered.
-    """
-    is_watched = blind is not None and bool(facts.evidence)
+    """Return a store as the report shows it, with the daemon's reasons for being `blind` to it."""
+    is_watched = daemon_answered and bool(facts.evidence)
     return CoveredStore(
         facts,
         charts.growth(history, facts.max_files),
-        blind or [],
+        blind,
         in_use=facts.mounted or (facts.last_seen or 0) >= since,
         may_be_unseen=bool(facts.unreadable) and not is_watched,
     )
@@ -146,8 +145,10 @@ def _of_this_host(settings: Settings, archive: Archive, since: float) -> Coverag
         states = _ask_daemon(coverage, settings)
     survey = Survey(settings.memory, archive.memory, coverage.daemon_runs)
     for facts in survey.stores():
-        blind = coverage.blind.get(facts.store, []) if coverage.daemon_answered else None
-        coverage.stores.append(_store(facts, survey.history(facts), since, blind))
+        history, blind = survey.history(facts), coverage.blind.get(facts.store, [])
+        coverage.stores.append(
+            _store(facts, history, since, daemon_answered=coverage.daemon_answered, blind=blind)
+        )
     # The daemon may read by a capability that this command lacks, so its word comes first.
     watched = {path for path in states if states[path] == "watched"}
     unreadable = {path for path in states if states[path] == "unreadable"}

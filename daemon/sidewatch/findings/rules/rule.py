@@ -50,6 +50,11 @@ class Rule(NamedTuple):
     ticket: Ticket | None = None
 
     @property
+    def alert_name(self) -> str | None:
+        """The name of the alert that its findings raise, if they raise one."""
+        return self.alert.name if isinstance(self.alert, Alert) else self.alert
+
+    @property
     def forms(self) -> list["Rule"]:
         """The rule at each severity that its findings can have."""
         return [self, self.as_ticket()] if self.ticket else [self]
