@@ -126,7 +126,10 @@ def _store(
     daemon_answered: bool,
     blind: list[str],
 ) -> CoveredStore:
-    """Return a store as the report shows it, with the daemon's reasons for being `blind` to it."""
+    """Return a store's entry in the report: its growth, its use, and whether it is fully seen.
+
+    `blind` lists the reasons that the running daemon gave for not seeing all of the store.
+    """
     is_watched = daemon_answered and bool(facts.evidence)
     return CoveredStore(
         facts,

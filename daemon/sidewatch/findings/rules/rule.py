@@ -51,7 +51,7 @@ class Rule(NamedTuple):
 
     @property
     def alert_name(self) -> str | None:
-        """The name of the alert that its findings raise, if they raise one."""
+        """The name of the Prometheus alert that this rule raises, or None if it raises none."""
         return self.alert.name if isinstance(self.alert, Alert) else self.alert
 
     @property
